@@ -69,19 +69,29 @@ Hub::Hub()
     : doorway_(key_,
                {.knows =
                     [this](const Token& token) {
-                      return same_token(token, token_) || meetings_.expects(token);
+                      return same_token(token, token_) || meetings_.expects(token) ||
+                             annex_for(token) != nullptr;
                     },
                 .admit =
                     [this](Socket socket, const Token& token) {
+                      if (Annex* annex = annex_for(token)) return annex->admit(std::move(socket));
                       socket.watch_peer(Settings{}.unreachable_seconds);
                       serve(std::make_shared<SocketLink>(waker_, std::move(socket)),
                             token == token_ ? std::nullopt : std::optional(meeting_key_of(token)));
                     },
                 .out_of_descriptors =
                     [this](const Error& error) {
+                      for (Annex* annex : annexes_) annex->out_of_descriptors(error);
                       meetings_.fail_all(
                           {error.code(), -1, fmt::format("pid {}: {}", getpid(), error.what())});
                     }}) {}
+
+Annex* Hub::annex_for(const Token& token) const noexcept {
+  for (Annex* annex : annexes_) {
+    if (same_token(token, annex->token())) return annex;
+  }
+  return nullptr;
+}
 
 Endpoint Hub::endpoint(uint64_t host_key, const Listeners& listeners) const {
   return {host_key, key_, token_, addresses_of(listeners)};
@@ -179,6 +189,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   set.add(waker_.fd());
   doorway_.add_to(set);
   for (const auto& link : links_) link->add_to(set);
+  for (Annex* annex : annexes_) annex->add_to(set);
   lock.unlock();
   set.wait(std::chrono::ceil<std::chrono::milliseconds>(next_tick_ - ControlClock::now()));
   lock.lock();
@@ -198,6 +209,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
     }
   }
   std::erase_if(links_, [](const auto& link) { return link->finished(); });
+  for (Annex* annex : annexes_) annex->advance(set);
 
   Errands errands;
   for (const auto& [key, resident] : residents_) resident->look_around(tick, errands);

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "control/annex.h"
 #include "control/dialler.h"
 #include "control/lifeline.h"
 #include "control/meeting_point.h"
@@ -48,6 +49,7 @@ class Hub {
   MeetingPoint& meetings() noexcept { return meetings_; }
   LifelineHolder& lifelines() noexcept { return lifelines_; }
   std::map<SiteKey, std::shared_ptr<Resident>>& residents() noexcept { return residents_; }
+  std::vector<Annex*>& annexes() noexcept { return annexes_; }
   std::shared_ptr<const ExitWatch> watch_exit_of(const Member& process);
 
  private:
@@ -55,6 +57,7 @@ class Hub {
 
   void run();
   void take_turn(ControlLock& lock, PollSet& set);
+  Annex* annex_for(const Token& token) const noexcept;
   bool is_idle() const noexcept;
   bool is_drained() const noexcept;
   void retire() noexcept;
@@ -69,6 +72,7 @@ class Hub {
   LifelineHolder lifelines_;
   std::vector<std::shared_ptr<Link>> links_;
   std::map<SiteKey, std::shared_ptr<Resident>> residents_;
+  std::vector<Annex*> annexes_;
   std::map<uint64_t, std::weak_ptr<const ExitWatch>> exit_watches_;
 
   std::thread thread_;

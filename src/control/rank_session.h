@@ -18,6 +18,7 @@ class RankSession final : public Membership {
   const Member& member(int rank) const noexcept override { return roster().member(rank); }
 
   std::vector<std::byte> all_gather_bytes(std::span<const std::byte> mine) override;
+  std::vector<std::byte> all_gather_on_host(std::span<const std::byte> mine) override;
   Fd broadcast_descriptor(int root, int fd) override;
   std::optional<uint64_t> request(int peer, std::span<const std::byte> message, int fd) override;
 

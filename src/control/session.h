@@ -75,6 +75,10 @@ class Session {
 
   // Setup. All ranks call these in one order; they block, and throw the fault if there is one.
   virtual std::vector<std::byte> all_gather_bytes(std::span<const std::byte> mine) = 0;
+  // Among the ranks of this host alone. A session that can span hosts overrides it.
+  virtual std::vector<std::byte> all_gather_on_host(std::span<const std::byte> mine) {
+    return all_gather_bytes(mine);
+  }
   // Gives every rank, the root too, its own copy of the root's descriptor. Others pass -1.
   virtual Fd broadcast_descriptor(int root, int fd) = 0;
   void barrier() { all_gather(char{}); }

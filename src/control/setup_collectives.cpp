@@ -78,6 +78,13 @@ std::vector<std::byte> RankSession::all_gather_bytes(std::span<const std::byte> 
       .contributions;
 }
 
+std::vector<std::byte> RankSession::all_gather_on_host(std::span<const std::byte> mine) {
+  const std::vector<int> ranks = roster().ranks_on_host_of(rank_);
+  return meet(ranks, ranks.front(), fmt::format("a setup step (gathering {} bytes)", mine.size()),
+              {mine.begin(), mine.end()}, nullptr)
+      .contributions;
+}
+
 Fd RankSession::broadcast_descriptor(int root, int fd) {
   if (!roster().has(root) || !roster().same_host(root, rank_)) {
     fail(ncclInternalError, "rank {}: rank {} is not on this host to share memory", rank_, root);

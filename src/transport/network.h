@@ -12,6 +12,8 @@ namespace tutti {
 // A collective's channel c uses lane c. Lanes never hold each other up.
 inline constexpr int kCollectiveLanes = 16;
 inline constexpr int kTransferLane = kCollectiveLanes;
+inline constexpr int kSetupLane = kTransferLane + 1;
+inline constexpr int kLaneCount = kSetupLane + 1;
 
 // Each direction of a route delivers in order. It opens on first use.
 struct Route {

@@ -1,0 +1,24 @@
+// How a communicator of several islands gets its network. All ranks call each function together,
+// with the whole session, and both throw.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "base/settings.h"
+#include "control/session.h"
+#include "schedule/schedule.h"
+#include "transport/network.h"
+#include "tuning/cluster.h"
+
+namespace tutti {
+
+// Routes name ranks of the whole session. `gpu_bus_id` is empty for a host communicator. Destroy
+// the network before the session, which then tells peers that this rank has left.
+std::unique_ptr<Network> open_network(Session& session, const Layout& layout,
+                                      const Settings& settings, std::string_view gpu_bus_id);
+
+// Equal on all ranks. It uses only kSetupLane.
+LinkCosts measure_network(Session& session, Network& network, const Layout& layout);
+
+}  // namespace tutti
