@@ -7,7 +7,9 @@ option(TUTTI_WERROR "Treat compiler warnings as errors" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 include(cmake/Options.cmake)
+include(cmake/Fmt.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Precompiled.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)

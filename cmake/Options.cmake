@@ -15,7 +15,6 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
 
 add_library(tutti_options INTERFACE)
 target_include_directories(tutti_options INTERFACE ${PROJECT_SOURCE_DIR}/include)

@@ -3,6 +3,7 @@
 find_path(TUTTI_TOML_INCLUDE toml++/toml.h REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS toml_config/*.cpp)
 add_library(tutti_toml_config STATIC ${sources})
+target_precompile_headers(tutti_toml_config REUSE_FROM tutti_headers)
 target_include_directories(tutti_toml_config PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(tutti_toml_config SYSTEM PRIVATE ${TUTTI_TOML_INCLUDE})
 target_link_libraries(tutti_toml_config PUBLIC tutti_plugin)

@@ -3,7 +3,7 @@ set(TUTTI_LAYERS base reduce driver schedule protocol tuning plugin transport co
 
 add_library(tutti_internal INTERFACE)
 target_include_directories(tutti_internal INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(tutti_internal INTERFACE tutti_options fmt::fmt-header-only)
+target_link_libraries(tutti_internal INTERFACE tutti_options tutti_fmt)
 
 set(below tutti_internal)
 foreach(layer IN LISTS TUTTI_LAYERS)
@@ -11,6 +11,7 @@ foreach(layer IN LISTS TUTTI_LAYERS)
   if(sources)
     add_library(tutti_${layer} STATIC ${sources})
     target_link_libraries(tutti_${layer} PUBLIC ${below})
+    target_precompile_headers(tutti_${layer} REUSE_FROM tutti_headers)
   else()
     add_library(tutti_${layer} INTERFACE)
     target_link_libraries(tutti_${layer} INTERFACE ${below})

@@ -1,13 +1,20 @@
 find_package(GTest REQUIRED)
 
+# Optimizing GoogleTest's expansions would double the time that a build takes. A header that was
+# precompiled with -fPIC fits only files that are compiled so.
+set(TUTTI_TEST_OPTIONS -O0 -fPIC)
+tutti_precompiled_headers(tutti_test_headers ${TUTTI_COMMON_HEADERS} gmock/gmock.h)
+target_link_libraries(tutti_test_headers PRIVATE GTest::gmock)
+target_compile_options(tutti_test_headers PRIVATE ${TUTTI_TEST_OPTIONS})
+
 # One program per folder. It runs as a single test, since a process per case would be slow.
 function(tutti_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(test_${name} ${sources})
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(test_${name} PRIVATE tutti_options GTest::gmock GTest::gtest_main ${ARGN})
-  # Optimizing GoogleTest's expansions would double the time that a build takes.
-  target_compile_options(test_${name} PRIVATE $<$<CONFIG:Release>:-O0>)
+  target_link_libraries(test_${name} PRIVATE tutti_options tutti_fmt GTest::gmock GTest::gtest_main ${ARGN})
+  target_compile_options(test_${name} PRIVATE ${TUTTI_TEST_OPTIONS})
+  target_precompile_headers(test_${name} REUSE_FROM tutti_test_headers)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
 endfunction()
