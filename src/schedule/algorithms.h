@@ -10,6 +10,7 @@ struct Request {
   const Layout& layout;
   int rank;
   int root;
+  int channel;
 
   int ranks() const noexcept { return layout.ranks(); }
   // Visiting peers by distance makes the ranks use different links at any one time.
@@ -22,6 +23,10 @@ Schedule direct(const Request& request);
 Schedule ring(const Request& request);
 Schedule tree(const Request& request);
 Schedule hierarchical(const Request& request);
+Schedule butterfly(const Request& request);
+
+// Every giver sends straight to every getter, wherever they are.
+Schedule exchange(const Request& request);
 
 constexpr Operand input(int segment = 0) noexcept { return {Operand::Place::Input, segment}; }
 constexpr Operand output(int segment = 0) noexcept { return {Operand::Place::Output, segment}; }
@@ -64,11 +69,26 @@ class Shares {
 // The ranks of each host in rank order. Hosts are in the order of their lowest ranks.
 using Hosts = std::vector<std::vector<int>>;
 Hosts group_by_host(const Layout& layout);
+// The same hosts, each with its ranks in the order of the channel's ring.
+Hosts hosts_along_ring(const Layout& layout, int channel);
+size_t fewest_ranks(const Hosts& hosts);
+inline bool has_two_levels(const Hosts& hosts, int ranks) {
+  return hosts.size() > 1 && int(hosts.size()) < ranks;
+}
 
 struct Seat {
   int host;
   int index;  // Among the host's ranks.
 };
 Seat seat_of(const Hosts& hosts, int rank);
+
+// In each round, `radix` groups of hosts merge. Up to `spokes` ranks of a host share its messages.
+struct ButterflyShape {
+  int rounds;
+  int radix;
+  int spokes;
+};
+ButterflyShape butterfly_shape(int hosts, int fewest_ranks_per_host) noexcept;
+Schedule butterfly_of_shape(const Request& request, ButterflyShape shape);
 
 }  // namespace tutti::algorithms

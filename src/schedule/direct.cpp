@@ -75,7 +75,7 @@ Schedule direct(const Request& request) {
   // In both cases one exchange already moves each byte only once.
   const bool has_segment_per_rank = pattern.scatters || pattern.gathers;
   const bool is_rooted_pair = request.ranks() == 2 && request.kind != Collective::AllReduce;
-  if (has_segment_per_rank || is_rooted_pair) return one_shot(request);
+  if (has_segment_per_rank || is_rooted_pair) return exchange(request);
   return DirectPlanner(request).plan();
 }
 

@@ -4,6 +4,9 @@
 //
 // An agent on another host has the owner's index there, so that traffic stays on one rail. At home
 // it is the owner's neighbour, since the owner has nowhere to keep its host's rounded result.
+//
+// In a broadcast only the ranks of other hosts own shares, so the root's host sends the message
+// once.
 #include <algorithm>
 #include <span>
 #include <utility>
@@ -27,10 +30,13 @@ class HierarchicalPlanner {
         shares_(request),
         hosts_(hosts),
         seat_(seat_of(hosts, request.rank)),
-        locals_(hosts[seat_.host]) {}
+        locals_(hosts[seat_.host]),
+        source_host_(request.kind == Collective::Broadcast ? seat_of(hosts, request.root).host
+                                                           : -1) {}
 
   Schedule plan() const {
     using enum Collective;
+    if (request_.kind == Broadcast) return broadcast();
     Schedule schedule{shares_.parts(), {}};
     if (request_.kind != AllGather) reduce_within_host(schedule);
     Step own = request_.kind == AllGather ? Step{0, {input()}, {}} : combine_across_hosts();
@@ -48,13 +54,55 @@ class HierarchicalPlanner {
   }
 
  private:
+  Schedule broadcast() const {
+    Schedule schedule{shares_.parts(), {}};
+    if (seat_.host == source_host_) {
+      feed_owners(schedule);
+    } else {
+      add_phase(
+          schedule,
+          Step{shares_.part(request_.rank), {peer(own_agent_on(source_host_))}, result_targets()});
+      spread_within_host(schedule);
+    }
+    renumber_parts_without(hosts_[source_host_], schedule);
+    return schedule;
+  }
+
+  // The root hands each share to its whole host, where the owner's agent passes it on.
+  void feed_owners(Schedule& schedule) const {
+    for (const OwnerBatch& batch : remote_batches(false)) {
+      for (const int& owner : batch.owners) {
+        Step step{shares_.part(owner), {}, {}};
+        if (&owner == owner_served_by(batch, seat_.index)) step.targets = {peer(owner)};
+        if (request_.rank == request_.root) {
+          step.sources = {input()};
+          add_local_targets(step.targets, owner);
+        } else {
+          step.sources = {peer(request_.root)};
+          step.targets.push_back(output());
+        }
+        add_phase(schedule, std::move(step));
+      }
+    }
+  }
+
+  static void renumber_parts_without(const std::vector<int>& ranks, Schedule& schedule) {
+    schedule.parts -= int(ranks.size());
+    for (Phase& phase : schedule.phases) {
+      for (Step& step : phase) {
+        step.part -= int(std::lower_bound(ranks.begin(), ranks.end(), step.part) - ranks.begin());
+      }
+    }
+  }
+
   // Visits the other hosts by distance, so that each host is served by one other at a time.
   std::vector<OwnerBatch> remote_batches(bool backwards) const {
     std::vector<OwnerBatch> batches;
     const size_t count = hosts_.size();
     for (size_t distance = 1; distance < count; ++distance) {
-      const std::span owners(
-          hosts_[(seat_.host + (backwards ? count - distance : distance)) % count]);
+      const size_t host = (seat_.host + (backwards ? count - distance : distance)) % count;
+      if (int(host) == source_host_) continue;
+      const std::span owners(hosts_[host]);
       for (size_t first = 0; first < owners.size(); first += locals_.size()) {
         batches.push_back({owners.subspan(first, std::min(locals_.size(), owners.size() - first))});
       }
@@ -120,7 +168,8 @@ class HierarchicalPlanner {
   std::vector<Operand> result_targets() const {
     std::vector<Operand> targets;
     for (size_t distance = 1; distance < hosts_.size(); ++distance) {
-      targets.push_back(peer(own_agent_on((seat_.host + distance) % hosts_.size())));
+      const size_t host = (seat_.host + distance) % hosts_.size();
+      if (int(host) != source_host_) targets.push_back(peer(own_agent_on(host)));
     }
     add_local_targets(targets, request_.rank);
     return targets;
@@ -161,14 +210,15 @@ class HierarchicalPlanner {
   const Hosts& hosts_;
   Seat seat_;
   std::span<const int> locals_;
+  int source_host_;  // That of a broadcast's root, or -1.
 };
 
 }  // namespace
 
 Schedule hierarchical(const Request& request) {
   const Hosts hosts = group_by_host(request.layout);
-  const bool has_one_level = hosts.size() == 1 || int(hosts.size()) == request.ranks();
-  return has_one_level ? direct(request) : HierarchicalPlanner(request, hosts).plan();
+  if (!has_two_levels(hosts, request.ranks())) return direct(request);
+  return HierarchicalPlanner(request, hosts).plan();
 }
 
 }  // namespace tutti::algorithms

@@ -17,6 +17,30 @@ Hosts group_by_host(const Layout& layout) {
   return hosts;
 }
 
+Hosts hosts_along_ring(const Layout& layout, int channel) {
+  Hosts hosts = group_by_host(layout);
+  if (layout.rings.empty()) {
+    for (std::vector<int>& members : hosts) {
+      std::rotate(members.begin(), members.begin() + channel % std::ssize(members), members.end());
+    }
+    return hosts;
+  }
+  const std::vector<int>& ring = layout.rings[size_t(channel) % layout.rings.size()];
+  std::vector<int> position(size_t(layout.ranks()));
+  for (int index = 0; index < int(ring.size()); ++index) position[ring[index]] = index;
+  for (std::vector<int>& members : hosts) {
+    std::sort(members.begin(), members.end(),
+              [&](int a, int b) { return position[a] < position[b]; });
+  }
+  return hosts;
+}
+
+size_t fewest_ranks(const Hosts& hosts) {
+  size_t fewest = hosts[0].size();
+  for (const std::vector<int>& members : hosts) fewest = std::min(fewest, members.size());
+  return fewest;
+}
+
 Seat seat_of(const Hosts& hosts, int rank) {
   for (int host = 0; host < int(hosts.size()); ++host) {
     const std::vector<int>& members = hosts[host];

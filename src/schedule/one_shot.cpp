@@ -1,6 +1,10 @@
 // One-shot: every giver writes straight to every getter, which combines in rank order.
+//
+// Where hosts hold several ranks, data still crosses the network in one hop, but only once for each
+// pair of hosts: a leader speaks for its host. The order is then that of Hierarchical.
 #include "schedule/algorithms.h"
 #include "schedule/pattern.h"
+#include "schedule/relay.h"
 
 namespace tutti::algorithms {
 namespace {
@@ -32,6 +36,32 @@ Phase copy_from_givers(const Request& request, const Pattern& pattern) {
   return phase;
 }
 
+// The root leads its own host.
+std::vector<int> leaders_of(const Request& request) {
+  std::vector<int> leaders;
+  const std::vector<int>& host_of = request.layout.host_of_rank;
+  for (const std::vector<int>& members : hosts_along_ring(request.layout, request.channel)) {
+    leaders.push_back(host_of[members[0]] == host_of[request.root] ? request.root : members[0]);
+  }
+  return leaders;
+}
+
+Schedule through_leaders(const Request& request, const Hosts& hosts) {
+  const int host = seat_of(hosts, request.rank).host;
+  const std::vector<int> leaders = leaders_of(request);
+  const std::span<const int> leader(&leaders[host], 1);
+  const std::span<const int> root(&request.root, 1);
+  Relay relay(request.rank);
+  if (request.kind == Collective::Broadcast) {
+    relay.share(root, leaders);
+    relay.share(leader, hosts[host]);
+    return relay.finish(true);
+  }
+  relay.share(hosts[host], leader);
+  relay.share(leaders, root, true);
+  return relay.finish(request.rank == request.root);
+}
+
 }  // namespace
 
 Step combine_all(const Request& request, int part, Operand own) {
@@ -42,7 +72,7 @@ Step combine_all(const Request& request, int part, Operand own) {
   return step;
 }
 
-Schedule one_shot(const Request& request) {
+Schedule exchange(const Request& request) {
   const Pattern pattern = pattern_of(request.kind);
   Schedule schedule;
   add_phase(schedule, give_to_getters(request, pattern));
@@ -55,6 +85,24 @@ Schedule one_shot(const Request& request) {
     add_phase(schedule, copy_from_givers(request, pattern));
   }
   return schedule;
+}
+
+Schedule one_shot(const Request& request) {
+  using enum Collective;
+  const Hosts hosts = group_by_host(request.layout);
+  if (!has_two_levels(hosts, request.ranks())) return exchange(request);
+  switch (request.kind) {
+    case AllReduce:
+      return butterfly_of_shape(request, {.rounds = 1, .radix = int(hosts.size()), .spokes = 1});
+    case Broadcast:
+    case Reduce:
+      return through_leaders(request, hosts);
+    case AllGather:
+    case ReduceScatter:
+      return hierarchical(request);
+    default:
+      return exchange(request);
+  }
 }
 
 }  // namespace tutti::algorithms

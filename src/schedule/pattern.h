@@ -33,6 +33,15 @@ constexpr Pattern pattern_of(Collective kind) noexcept {
   };
 }
 
+// How a message within a host says that it is there: by a flag in each 8-byte store, by one in each
+// 128-byte line, or by one after a fence. The values are NCCL's.
+enum class Protocol : uint8_t { LL, LL128, Simple };
+inline constexpr int kProtocolCount = 3;
+
+constexpr const char* name_of(Protocol protocol) noexcept {
+  return protocol == Protocol::LL ? "LL" : protocol == Protocol::LL128 ? "LL128" : "Simple";
+}
+
 struct ByteRange {
   size_t offset = 0;
   size_t bytes = 0;

@@ -7,15 +7,22 @@
 namespace tutti::algorithms {
 namespace {
 
-// Starts at `first`, and visits the rest of its host before the others.
-std::vector<int> ring_order(const Layout& layout, int first) {
-  Hosts hosts = group_by_host(layout);
-  const Seat seat = seat_of(hosts, first);
-  std::rotate(hosts.begin(), hosts.begin() + seat.host, hosts.end());
-  std::rotate(hosts[0].begin(), hosts[0].begin() + seat.index, hosts[0].end());
+std::vector<int> in_one_row(const Hosts& hosts) {
   std::vector<int> order;
   for (const auto& members : hosts) order.insert(order.end(), members.begin(), members.end());
   return order;
+}
+
+// Starts at the root, and visits the rest of its host before the others. Where it goes on to
+// another host, it leaves where the ring does, so that channels keep to their own NICs.
+std::vector<int> chain_order(const Request& request) {
+  Hosts hosts = hosts_along_ring(request.layout, request.channel);
+  const Seat seat = seat_of(hosts, request.root);
+  std::rotate(hosts.begin(), hosts.begin() + seat.host, hosts.end());
+  const auto root = hosts[0].begin() + seat.index;
+  const bool keeps_exit = hosts.size() > 1 && request.layout.wiring != Wiring::PartialMesh;
+  std::rotate(hosts[0].begin(), root, keeps_exit ? root + 1 : hosts[0].end());
+  return in_one_row(hosts);
 }
 
 // The ring as one rank sees it.
@@ -83,7 +90,8 @@ Step reduce_along_chain(const RingView& view) {
 Schedule ring(const Request& request) {
   using enum Collective;
   const bool is_chain = request.kind == Broadcast || request.kind == Reduce;
-  const RingView view(ring_order(request.layout, is_chain ? request.root : 0), request.rank);
+  const RingView view(is_chain ? chain_order(request) : ring_of(request.layout, request.channel),
+                      request.rank);
   if (request.kind == Broadcast) return {1, {{broadcast_along_chain(view)}}};
   if (request.kind == Reduce) return {1, {{reduce_along_chain(view)}}};
 
@@ -101,3 +109,7 @@ Schedule ring(const Request& request) {
 }
 
 }  // namespace tutti::algorithms
+
+std::vector<int> tutti::ring_of(const Layout& layout, int channel) {
+  return algorithms::in_one_row(algorithms::hosts_along_ring(layout, channel));
+}

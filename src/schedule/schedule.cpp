@@ -29,7 +29,8 @@ constexpr std::array<CatalogEntry, kAlgorithmCount> kCatalog = [] {
       {"Ring", algorithms::ring, set_of(AllReduce, ReduceScatter, AllGather, Broadcast, Reduce)},
       {"Tree", algorithms::tree, set_of(AllReduce, Broadcast, Reduce)},
       {"Hierarchical", algorithms::hierarchical,
-       set_of(AllReduce, ReduceScatter, AllGather, Reduce)},
+       set_of(AllReduce, ReduceScatter, AllGather, Broadcast, Reduce)},
+      {"Butterfly", algorithms::butterfly, set_of(AllReduce)},
   }};
 }();
 
@@ -42,15 +43,15 @@ bool implements(Algorithm algorithm, Collective kind) noexcept {
 }
 
 Schedule make_schedule(Algorithm algorithm, Collective kind, const Layout& layout, int rank,
-                       int root) {
+                       int root, int channel) {
   const int ranks = layout.ranks();
-  const bool in_range = rank >= 0 && rank < ranks && root >= 0 && root < ranks;
+  const bool in_range = rank >= 0 && rank < ranks && root >= 0 && root < ranks && channel >= 0;
   if (ranks < 2 || !in_range || !implements(algorithm, kind)) {
     fail(ncclInternalError,
          "rank {}: no {} schedule for {} with {} ranks and root {}; report this as a bug", rank,
          name_of(algorithm), name_of(kind), ranks, root);
   }
-  return kCatalog[size_t(algorithm)].plan({kind, layout, rank, root});
+  return kCatalog[size_t(algorithm)].plan({kind, layout, rank, root, channel});
 }
 
 }  // namespace tutti

@@ -2,6 +2,7 @@
 //
 // Each segment is cut into `parts` (see part_of). An executor runs the phases in order, once for
 // each slice of a part that fits its slots, so a schedule does not depend on the message size.
+// Channel c of C carries part_of(segment, C, c) of each segment, independently of the others.
 #pragma once
 
 #include <vector>
@@ -10,8 +11,8 @@
 
 namespace tutti {
 
-enum class Algorithm : uint8_t { OneShot, Direct, Ring, Tree, Hierarchical };
-inline constexpr int kAlgorithmCount = 5;
+enum class Algorithm : uint8_t { OneShot, Direct, Ring, Tree, Hierarchical, Butterfly };
+inline constexpr int kAlgorithmCount = 6;
 
 // Every directed pair of ranks has a queue of this many slots.
 inline constexpr int kQueueDepth = 2;
@@ -23,7 +24,8 @@ struct Operand {
 };
 
 // Combines the sources in order, rounds once, and writes the result to every target. With one
-// source it is a copy, send or receive that keeps every bit.
+// source it is a copy, send or receive that keeps every bit. At most one source is the
+// rank's own: its input, or, only across hosts, what an earlier phase wrote to its output.
 struct Step {
   int part = 0;
   std::vector<Operand> sources;
@@ -40,8 +42,19 @@ struct Schedule {
   std::vector<Phase> phases;
 };
 
+// How the ranks of a host reach each other. The worst host counts.
+enum class Wiring : uint8_t {
+  Full,         // Every pair equally well: shared memory, one GPU, NVSwitch, or a complete mesh.
+  PartialMesh,  // NVLink joins only some pairs.
+  Pcie,
+};
+
 struct Layout {
   std::vector<int> host_of_rank;
+  // Each lists all ranks. Channel c passes through a host in the order of rings[c % rings.size()].
+  // Without any, it goes in rank order, starting at the host's rank number c.
+  std::vector<std::vector<int>> rings = {};
+  Wiring wiring = Wiring::Full;
 
   static Layout on_one_host(int ranks) { return {std::vector<int>(size_t(ranks), 0)}; }
   int ranks() const noexcept { return int(host_of_rank.size()); }
@@ -52,6 +65,13 @@ bool implements(Algorithm algorithm, Collective kind) noexcept;
 
 // Needs two ranks or more, and an algorithm that implements the collective.
 Schedule make_schedule(Algorithm algorithm, Collective kind, const Layout& layout, int rank,
-                       int root);
+                       int root, int channel = 0);
+
+// No schedule of any rank, root or channel names more distinct peers on other hosts than this,
+// counting both directions together.
+int most_remote_peers(Algorithm algorithm, Collective kind, const Layout& layout);
+
+// All ranks, in the order in which this channel's ring visits them.
+std::vector<int> ring_of(const Layout& layout, int channel);
 
 }  // namespace tutti

@@ -1,5 +1,6 @@
 // Double binary tree: two trees carry half of the message each, and a rank has children in at most
 // one of them. Each is a binary tree within every host, whose tops form a binary tree of hosts.
+// Where not all ranks of a host reach each other well, the two follow its ring from either end.
 #include <array>
 #include <bit>
 #include <optional>
@@ -53,46 +54,69 @@ struct TreeNode {
   std::vector<Operand> children;
 };
 
-Operand top_of_host(const std::vector<int>& members, int part) {
-  return peer(members[BinaryTree(members.size(), part).top()]);
-}
+// A binary tree or a chain over the ranks of one host.
+class LocalTree {
+ public:
+  LocalTree(const std::vector<int>& members, int which, bool is_chain)
+      : members_(members),
+        tree_(members.size(), which),
+        is_chain_(is_chain),
+        downwards_(which == 0 ? 1 : -1) {}
 
-TreeNode node_in_tree(const Hosts& hosts, Seat seat, int part) {
-  const std::vector<int>& members = hosts[seat.host];
-  const BinaryTree within(members.size(), part);
+  Operand top() const { return peer(members_[top_index()]); }
+
+  void link(int index, TreeNode& node) const {
+    if (index != top_index()) {
+      node.parent = peer(members_[is_chain_ ? index - downwards_ : tree_.parent(index)]);
+    }
+    for (const int child : is_chain_ ? std::vector{index + downwards_} : tree_.children(index)) {
+      if (child >= 0 && child < int(members_.size()))
+        node.children.push_back(peer(members_[child]));
+    }
+  }
+
+ private:
+  int top_index() const {
+    if (!is_chain_) return tree_.top();
+    return downwards_ > 0 ? 0 : int(members_.size()) - 1;
+  }
+
+  const std::vector<int>& members_;
+  BinaryTree tree_;
+  bool is_chain_;
+  int downwards_;
+};
+
+TreeNode node_in_tree(const Request& request, const Hosts& hosts, int part) {
+  const auto within = [&](int host) {
+    return LocalTree(hosts[host], part, request.layout.wiring != Wiring::Full);
+  };
   const BinaryTree across(hosts.size(), part);
+  const bool has_root = request.kind != Collective::AllReduce;
+  if (has_root && request.rank == request.root) return {part, {}, {within(across.top()).top()}};
+
+  const Seat seat = seat_of(hosts, request.rank);
   TreeNode node{part, {}, {}};
-  for (const int child : within.children(seat.index)) node.children.push_back(peer(members[child]));
-  if (seat.index != within.top()) {
-    node.parent = peer(members[within.parent(seat.index)]);
-    return node;
+  within(seat.host).link(seat.index, node);
+  if (node.parent) return node;
+  for (const int host : across.children(seat.host)) node.children.push_back(within(host).top());
+  if (seat.host != across.top()) {
+    node.parent = within(across.parent(seat.host)).top();
+  } else if (has_root) {
+    node.parent = peer(request.root);
   }
-  for (const int host : across.children(seat.host)) {
-    node.children.push_back(top_of_host(hosts[host], part));
-  }
-  if (seat.host != across.top()) node.parent = top_of_host(hosts[across.parent(seat.host)], part);
   return node;
 }
 
 // A root stands above two trees of the other ranks.
 std::array<TreeNode, kTreeCount> nodes_of(const Request& request) {
-  Hosts hosts = group_by_host(request.layout);
-  const bool has_root = request.kind != Collective::AllReduce;
-  if (has_root) {
+  Hosts hosts = hosts_along_ring(request.layout, request.channel);
+  if (request.kind != Collective::AllReduce) {
     const Seat seat = seat_of(hosts, request.root);
     std::erase(hosts[seat.host], request.root);
     if (hosts[seat.host].empty()) hosts.erase(hosts.begin() + seat.host);
   }
-  std::array<TreeNode, kTreeCount> nodes;
-  for (int part = 0; part < kTreeCount; ++part) {
-    if (has_root && request.rank == request.root) {
-      nodes[part] = {part, {}, {top_of_host(hosts[BinaryTree(hosts.size(), part).top()], part)}};
-    } else {
-      nodes[part] = node_in_tree(hosts, seat_of(hosts, request.rank), part);
-      if (has_root && !nodes[part].parent) nodes[part].parent = peer(request.root);
-    }
-  }
-  return nodes;
+  return {node_in_tree(request, hosts, 0), node_in_tree(request, hosts, 1)};
 }
 
 Step reduce_up(const TreeNode& node) {

@@ -62,6 +62,7 @@ class LoadModel {
       case Algorithm::Ring:
         return has_root() ? chain() : twice_for_all_reduce(lap());
       case Algorithm::Tree:
+      case Algorithm::Butterfly:
         return tree();
       case Algorithm::Hierarchical:
         return hierarchical();
@@ -173,7 +174,7 @@ double predict_collective_seconds(const Cluster& cluster, Algorithm algorithm, C
                                   size_t segment_bytes) noexcept {
   const MediumCosts& local = cluster.local;
   if (cluster.ranks == 1) return local.call + double(segment_bytes) / local.bulk.bandwidth;
-  if (cluster.medium == Medium::TimeSlicedGpu) {
+  if (cluster.medium == Medium::TimeSlicedGpu && cluster.hosts == 1) {
     return time_sliced_seconds(cluster, kind, segment_bytes);
   }
   Load load = LoadModel(cluster, kind, segment_bytes).of(algorithm);

@@ -21,13 +21,14 @@ constexpr AlgorithmSet only(Algorithm algorithm) { return {1ULL << unsigned(algo
 // The algorithms that may run a collective at all.
 AlgorithmSet possible_algorithms(const Cluster& cluster, Collective kind, bool deterministic) {
   using enum Algorithm;
-  if (cluster.medium == Medium::TimeSlicedGpu) return only(OneShot);
+  if (cluster.medium == Medium::TimeSlicedGpu && cluster.hosts == 1) return only(OneShot);
   AlgorithmSet possible;
   for (size_t i = 0; i < possible.size(); ++i) possible[i] = implements(Algorithm(i), kind);
   if (!deterministic || !pattern_of(kind).reduces) return possible;
   // With two levels, plain rank order gives other bits than the promised order does.
   const bool has_two_levels = cluster.hosts > 1 && cluster.ranks_per_host > 1;
-  return has_two_levels ? only(Hierarchical) : possible & ~(only(Ring) | only(Tree));
+  return has_two_levels ? only(OneShot) | only(Hierarchical)
+                        : possible & ~(only(Ring) | only(Tree) | only(Butterfly));
 }
 
 // Narrows the choice by one setting, and remembers the collectives for which it cannot.
@@ -97,12 +98,12 @@ struct Contest {
           const size_t middle = low + (high - low) / 2;
           (winner(middle) == current ? low : high) = middle;
         }
-        found.push_back({low, current});
+        found.push_back({low, {current}});
         current = winner(high);
       }
       low = high;
     }
-    found.push_back({SIZE_MAX, current});
+    found.push_back({SIZE_MAX, {current}});
     return found;
   }
 };
@@ -118,10 +119,11 @@ AlgorithmSet bulk_by_default(const Cluster& cluster, AlgorithmSet allowed) {
 
 Tuner::Tuner(const Fabric& fabric, const Settings& settings)
     : cluster_(describe_cluster(fabric.medium, fabric.layout)) {
+  cluster_.network = fabric.network;
   Override by_algorithm("NCCL_ALGO", settings.algorithms, parse_algorithms(settings.algorithms));
   Override by_protocol("NCCL_PROTO", settings.protocols, parse_protocols(settings.protocols));
   const bool time_sliced = fabric.medium == Medium::TimeSlicedGpu;
-  const size_t capacity = time_sliced ? SIZE_MAX : fabric.one_shot_capacity;
+  const size_t capacity = time_sliced || cluster_.hosts > 1 ? SIZE_MAX : fabric.one_shot_capacity;
   for (size_t i = 0; i < ranges_.size(); ++i) {
     const auto kind = Collective(i);
     AlgorithmSet possible = possible_algorithms(cluster_, kind, settings.deterministic);
@@ -139,7 +141,15 @@ Tuner::Tuner(const Fabric& fabric, const Settings& settings)
       contest.one_shot_limit = settings.one_shot_bytes ? 0 : capacity;
     }
     ranges_[i] = contest.ranges();
+    for (SizeRange& range : ranges_[i]) {
+      Choice& choice = range.choice;
+      if (choice.algorithm != Algorithm::OneShot) choice.protocol = Protocol::Simple;
+      const bool is_bulk = range.up_to_bytes == SIZE_MAX && cluster_.hosts > 1;
+      choice.channels = is_bulk ? std::min(2, fabric.most_channels) : 1;
+      choice.chunk_bytes = std::min<size_t>(fabric.most_chunk_bytes, 512 << 10);
+    }
   }
+  if (cluster_.hosts > 1) barrier_ = plan(Collective::AllReduce, 0);
   by_algorithm.warn_once_if_ignored(settings.deterministic);
   by_protocol.warn_once_if_ignored(settings.deterministic);
 }
@@ -148,8 +158,8 @@ std::vector<Algorithm> Tuner::candidates(Collective kind) const {
   if (size_t(kind) >= ranges_.size()) return {Algorithm::OneShot};
   std::vector<Algorithm> found;
   for (const SizeRange& range : ranges_[size_t(kind)]) {
-    if (std::find(found.begin(), found.end(), range.algorithm) == found.end()) {
-      found.push_back(range.algorithm);
+    if (std::find(found.begin(), found.end(), range.choice.algorithm) == found.end()) {
+      found.push_back(range.choice.algorithm);
     }
   }
   return found;

@@ -9,12 +9,34 @@
 namespace tutti::schedule_cases {
 namespace {
 
-void expect_proven(const Case& sample) {
-  EXPECT_EQ(find_flaw(sample.claim, sample.schedules()).value_or(""), "") << sample.name();
+int remote_peers_of(const Schedule& schedule, const Layout& layout, int rank) {
+  std::vector<bool> named(size_t(layout.ranks()));
+  for (const Phase& phase : schedule.phases) {
+    for (const Step& step : phase) {
+      for (const auto* operands : {&step.sources, &step.targets}) {
+        for (const Operand& operand : *operands) {
+          if (operand.place != Operand::Place::Peer) continue;
+          named[operand.index] = layout.host_of_rank[operand.index] != layout.host_of_rank[rank];
+        }
+      }
+    }
+  }
+  return int(std::count(named.begin(), named.end(), true));
 }
 
-void expect_all_proven(const Layout& layout, int root) {
-  for (const Case& sample : cases_on(layout, root)) expect_proven(sample);
+void expect_proven(const Case& sample) {
+  const Layout& layout = sample.claim.layout;
+  const std::vector<Schedule> schedules = sample.schedules();
+  EXPECT_EQ(find_flaw(sample.claim, schedules).value_or(""), "") << sample.name();
+  int most = 0;
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    most = std::max(most, remote_peers_of(schedules[rank], layout, rank));
+  }
+  EXPECT_LE(most, most_remote_peers(sample.algorithm, sample.claim.kind, layout)) << sample.name();
+}
+
+void expect_all_proven(const Layout& layout, int root, int channel = 0) {
+  for (const Case& sample : cases_on(layout, root, channel)) expect_proven(sample);
 }
 
 // Calls visit for every way to spread the ranks over hosts.
@@ -50,14 +72,26 @@ TEST(Algorithms, AreRightOnSeededUnevenLayouts) {
   std::mt19937 random(1);
   for (int ranks = 6; ranks <= 30; ++ranks) {
     const Layout layout = seeded_layout(ranks, random);
-    expect_all_proven(layout, int(random() % unsigned(ranks)));
+    expect_all_proven(ranks % 2 == 0 ? layout : with_seeded_rings(layout, random),
+                      int(random() % unsigned(ranks)), int(random() % 16));
   }
 }
 
-TEST(Algorithms, TreesAreRightAtEverySizeToSeventy) {
+TEST(Algorithms, AreRightOnEveryChannel) {
+  std::mt19937 random(3);
+  for (int channel = 0; channel < 16; ++channel) {
+    const Layout layout{{1, 0, 0, 2, 1, 0, 0, 1, 2}};
+    expect_all_proven(layout, channel % 9, channel);
+    expect_all_proven(with_seeded_rings(layout, random), channel % 9, channel);
+  }
+}
+
+TEST(Algorithms, TreesAndButterfliesAreRightAtEverySizeToSeventy) {
   for (int size = 2; size <= 70; ++size) {
     expect_proven(case_of(Algorithm::Tree, Collective::AllReduce, even_layout(size, 1)));
     expect_proven(case_of(Algorithm::Tree, Collective::Reduce, even_layout(1, size), size / 3));
+    expect_proven(
+        case_of(Algorithm::Butterfly, Collective::AllReduce, even_layout(size, 1 + size % 3)));
   }
 }
 
@@ -65,6 +99,8 @@ TEST(Algorithms, AreRightAt1024Ranks) {
   std::mt19937 random(2);
   const Layout layout = seeded_layout(1024, random);
   expect_proven(case_of(Algorithm::Tree, Collective::AllReduce, layout));
+  expect_proven(case_of(Algorithm::Butterfly, Collective::AllReduce, layout));
+  expect_proven(case_of(Algorithm::Butterfly, Collective::AllReduce, even_layout(128, 8)));
   expect_proven(case_of(Algorithm::Tree, Collective::Broadcast, layout, 77));
   expect_proven(case_of(Algorithm::Ring, Collective::Reduce, layout, 1023));
   expect_proven(case_of(Algorithm::OneShot, Collective::Gather, layout, 500));

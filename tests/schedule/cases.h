@@ -29,21 +29,30 @@ inline Layout seeded_layout(int ranks, std::mt19937& random) {
   return layout;
 }
 
+// Gives the layout a few rings in any order, and any wiring.
+inline Layout with_seeded_rings(Layout layout, std::mt19937& random) {
+  layout.rings.assign(1 + random() % 3, ring_of(layout, 0));
+  for (std::vector<int>& ring : layout.rings) std::shuffle(ring.begin(), ring.end(), random);
+  layout.wiring = Wiring(random() % 3);
+  return layout;
+}
+
 struct Case {
   Algorithm algorithm;
   Claim claim;
+  int channel = 0;
 
   std::vector<Schedule> schedules() const {
     std::vector<Schedule> all(size_t(claim.layout.ranks()));
     for (int rank = 0; rank < claim.layout.ranks(); ++rank) {
-      all[rank] = make_schedule(algorithm, claim.kind, claim.layout, rank, claim.root);
+      all[rank] = make_schedule(algorithm, claim.kind, claim.layout, rank, claim.root, channel);
     }
     return all;
   }
 
   std::string name() const {
-    std::string text =
-        fmt::format("{} {}, root {}, hosts", name_of(algorithm), name_of(claim.kind), claim.root);
+    std::string text = fmt::format("{} {}, root {}, channel {}, hosts", name_of(algorithm),
+                                   name_of(claim.kind), claim.root, channel);
     for (const int host : claim.layout.host_of_rank) text += fmt::format(" {}", host);
     return text;
   }
@@ -52,18 +61,19 @@ struct Case {
 inline Case case_of(Algorithm algorithm, Collective kind, const Layout& layout, int root = 0) {
   using enum Algorithm;
   ReductionOrder order = ReductionOrder::Any;
-  if (algorithm == OneShot || algorithm == Direct) order = ReductionOrder::ByRank;
-  if (algorithm == Hierarchical) order = ReductionOrder::ByHost;
+  if (algorithm == Direct) order = ReductionOrder::ByRank;
+  if (algorithm == OneShot || algorithm == Hierarchical) order = ReductionOrder::ByHost;
   return {algorithm, {kind, layout, root, order}};
 }
 
 // Every algorithm with every collective that it implements.
-inline std::vector<Case> cases_on(const Layout& layout, int root) {
+inline std::vector<Case> cases_on(const Layout& layout, int root, int channel = 0) {
   std::vector<Case> cases;
   for (int a = 0; a < kAlgorithmCount; ++a) {
     for (int k = 0; k < kScheduledCollectiveCount; ++k) {
       if (!implements(Algorithm(a), Collective(k))) continue;
       cases.push_back(case_of(Algorithm(a), Collective(k), layout, root));
+      cases.back().channel = channel;
     }
   }
   return cases;

@@ -1,0 +1,25 @@
+// Which network cards a GPU should use.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/settings.h"
+#include "topology/path.h"
+
+namespace tutti::topology {
+
+struct NearestNics {
+  // Equally near, and never empty. GPUs that share cards get them in different orders.
+  std::vector<int> indices;
+  Path path = Path::Sys;
+};
+
+// `nics` must not be empty. Each is a PCI bus id, a path under /sys (a plugin's pciPath), an
+// interface's name, or "" if unknown. With an empty bus id all are equally near.
+NearestNics nearest_nics(std::string_view gpu_bus_id, std::span<const std::string> nics,
+                         const Settings& settings);
+
+}  // namespace tutti::topology
