@@ -19,6 +19,10 @@ namespace tutti {
 namespace {
 
 constexpr int kBacklog = 1 << 16;  // The kernel lowers it to net.core.somaxconn.
+// TCP sizes its own buffers, and a size that is set would stop that. A Unix socket does not.
+constexpr int kLocalBufferBytes = 512 * 1024;
+// A probe every tenth of this keeps firewalls from forgetting an idle connection.
+constexpr double kDataKeepAliveSeconds = 300;
 
 struct OpenSockets {
   std::mutex mutex;
@@ -82,6 +86,13 @@ struct Envelope {
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr header{};
 };
+
+msghdr header_for(std::span<const iovec> parts) noexcept {
+  msghdr header{};
+  header.msg_iov = const_cast<iovec*>(parts.data());
+  header.msg_iovlen = parts.size();
+  return header;
+}
 
 template <typename Move>
 Transfer transfer_once(Move move) noexcept {
@@ -201,9 +212,22 @@ void Socket::watch_peer(double seconds) const noexcept {
   set_option(fd_, IPPROTO_TCP, TCP_USER_TIMEOUT, seconds > 0 ? int(bounded * 1000) : 0);
 }
 
-bool Socket::awaits_acknowledgement() const noexcept {
+void Socket::prepare_for_data(bool keep_alive) const noexcept {
+  if (!is_tcp_) return set_option(fd_, SOL_SOCKET, SO_SNDBUF, kLocalBufferBytes);
+  watch_peer(keep_alive ? kDataKeepAliveSeconds : 0);
+  set_option(fd_, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
+}
+
+size_t Socket::unacknowledged_bytes() const noexcept {
   int bytes = 0;
-  return is_tcp_ && ioctl(fd_, SIOCOUTQ, &bytes) == 0 && bytes > 0;
+  return is_tcp_ && ioctl(fd_, SIOCOUTQ, &bytes) == 0 ? size_t(bytes) : 0;
+}
+
+double Socket::seconds_unanswered() const noexcept {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  if (!is_tcp_ || getsockopt(fd_, IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return 0;
+  return info.tcpi_retransmits > 0 ? info.tcpi_last_ack_recv / 1e3 : 0;
 }
 
 Transfer Socket::send(std::span<const std::byte> bytes, int descriptor) const noexcept {
@@ -230,6 +254,19 @@ Transfer Socket::receive(std::span<std::byte> bytes, Fd* descriptor) const noexc
     *descriptor = Fd(received);
   }
   return result;
+}
+
+Transfer Socket::send_parts(std::span<const iovec> parts) const noexcept {
+  const msghdr header = header_for(parts);
+  return transfer_once([&] { return sendmsg(fd_, &header, MSG_NOSIGNAL); });
+}
+
+Transfer Socket::receive_parts(std::span<const iovec> parts) const noexcept {
+  if (parts.size() == 1) {
+    return transfer_once([&] { return recv(fd_, parts[0].iov_base, parts[0].iov_len, 0); });
+  }
+  msghdr header = header_for(parts);
+  return transfer_once([&] { return recvmsg(fd_, &header, 0); });
 }
 
 }  // namespace tutti

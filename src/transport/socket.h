@@ -1,6 +1,8 @@
 // Stream sockets that never block, raise no SIGPIPE and hide EINTR.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <cstddef>
 #include <span>
 #include <utility>
@@ -46,12 +48,19 @@ class Socket {
 
   // Makes the connection fail once the peer's kernel has been silent for this long.
   void watch_peer(double seconds) const noexcept;
+  // Takes the place of watch_peer() where the peer may leave data unread for any length of time.
+  void prepare_for_data(bool keep_alive) const noexcept;
   // True while closing a TCP socket could still lose bytes that were sent.
-  bool awaits_acknowledgement() const noexcept;
+  bool awaits_acknowledgement() const noexcept { return unacknowledged_bytes() > 0; }
+  size_t unacknowledged_bytes() const noexcept;
+  // While the kernel is retransmitting, the time since the peer's last answered; else 0.
+  double seconds_unanswered() const noexcept;
 
   // A descriptor travels with the first byte, on a local socket only.
   Transfer send(std::span<const std::byte> bytes, int descriptor = -1) const noexcept;
   Transfer receive(std::span<std::byte> bytes, Fd* descriptor = nullptr) const noexcept;
+  Transfer send_parts(std::span<const iovec> parts) const noexcept;
+  Transfer receive_parts(std::span<const iovec> parts) const noexcept;
 
  private:
   template <typename Open>

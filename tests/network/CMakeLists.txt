@@ -1,0 +1,2 @@
+tutti_test(network tutti_control)
+target_sources(test_network PRIVATE ../control/job.cpp)
