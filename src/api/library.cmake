@@ -4,7 +4,6 @@ set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 
 add_library(nccl SHARED ${sources})
 target_link_libraries(nccl PRIVATE tutti_comm)
-target_precompile_headers(nccl REUSE_FROM tutti_headers)
 target_include_directories(nccl PUBLIC ${PROJECT_SOURCE_DIR}/include)
 set_target_properties(nccl PROPERTIES
   SOVERSION 2 CXX_VISIBILITY_PRESET default LINK_DEPENDS ${exports})
