@@ -7,7 +7,8 @@
 #include <optional>
 #include <thread>
 
-#include "collectives/faults.h"
+#include "collectives/scenario.h"
+#include "support/faults.h"
 #include "support/graph.h"
 
 namespace tutti::test {

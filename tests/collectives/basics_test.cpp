@@ -1,5 +1,5 @@
 // Each collective by itself: sizes, roots, placement and alignment.
-#include "collectives/cases.h"
+#include "collectives/scenario.h"
 
 namespace tutti::test {
 
@@ -156,7 +156,7 @@ SCENARIO(LargeBuffers, kCore) {
 }
 
 // Processes that share a GPU move 64 MiB in a round.
-SCENARIO(SeveralRounds, kProcesses2 | kProcesses4 | kGpuOnly) {
+SCENARIO(SeveralRounds, kProcesses2 | kProcesses4 | kGpuOnly | kOneHost) {
   const auto call_of = [&](Verb verb) {
     return Operation{
         .verb = verb,

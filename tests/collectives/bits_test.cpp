@@ -1,5 +1,6 @@
 // The exact bits of every type and operator.
-#include "collectives/cases.h"
+#include "collectives/scenario.h"
+#include "support/programs.h"
 
 namespace tutti::test {
 namespace {
@@ -25,6 +26,25 @@ std::vector<Operation> every_type_and_operator(Worker& worker, Values values) {
     }
   }
   return worker.sample(cases);
+}
+
+// Each buffer repeats the same 1000 values, and the reference knows nothing of size or offset.
+void expect_same_bits_everywhere(Communicator& comm) {
+  const Rank& rank = comm.worker().first_rank();
+  const size_t largest = bulk((options().full ? 64 : 4) * kMiB);
+  for (const ncclDataType_t type : {ncclFloat32, ncclBfloat16}) {
+    const size_t width = format_of(type).width;
+    Program program;
+    for (const size_t count : {size_t{1000}, bulk(kMiB) / width, largest / width}) {
+      program.add({.type = type, .count = count, .in_place = true, .values = Values::Repeating});
+    }
+    Run run(comm, program);
+    run.issue();
+    run.check();
+    if (comm.position() < 0) continue;
+    const std::byte* inside = run.fetched_output(2, rank) + 77'000 * width;
+    EXPECT_EQ(std::memcmp(run.fetched_output(0, rank), inside, 1000 * width), 0);
+  }
 }
 
 }  // namespace
@@ -79,22 +99,24 @@ SCENARIO(F17_RoundsOnce, kBareThreads8 | kBareProcesses8) {
   }
 }
 
-// Each buffer repeats the same 1000 values, and the reference knows nothing of size or offset.
-SCENARIO(F18_BitsDependOnNoSizeOrOffset, kGrouped3 | kProcesses4 | kBareThreads8) {
-  const size_t largest = bulk((options().full ? 64 : 4) * kMiB);
-  for (const ncclDataType_t type : {ncclFloat32, ncclBfloat16}) {
-    const size_t width = format_of(type).width;
-    Program program;
-    for (const size_t count : {size_t{1000}, bulk(kMiB) / width, largest / width}) {
-      program.add({.type = type, .count = count, .in_place = true, .values = Values::Repeating});
-    }
-    Run run(worker.everyone(), program);
-    run.issue();
-    run.check();
-    const std::byte* alone = run.fetched_output(0, worker.first_rank());
-    const std::byte* inside = run.fetched_output(2, worker.first_rank()) + 77'000 * width;
-    EXPECT_EQ(std::memcmp(alone, inside, 1000 * width), 0);
+SCENARIO(F18_BitsDependOnNoSizeOrOffset, kGrouped3 | kProcesses4 | kBareThreads8 | kOneHost) {
+  expect_same_bits_everywhere(worker.everyone());
+}
+
+SCENARIO(F18_DeterministicOverHosts, kNet8) {
+  for (const size_t size : {3, 4, 8}) {
+    const Environment settings{{"TUTTI_DETERMINISTIC", "1"},
+                               {"NCCL_PROTO", kProtocols[(size + options().seed) % 3]}};
+    // Ranks 0 to 2 have a host each, and the others join theirs.
+    Communicator comm(worker, {.members = worker.living_ranks(size), .settings = settings});
+    expect_same_bits_everywhere(comm);
   }
+}
+
+SCENARIO(F18_DeterministicForEveryTypeAndOperator, kEveryNet) {
+  Communicator comm(worker, {.settings = {{"TUTTI_DETERMINISTIC", "1"}}});
+  verify_each(comm, every_type_and_operator(worker, Values::Ordinary));
+  verify_each(comm, every_type_and_operator(worker, Values::Special));
 }
 
 }  // namespace tutti::test

@@ -1,7 +1,7 @@
 // Communicators of every size and origin.
 #include <numeric>
 
-#include "collectives/cases.h"
+#include "collectives/scenario.h"
 
 namespace tutti::test {
 namespace {
@@ -20,7 +20,8 @@ uint64_t memory_statistic(ncclComm_t comm, ncclCommMemStat_t statistic) {
 
 }  // namespace
 
-SCENARIO(ManyRanks, kBareThreads64 | kProcesses16 | kMixed64 | kBareThreads8 | kBareProcesses8) {
+SCENARIO(ManyRanks,
+         kBareThreads64 | kProcesses16 | kMixed64 | kBareThreads8 | kBareProcesses8 | kNet8) {
   std::vector<Operation> calls = worker.sample(every_verb(worker.random(), worker.world_size()), 4);
   calls.push_back({.count = 3});
   calls.push_back({.count = bulk(200'003)});
@@ -107,7 +108,7 @@ SCENARIO(SuspendAndResume, kEachSort | kProcesses2) {
 }
 
 // On the GPU a small Send ends before its Recv begins, with its data in staging memory.
-SCENARIO(SuspendLosesNoSend, kThreads2 | kProcesses2 | kGpuOnly) {
+SCENARIO(SuspendLosesNoSend, kThreads2 | kProcesses2 | kGpuOnly | kOneHost) {
   Communicator comm(worker);
   Run run(comm, {{.verb = Verb::Transfer, .count = 256, .peer = 1}});
   if (comm.position() == 0) run.issue();

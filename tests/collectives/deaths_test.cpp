@@ -1,17 +1,16 @@
 // A process is killed. Each scenario takes four of the ranks that still live, so that one world
 // serves them all. SIGPIPE has its default action throughout.
-#include <unistd.h>
-
 #include <optional>
 #include <thread>
 
-#include "collectives/faults.h"
+#include "collectives/scenario.h"
+#include "support/faults.h"
 #include "support/graph.h"
 
 namespace tutti::test {
 namespace {
 
-constexpr uint32_t kDeaths = kBareProcesses8 | kDeadly;
+constexpr uint32_t kDeaths = kBareProcesses8 | kNet8 | kDeadly;
 
 void die_soon(Worker& worker, double delay) {
   std::thread([&worker, delay] {
@@ -22,11 +21,9 @@ void die_soon(Worker& worker, double delay) {
 
 void expect_death_reported(Communicator& comm, ncclResult_t returned, int victim) {
   Worker& worker = comm.worker();
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
   const std::string pid = std::to_string(worker.pid_of(comm.members()[victim]));
   worker.first_rank().wait();
-  expect_failure(comm, returned, {ncclRemoteError, {pid, host.data()}, victim},
+  expect_failure(comm, returned, {ncclRemoteError, {pid, comm.host_of(victim)}, victim},
                  worker.board().marked_time);
 }
 

@@ -1,5 +1,5 @@
 // Calls captured in CUDA graphs.
-#include "collectives/cases.h"
+#include "collectives/scenario.h"
 #include "support/graph.h"
 
 namespace tutti::test {
@@ -53,7 +53,8 @@ SCENARIO(GraphOfAllRanksOfAThread, kGrouped3 | kMixed8 | kGpuOnly) {
 }
 
 SCENARIO(GraphOfLargeCalls, kThreads2 | kProcesses2 | kGpuOnly) {
-  const size_t bytes = (worker.placement().processes > 1 ? 70 : 20) * kMiB;
+  const size_t bytes =
+      (worker.placement().processes > 1 && worker.placement().hosts.empty() ? 70 : 20) * kMiB;
   verify_replays(worker.everyone(), {{.count = bytes / 4, .in_place = true}},
                  Capture::GraphPerRank);
 }

@@ -1,5 +1,5 @@
 // Groups, and the order of calls within and across streams.
-#include "collectives/cases.h"
+#include "collectives/scenario.h"
 
 namespace tutti::test {
 namespace {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "collectives/scenario.h"
+#include "support/side_by_side.h"
 #include "support/world.h"
 
 namespace tutti::test {
@@ -20,21 +21,36 @@ struct Layout {
   double host_share;
   double gpu_share;           // 0 leaves the layout out.
   double spinning_gpu_share;  // With TUTTI_GPU_WAIT=kernel, where a call costs whole time slices.
+  std::vector<int> hosts = {};
+  Environment environment = {};
+
+  bool spans_hosts() const { return (id & (kEveryNet | kNet8)) != 0; }
 };
 
-constexpr std::array<Layout, 11> kLayouts{{
+const Environment usual_queues{{"CUDA_DEVICE_MAX_CONNECTIONS", ""}};
+const Environment no_shared_memory{{"NCCL_SHM_DISABLE", "1"}, {"NCCL_P2P_DISABLE", "1"}};
+
+const std::vector<Layout> layouts{
     {kThreads2, "Threads2", 1, 2, 1, 0.6, 1, 0.05},
     {kThreads5, "Threads5", 1, 5, 1, 0.5, 0.7, 0.05},
     {kGrouped3, "Grouped3", 1, 1, 3, 0.4, 0.5, 0.05},
     {kProcesses2, "Processes2", 2, 1, 1, 1, 0.7, 0.2},
     {kProcesses4, "Processes4", 4, 1, 1, 0.6, 0.35, 0.03},
     {kMixed8, "Mixed8", 2, 2, 2, 0.2, 0.2, 0.04},
-    {kBareThreads8, "BareThreads8", 1, 8, 1, 0.3, 0.3, 0.05},
-    {kBareProcesses8, "BareProcesses8", 8, 1, 1, 0.3, 0.15, 0.01},
-    {kBareThreads64, "BareThreads64", 1, 64, 1, 0.1, 0.1, 0.02},
+    {kBareThreads8, "BareThreads8", 1, 8, 1, 0.3, 0.3, 0.05, {}, usual_queues},
+    {kBareProcesses8, "BareProcesses8", 8, 1, 1, 0.3, 0.15, 0.01, {}, usual_queues},
+    {kBareThreads64, "BareThreads64", 1, 64, 1, 0.1, 0.1, 0.02, {}, usual_queues},
     {kProcesses16, "Processes16", 16, 1, 1, 0.1, 0, 0},
     {kMixed64, "Mixed64", 4, 4, 4, 0.1, 0, 0},
-}};
+    {kEveryNet | kProcesses2, "Net2x1", 2, 1, 1, 0.3, 0.1, 0.02, {0, 1}},
+    {kEveryNet | kProcesses4, "Net2x2", 4, 1, 1, 0.2, 0.04, 0.01, {0, 0, 1, 1}},
+    {kEveryNet, "NetUneven6", 6, 1, 1, 0.12, 0.02, 0.01, {0, 1, 2, 1, 2, 1}},
+    {kEveryNet, "Net5x1", 5, 1, 1, 0.08, 0, 0, {0, 1, 2, 3, 4}},
+    {kEveryNet, "NetThreads2x3", 2, 3, 1, 0.08, 0.04, 0.01, {0, 1}},
+    {kEveryNet, "NetGrouped2x2", 2, 1, 2, 0.08, 0.03, 0.01, {0, 1}},
+    {kEveryNet, "NetNoShm3", 1, 3, 1, 0.08, 0.1, 0.02, {}, no_shared_memory},
+    {kNet8, "Net8", 8, 1, 1, 0.1, 0.02, 0.01, {0, 1, 2, 1, 0, 3, 1, 2}},
+};
 
 struct Scenario {
   const char* name;
@@ -88,13 +104,15 @@ Suite make_suite(const Layout& layout, bool on_gpu) {
   const char* wait = std::getenv("TUTTI_GPU_WAIT");
   const bool spinning = wait != nullptr && std::string_view(wait) == "kernel" && gpu_count() == 1;
   const double gpu_share = spinning ? layout.spinning_gpu_share : layout.gpu_share;
-  Placement placement{
-      on_gpu ? tuttiKindDevice : tuttiKindHost, layout.processes, layout.threads_per_process,
-      layout.ranks_per_thread,
-      options().full ? 1 : (on_gpu ? gpu_share : layout.host_share) * options().share};
-  if (std::string_view(layout.name).starts_with("Bare")) {
-    placement.environment = {{"CUDA_DEVICE_MAX_CONNECTIONS", ""}};
-  }
+  const double share =
+      options().full ? 1 : (on_gpu ? gpu_share : layout.host_share) * options().share;
+  const Placement placement{on_gpu ? tuttiKindDevice : tuttiKindHost,
+                            layout.processes,
+                            layout.threads_per_process,
+                            layout.ranks_per_thread,
+                            share,
+                            layout.environment,
+                            layout.hosts};
   return {fmt::format("{}_{}", on_gpu ? "Gpu" : "Host", layout.name), placement};
 }
 
@@ -103,6 +121,7 @@ void register_suite(Suite& suite, const Layout& layout) {
   for (const Scenario& scenario : scenarios()) {
     if ((scenario.where & layout.id) == 0) continue;
     if ((scenario.where & (on_gpu ? kHostOnly : kGpuOnly)) != 0) continue;
+    if ((scenario.where & kOneHost) != 0 && layout.spans_hosts()) continue;
     // One skipped test per suite says enough.
     const bool stands_in = on_gpu && gpu_count() == 0;
     testing::RegisterTest(suite.name.c_str(), stands_in ? "Everything" : scenario.name, nullptr,
@@ -122,7 +141,8 @@ void register_scenarios() {
 
   static std::deque<Suite> suites;
   for (const bool on_gpu : {false, true}) {
-    for (const Layout& layout : kLayouts) {
+    for (const Layout& layout : layouts) {
+      if (layout.spans_hosts() && std::getenv("TUTTI_TEST_NET") == nullptr) continue;
       if (on_gpu && layout.gpu_share == 0) continue;
       register_suite(suites.emplace_back(make_suite(layout, on_gpu)), layout);
     }
@@ -150,5 +170,5 @@ bool add_scenario(const char* name, uint32_t where, void (*body)(Worker&), const
 int main(int argc, char** argv) {
   testing::InitGoogleMock(&argc, argv);
   tutti::test::register_scenarios();
-  return RUN_ALL_TESTS();
+  return tutti::test::run_suites_side_by_side(3, 1);
 }

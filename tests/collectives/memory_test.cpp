@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "collectives/cases.h"
+#include "collectives/scenario.h"
 
 namespace tutti::test {
 namespace {

@@ -1,5 +1,6 @@
 // One rank makes another call than the rest, or a call that cannot be right.
-#include "collectives/faults.h"
+#include "collectives/scenario.h"
+#include "support/faults.h"
 #include "support/graph.h"
 
 namespace tutti::test {

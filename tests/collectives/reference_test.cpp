@@ -62,5 +62,24 @@ TEST(Reference, FollowsTheRulesOfEachOperator) {
   EXPECT_EQ(reduce_one(ncclFloat16, Operator::PreMulHost, {1, 1}, 0x3800), 0);
 }
 
+TEST(Reference, RoundsOncePerLevel) {
+  const auto sum_on = [](const std::vector<int>& islands) {
+    const uint64_t large = round_to(ncclBfloat16, 256);
+    const uint64_t one = round_to(ncclBfloat16, 1);
+    std::vector<Contribution> ranks;
+    for (const int island : islands) {
+      ranks.push_back(
+          {reinterpret_cast<const std::byte*>(ranks.empty() ? &large : &one), 0, island});
+    }
+    uint64_t sum = 0;
+    reduce_serially(ncclBfloat16, Operator::Sum, ranks, 1, reinterpret_cast<std::byte*>(&sum));
+    return value_of(ncclBfloat16, sum);
+  };
+  EXPECT_EQ(sum_on({0, 0, 0}), 258);
+  EXPECT_EQ(sum_on({0, 1, 2}), 258);
+  EXPECT_EQ(sum_on({0, 1, 1}), 258);
+  EXPECT_EQ(sum_on({0, 1, 0}), 256);  // 257 rounds to 256, twice.
+}
+
 }  // namespace
 }  // namespace tutti::test

@@ -1,40 +1,19 @@
 // What the library takes from the system, and what it makes of bad settings.
-#include <dirent.h>
 #include <fmt/core.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <set>
-#include <sstream>
 #include <thread>
 
-#include "collectives/faults.h"
+#include "collectives/scenario.h"
+#include "support/faults.h"
 #include "support/world.h"
 
 namespace tutti::test {
 namespace {
-
-std::set<std::string> entries_of(const std::string& folder) {
-  std::set<std::string> names;
-  DIR* listing = opendir(folder.c_str());
-  if (listing == nullptr) return names;
-  while (const dirent* entry = readdir(listing)) {
-    if (entry->d_name[0] != '.') names.insert(entry->d_name);
-  }
-  closedir(listing);
-  return names;
-}
-
-std::vector<std::string> lines_holding(std::istream&& text, const std::string& word) {
-  std::vector<std::string> found;
-  for (std::string line; std::getline(text, line);) {
-    if (line.find(word) != std::string::npos) found.push_back(line);
-  }
-  return found;
-}
 
 class DescriptorLimit {
  public:
@@ -83,7 +62,7 @@ void expect_no_socket_files() {
 // Nothing of the library's lives in /dev/shm, so no size of it is too small.
 SCENARIO(F10_NeedsNoDevShm, kBareProcesses8 | kHostOnly) {
   verify(worker.everyone(), {{.count = bulk((options().full ? 64 : 3) * kMiB), .in_place = true}});
-  EXPECT_THAT(lines_holding(std::ifstream("/proc/self/maps"), "/dev/shm"), testing::IsEmpty());
+  EXPECT_THAT(lines_of(contents_of("/proc/self/maps"), "/dev/shm"), testing::IsEmpty());
   expect_no_socket_files();
 }
 
@@ -164,7 +143,7 @@ TEST(Host_Fresh, F24_BadSettingWarnsOnce) {
         verify(comm, {{.count = 100}, {.count = 100'000}});
       }
       const std::string log = worker.board().log_of_round();
-      EXPECT_THAT(lines_holding(std::istringstream(log), mistake.first),
+      EXPECT_THAT(lines_of(log, mistake.first),
                   testing::ElementsAre(testing::HasSubstr(mistake.second)));
       EXPECT_THAT(log, testing::Not(testing::HasSubstr("NCCL_IB_TIMEOUT")));
       if (mistake.second == "eth0") {

@@ -6,9 +6,8 @@
 
 #include <cstdint>
 
+#include "support/cases.h"
 #include "support/must.h"
-#include "support/options.h"
-#include "support/run.h"
 
 namespace tutti::test {
 
@@ -25,11 +24,16 @@ inline constexpr uint32_t kBareProcesses8 = 1U << 7;
 inline constexpr uint32_t kBareThreads64 = 1U << 8;
 inline constexpr uint32_t kProcesses16 = 1U << 9;
 inline constexpr uint32_t kMixed64 = 1U << 10;
+// "Net" layouts span hosts. Net2x1 also runs the scenarios of Processes2, and Net2x2 those of
+// Processes4, but for the ones marked kOneHost.
+inline constexpr uint32_t kEveryNet = 1U << 11;  // All but Net8.
+inline constexpr uint32_t kNet8 = 1U << 12;
 inline constexpr uint32_t kCore =
-    kThreads2 | kThreads5 | kGrouped3 | kProcesses2 | kProcesses4 | kMixed8;
+    kThreads2 | kThreads5 | kGrouped3 | kProcesses2 | kProcesses4 | kMixed8 | kEveryNet;
 // One of each sort, for scenarios that make many communicators.
 inline constexpr uint32_t kEachSort = kThreads5 | kGrouped3 | kProcesses4 | kMixed8;
 
+inline constexpr uint32_t kOneHost = 1U << 23;
 inline constexpr uint32_t kHostOnly = 1U << 24;
 inline constexpr uint32_t kGpuOnly = 1U << 25;
 inline constexpr uint32_t kFullOnly = 1U << 26;  // Needs TUTTI_TEST_FULL=1.
@@ -46,11 +50,5 @@ bool add_scenario(const char* name, uint32_t where, void (*body)(Worker&), const
     static inline const bool added = add_scenario(#name, where, run, __FILE__, __LINE__); \
   };                                                                                      \
   void name::run(Worker& worker)
-
-inline constexpr size_t kKiB = 1024;
-inline constexpr size_t kMiB = kKiB * kKiB;
-
-// A large count or size. Sanitizers are slow, and a tenth still takes the host's large paths.
-constexpr size_t bulk(size_t amount) { return kSanitized ? amount / 10 : amount; }
 
 }  // namespace tutti::test

@@ -1,5 +1,5 @@
 // Send and Recv.
-#include "collectives/cases.h"
+#include "collectives/scenario.h"
 
 namespace tutti::test {
 namespace {

@@ -2,13 +2,14 @@
 
 #include <fmt/core.h>
 #include <linux/futex.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 #include <ctime>
+
+#include "support/system.h"
 
 namespace tutti::test {
 namespace {
@@ -17,11 +18,6 @@ constexpr int kReportsShownPerWorker = 3;
 
 Board* process_board = nullptr;
 thread_local Seat* thread_seat = nullptr;
-
-template <size_t Capacity>
-void store_text(std::array<char, Capacity>& destination, std::string_view text) {
-  destination[text.copy(destination.data(), Capacity - 1)] = '\0';
-}
 
 }  // namespace
 
@@ -37,13 +33,7 @@ void Bell::wait_until(const std::function<bool()>& condition) {
   }
 }
 
-std::string Board::log_of_round() const {
-  struct stat file {};
-  fstat(log_fd, &file);
-  std::string text(size_t(file.st_size) - log_start, '\0');
-  text.resize(std::max<ssize_t>(0, pread(log_fd, text.data(), text.size(), off_t(log_start))));
-  return text;
-}
+std::string Board::log_of_round() const { return read_from(log_fd, log_start); }
 
 void take_board(Board& board) { process_board = &board; }
 void take_seat(Seat& seat) { thread_seat = &seat; }

@@ -16,6 +16,11 @@ using Body = std::function<void(Worker&)>;
 
 inline constexpr int kMaxWorkers = 64;
 
+template <size_t Capacity>
+void store_text(std::array<char, Capacity>& destination, std::string_view text) {
+  destination[text.copy(destination.data(), Capacity - 1)] = '\0';
+}
+
 // Lets threads of any process sleep until shared state changes.
 class Bell {
  public:
@@ -36,6 +41,7 @@ struct Seat {
   std::atomic<int> reports{0};     // In this round.
   std::atomic<bool> gone{false};   // Killed on purpose.
   std::array<char, 32> name{};
+  std::array<char, 72> host{};  // When the latest communicator was made.
   std::array<char, 256> activity{};
 };
 

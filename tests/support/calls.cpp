@@ -1,7 +1,6 @@
 #include "support/calls.h"
 
 #include "support/communicator.h"
-#include "support/must.h"
 
 namespace tutti::test {
 namespace {
@@ -123,8 +122,8 @@ ncclResult_t call_library(const Model& model, size_t index, Rank& rank, std::byt
                                   ? call_ragged(operation, position, given)
                                   : call_collective(operation, given);
   // Even inside a group, the operator need not outlive the call.
-  if (scaled) MUST(ncclRedOpDestroy(given.op, given.comm));
-  return result;
+  const ncclResult_t destroyed = scaled ? ncclRedOpDestroy(given.op, given.comm) : ncclSuccess;
+  return result == ncclSuccess ? destroyed : result;
 }
 
 }  // namespace tutti::test

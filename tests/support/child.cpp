@@ -36,7 +36,7 @@ void play_rounds(Board& board, const Placement& placement, int index) {
   const std::string name = first_rank == last_rank
                                ? fmt::format("rank {}", first_rank)
                                : fmt::format("ranks {}-{}", first_rank, last_rank);
-  name.copy(seat.name.data(), seat.name.size() - 1);
+  store_text(seat.name, name);
   seat.pid = getpid();
   take_seat(seat);
 
@@ -87,6 +87,10 @@ void run_child(Board& board, const Placement& placement, int process) {
                         {"TUTTI_TIMEOUT", fmt::format("{}", timeout_seconds(placement.kind))},
                         {"CUDA_DEVICE_MAX_CONNECTIONS", "32"}});
   exchange_environment(placement.environment);
+  if (!placement.hosts.empty()) {
+    exchange_environment({{"NCCL_HOSTID", fmt::format("host{}", placement.hosts[process])}});
+  }
+  if (placement.enter) placement.enter(process);
 
   // The first worker has the main thread, which is where the process's signals arrive.
   const int first = process * placement.threads_per_process;

@@ -5,10 +5,10 @@
 #include <tutti.h>
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <vector>
 
+#include "support/team.h"
 #include "support/worker.h"
 
 namespace tutti::test {
@@ -20,7 +20,7 @@ struct CommunicatorOptions {
   bool blocking = true;
 };
 
-class Communicator {
+class Communicator : public Team {
  public:
   explicit Communicator(Worker& worker, const CommunicatorOptions& options = {});
   Communicator(const Communicator&) = delete;
@@ -28,12 +28,7 @@ class Communicator {
   ~Communicator();
 
   Worker& worker() const { return worker_; }
-  tuttiKind_t kind() const { return kind_; }
-  int size() const { return int(members_.size()); }
-  const std::vector<int>& members() const { return members_; }
-  // -1 and null for a rank that is no member.
-  int position_of(const Rank& rank) const;
-  ncclComm_t handle(const Rank& rank) const;
+  using Team::handle;
   // For a worker that drives one rank.
   int position() const { return position_of(worker_.first_rank()); }
   ncclComm_t handle() const { return handle(worker_.first_rank()); }
@@ -41,10 +36,6 @@ class Communicator {
   // Calls `action` for each member that this worker drives; in a group if it drives several ranks.
   using Action = std::function<ncclResult_t(Rank&, ncclComm_t)>;
   ncclResult_t for_each_grouped(const Action& action);
-  // Turns a non-blocking communicator's ncclInProgress into the outcome.
-  ncclResult_t settle(ncclResult_t result) const;
-  // The first error among this worker's handles.
-  ncclResult_t async_error() const;
 
   // Together. `colors` and `keys` have an entry per member. Gives a communicator per color.
   std::vector<std::unique_ptr<Communicator>> split(const std::vector<int>& colors,
@@ -57,15 +48,11 @@ class Communicator {
   ncclComm_t release() { return handles_.extract(handles_.begin()).mapped(); }
 
  private:
-  Communicator(const Communicator& parent, std::vector<int> members);
+  Communicator(Worker& worker, Team team) : Team(std::move(team)), worker_(worker) {}
   void end_with(ncclResult_t (*end)(ncclComm_t));
   void check_identity() const;
 
   Worker& worker_;
-  tuttiKind_t kind_;
-  bool blocking_;
-  std::vector<int> members_;
-  std::map<int, ncclComm_t> handles_;  // By world rank.
 };
 
 // Calls `calls` in a group, and gives the first error.

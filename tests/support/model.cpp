@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "support/communicator.h"
+#include "support/board.h"
+#include "support/team.h"
 #include "support/values.h"
 
 namespace tutti::test {
@@ -51,6 +52,7 @@ Model::Model(std::vector<Operation> operations, int world_size)
     : operations_(std::move(operations)),
       world_size_(world_size),
       sites_(operations_.size() * world_size) {
+  for (Operation& operation : operations_) operation = operation.comm->made_predictable(operation);
   std::vector<size_t> cursors(world_size);
   for (size_t index = 0; index < operations_.size(); ++index) {
     const std::vector<int>& members = operations_[index].comm->members();
@@ -116,9 +118,7 @@ void Model::fill(int rank, uint64_t seed, std::byte* image) const {
                     pick_scalar(operation, Random(random.next())));
     }
     if (!own.input.used || !own.whole.contains(own.input.start)) continue;
-    const std::vector<int>& members = operation.comm->members();
-    const auto position = int(std::find(members.begin(), members.end(), rank) - members.begin());
-    fill_input(operation, position, random, image + own.input.start,
+    fill_input(operation, operation.comm->position_of(rank), random, image + own.input.start,
                own.input.bytes / format_of(operation.type).width);
   }
 }
@@ -165,14 +165,16 @@ void Model::apply_reduction(size_t index, std::byte* images) const {
     }
     const size_t block = scatters ? to : 0;
     std::vector<Contribution> contributions;
-    for (const int rank : members) {
+    for (int position = 0; position < operation.comm->size(); ++position) {
+      const int rank = members[position];
       const std::byte* image = images + rank * image_bytes_;
       const Site& from = site(index, rank);
       contributions.push_back(
           {image + from.input.start + inputs.offsets[block] * format_of(operation.type).width,
            operation.op == Operator::PreMulDevice
                ? load_element(operation.type, image + from.scalar, 0)
-               : host_scalar(index, rank)});
+               : host_scalar(index, rank),
+           operation.comm->island_of(position)});
     }
     reduce_serially(operation.type, operation.op, contributions, inputs.counts[block], output);
     result = output;

@@ -30,7 +30,7 @@ struct Site {
 
 class Model {
  public:
-  // Each operation names its communicator.
+  // Each operation names its communicator, and is made predictable for it.
   Model(std::vector<Operation> operations, int world_size);
 
   const std::vector<Operation>& operations() const { return operations_; }

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "support/communicator.h"
 #include "support/random.h"
+#include "support/team.h"
 
 namespace tutti::test {
 namespace {
@@ -103,7 +103,7 @@ std::string describe(const Operation& operation) {
   if (operation.misaligned) text += ", misaligned";
   if (traits.ragged && operation.with_offsets) text += ", offsets";
   if (operation.reads_back != 0) text += ", dependent";
-  if (operation.comm != nullptr) text += fmt::format(", {} ranks", operation.comm->size());
+  if (operation.comm != nullptr) text += ", " + operation.comm->describe();
   return text + kLanes[size_t(operation.lane)] + ")";
 }
 

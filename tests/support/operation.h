@@ -10,7 +10,7 @@
 
 namespace tutti::test {
 
-class Communicator;
+class Team;
 
 // A Transfer is the root's Send together with the peer's Recv.
 enum class Verb {
@@ -61,8 +61,8 @@ struct Operation {
   Values values = Values::Ordinary;
   double level = 0;
   Lane lane = Lane::Usual;
-  size_t reads_back = 0;         // If not 0, the input is the output of that many calls ago.
-  Communicator* comm = nullptr;  // By default, the one given for the whole run.
+  size_t reads_back = 0;  // If not 0, the input is the output of that many calls ago.
+  Team* comm = nullptr;   // By default, the one given for the whole run.
 };
 
 struct VerbTraits {

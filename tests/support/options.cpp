@@ -49,6 +49,7 @@ const Options& options() {
       .share = number_from("TUTTI_TEST_SHARE", kSanitized ? 0.1 : 1),
       .slack = number_from("TUTTI_TEST_SLACK", kSanitized ? 20 : 5),
       .restarts = int(number_from("TUTTI_TEST_RESTARTS", 2)),
+      .jobs = int(number_from("TUTTI_TEST_JOBS", 0)),
   };
   return values;
 }

@@ -20,6 +20,7 @@ struct Options {
   double share;   // TUTTI_TEST_SHARE: scales how many cases are sampled.
   double slack;   // TUTTI_TEST_SLACK: scales the limits that Tutti promises; 1 is to the letter.
   int restarts;   // TUTTI_TEST_RESTARTS: how often a placement's world is replaced after breaking.
+  int jobs;       // TUTTI_TEST_JOBS: how many suites run at once. 0 leaves that to the program.
 };
 const Options& options();
 

@@ -2,6 +2,7 @@
 
 #include <tutti.h>
 
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,6 +19,8 @@ struct Placement {
   int ranks_per_thread = 1;
   double share = 1;              // The part of a list of cases that Worker::sample keeps.
   Environment environment = {};  // An empty value unsets the variable.
+  std::vector<int> hosts = {};   // Of each process, for NCCL_HOSTID. By default there is one host.
+  std::function<void(int process)> enter = {};  // Runs first in each process.
 
   bool on_gpu() const { return kind == tuttiKindDevice; }
   int workers() const { return processes * threads_per_process; }

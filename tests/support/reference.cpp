@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <vector>
 
 namespace tutti::test {
@@ -90,14 +91,26 @@ Real combine_floats(Operator op, Real a, Real b) {
 template <typename Bits>
 void reduce_floats(const auto& codec, Operator op, std::span<const Contribution> ranks,
                    size_t count, std::byte* output) {
+  std::map<int, std::vector<Contribution>> by_number;
+  for (const Contribution& rank : ranks) by_number[rank.island].push_back(rank);
+  std::vector<std::span<const Contribution>> islands;
+  for (const auto& entry : by_number) islands.emplace_back(entry.second);
+
   for (size_t i = 0; i < count; ++i) {
     const auto term = [&](const Contribution& rank) {
       const auto value = codec.widen(load_as<Bits>(rank.elements, i));
       if (!is_scaled(op)) return value;
       return codec.widen(codec.narrow(value * codec.widen(Bits(rank.scalar))));
     };
-    auto total = term(ranks[0]);
-    for (const Contribution& rank : ranks.subspan(1)) total = combine_floats(op, total, term(rank));
+    const auto within = [&](std::span<const Contribution> island) {
+      auto part = term(island[0]);
+      for (const Contribution& rank : island.subspan(1))
+        part = combine_floats(op, part, term(rank));
+      return islands.size() > 1 && island.size() > 1 ? codec.widen(codec.narrow(part)) : part;
+    };
+    auto total = within(islands[0]);
+    for (size_t k = 1; k < islands.size(); ++k)
+      total = combine_floats(op, total, within(islands[k]));
     if (op == Operator::Avg) total /= decltype(total)(ranks.size());
     store_as(output, i, Bits(codec.narrow(total)));
   }

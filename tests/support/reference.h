@@ -53,9 +53,11 @@ uint64_t largest_finite(ncclDataType_t type);
 struct Contribution {
   const std::byte* elements;
   uint64_t scalar = 0;  // For PreMulSum.
+  int island = 0;
 };
 
-// Combines the ranks' elements in rank order. `output` may be one of the inputs.
+// Combines each island's elements in rank order and rounds, and then does the same with the
+// islands' results. `output` may be one of the inputs.
 void reduce_serially(ncclDataType_t type, Operator op, std::span<const Contribution> ranks,
                      size_t count, std::byte* output);
 

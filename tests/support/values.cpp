@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "support/communicator.h"
+#include "support/team.h"
 
 namespace tutti::test {
 namespace {

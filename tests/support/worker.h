@@ -50,6 +50,7 @@ class Worker {
   Rank& first_rank() { return ranks_.front(); }
   bool drives(int rank) const { return rank / placement_.ranks_per_thread == index_; }
   int pid_of(int rank) const { return seat_of(rank).pid; }
+  std::string host_of(int rank) const { return seat_of(rank).host.data(); }
   // The lowest `most` ranks that have not been killed.
   std::vector<int> living_ranks(size_t most = SIZE_MAX) const;
   // Kills this process, after noting the time on the board. Any of its threads may call this.

@@ -11,10 +11,10 @@
 #include <csignal>
 #include <cstring>
 #include <span>
-#include <system_error>
 
 #include "support/child.h"
 #include "support/options.h"
+#include "support/system.h"
 
 namespace tutti::test {
 namespace {
@@ -22,19 +22,7 @@ namespace {
 constexpr size_t kLogBytesShown = 6000;
 constexpr size_t kWorkersShown = 8;
 
-void* map_shared(size_t bytes) {
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
-  return memory;
-}
-
 std::span<Seat> seats_of(Board& board) { return {board.seats.data(), size_t(board.workers)}; }
-
-std::string describe_exit(int status) {
-  if (WIFSIGNALED(status)) return fmt::format("was ended by: {}", strsignal(WTERMSIG(status)));
-  return fmt::format("exited with status {}", WEXITSTATUS(status));
-}
 
 std::string describe_activities(Board& board) {
   std::string text;

@@ -3,9 +3,16 @@
 
 #include <vector>
 
-#include "collectives/scenario.h"
+#include "support/options.h"
+#include "support/run.h"
 
 namespace tutti::test {
+
+inline constexpr size_t kKiB = 1024;
+inline constexpr size_t kMiB = kKiB * kKiB;
+
+// A large count or size. Sanitizers are slow, and a tenth still takes the host's large paths.
+constexpr size_t bulk(size_t amount) { return kSanitized ? amount / 10 : amount; }
 
 // Every verb but Barrier.
 inline constexpr std::array kDataVerbs{

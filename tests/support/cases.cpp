@@ -1,4 +1,4 @@
-#include "collectives/cases.h"
+#include "support/cases.h"
 
 #include <cmath>
 

@@ -1,9 +1,7 @@
-#include "collectives/faults.h"
+#include "support/faults.h"
 
 #include <fmt/core.h>
-
-#include <fstream>
-#include <sstream>
+#include <gmock/gmock.h>
 
 namespace tutti::test {
 
@@ -48,25 +46,15 @@ void expect_prompt_end(Communicator& comm, bool abort) {
 }
 
 std::string wait_for_stall_report(Worker& worker, int absent_rank) {
-  std::string line;
+  std::string report;
   const bool reported = holds_within(timeout_seconds(worker.kind()), [&] {
-    std::istringstream log(worker.board().log_of_round());
-    while (std::getline(log, line)) {
-      const size_t waiting = line.find("wait");
-      if (waiting != std::string::npos && names_rank(line.substr(waiting), absent_rank))
-        return true;
+    for (const std::string& line : lines_of(worker.board().log_of_round(), "wait")) {
+      if (report.empty() && names_rank(line.substr(line.find("wait")), absent_rank)) report = line;
     }
-    return false;
+    return !report.empty();
   });
   EXPECT_TRUE(reported) << "no stall report names rank " << absent_rank;
-  return line;
-}
-
-char state_of(int id) {
-  std::string line;
-  std::getline(std::ifstream(fmt::format("/proc/{0}/task/{0}/stat", id)), line);
-  const size_t name_end = line.rfind(") ");
-  return name_end == std::string::npos ? '?' : line[name_end + 2];
+  return report;
 }
 
 void wait_until_stopped(int pid) {

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "collectives/cases.h"
+#include "support/cases.h"
+#include "support/system.h"
 
 namespace tutti::test {
 
@@ -35,8 +36,6 @@ void expect_prompt_end(Communicator& comm, bool abort);
 // Waits for a line of the world's output that reports a stall and names the rank.
 std::string wait_for_stall_report(Worker& worker, int absent_rank);
 
-// Of a process or thread, as in /proc: 'S' sleeps, and 'T' is stopped.
-char state_of(int id);
 void wait_until_stopped(int pid);
 
 }  // namespace tutti::test

@@ -1,0 +1,69 @@
+#include "support/programs.h"
+
+namespace tutti::test {
+namespace {
+
+Operation any_call(Random& random, const ProgramShape& shape) {
+  Team* team = random.pick(shape.teams);
+  Verb verb = random.one_in(4) ? Verb::Transfer : random.pick(kDataVerbs);
+  if (random.one_in(30)) verb = Verb::Barrier;
+  Operation call = random_call(random, verb, random_bytes(random, shape.most_bytes), team->size());
+  if (random.one_in(30)) call.count = 0;
+  if (random.one_in(5)) call.values = Values::Special;
+  call.comm = team;
+  return call;
+}
+
+// Where every rank got an output from `earlier`, makes `call` work on it.
+void depend_on(const Operation& earlier, Operation& call, Random& random) {
+  constexpr std::array kFeeding{Verb::AllReduce,     Verb::Broadcast, Verb::AllGather,
+                                Verb::ReduceScatter, Verb::Scatter,   Verb::AlltoAll};
+  if (std::count(kFeeding.begin(), kFeeding.end(), earlier.verb) == 0) return;
+  const int size = earlier.comm->size();
+  call = {.verb = random.pick(
+              std::array{Verb::AllReduce, Verb::Reduce, Verb::Broadcast, Verb::Transfer}),
+          .type = earlier.type,
+          .op = earlier.op,
+          .count = earlier.count,
+          .root = random.below(size),
+          .peer = random.below(size),
+          .in_place = random.one_in(2),
+          .lane = call.lane,
+          .reads_back = 1,
+          .comm = earlier.comm};
+}
+
+}  // namespace
+
+void add_random_steps(Program& program, size_t steps, Random& random, const ProgramShape& shape) {
+  const bool two_streams = random.one_in(3);
+  for (size_t step = 0; step < steps; ++step) {
+    std::vector<Operation> group(random.one_in(3) ? 2 + random.below(6) : 1);
+    const Lane lane =
+        two_streams ? random.pick(std::array{Lane::First, Lane::Second}) : Lane::Usual;
+    for (Operation& call : group) {
+      call = any_call(random, shape);
+      call.lane = lane;
+    }
+    if (!shape.independent && group.size() == 1 && step > 0 && random.one_in(2)) {
+      depend_on(program.operations().back(), group[0], random);
+    }
+    program.add_group(group);
+  }
+}
+
+SplitArguments random_split(Random& random, int size) {
+  SplitArguments split{std::vector<int>(size), std::vector<int>(size)};
+  for (int& color : split.colors) color = random.one_in(8) ? NCCL_SPLIT_NOCOLOR : random.below(2);
+  for (int& key : split.keys) key = random.below(4);
+  return split;
+}
+
+Environment forcing(const char* algorithm, const char* protocol, const char* channels) {
+  return {{"NCCL_ALGO", algorithm},
+          {"NCCL_PROTO", protocol},
+          {"NCCL_MIN_NCHANNELS", channels},
+          {"NCCL_MAX_NCHANNELS", channels}};
+}
+
+}  // namespace tutti::test

@@ -1,0 +1,29 @@
+// Seeded random programs of collectives, transfers, groups, streams and split communicators.
+#pragma once
+
+#include "support/cases.h"
+
+namespace tutti::test {
+
+struct ProgramShape {
+  std::vector<Team*> teams;  // One that is listed twice gets twice the calls.
+  size_t most_bytes;
+  bool independent = false;  // No call reads another's output.
+};
+
+void add_random_steps(Program& program, size_t steps, Random& random, const ProgramShape& shape);
+
+struct SplitArguments {
+  std::vector<int> colors;
+  std::vector<int> keys;
+};
+SplitArguments random_split(Random& random, int size);
+
+// Settings that force an algorithm, a protocol and a number of channels.
+inline constexpr std::array kAlgorithms{"OneShot", "Direct",       "Ring",
+                                        "Tree",    "Hierarchical", "Butterfly"};
+inline constexpr std::array kProtocols{"LL", "LL128", "Simple"};
+inline constexpr std::array kChannelCounts{"1", "2", "3"};
+Environment forcing(const char* algorithm, const char* protocol, const char* channels);
+
+}  // namespace tutti::test
