@@ -19,14 +19,6 @@ uint64_t namespace_of(const char* link) noexcept {
   return stat(link, &status) == 0 ? status.st_ino : 0;
 }
 
-std::string read_boot_id() {
-  const Fd file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-  // Going on without it would put this rank on a host of its own.
-  if (!file && (errno == EMFILE || errno == ENFILE)) fail_with_errno("reading the boot id");
-  std::array<char, 64> text{};
-  return file && read(file.get(), text.data(), text.size() - 1) > 0 ? text.data() : "";
-}
-
 std::string read_host_name() {
   std::array<char, kMaxHostNameBytes + 1> name{};
   gethostname(name.data(), kMaxHostNameBytes);
@@ -60,6 +52,14 @@ uint64_t hash_bytes(std::span<const std::byte> bytes, uint64_t seed) noexcept {
     hash ^= hash >> 29;
   }
   return hash;
+}
+
+std::string read_boot_id() {
+  const Fd file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  // Going on without it would put this rank on a host of its own.
+  if (!file && (errno == EMFILE || errno == ENFILE)) fail_with_errno("reading the boot id");
+  std::array<char, 64> text{};
+  return file && read(file.get(), text.data(), text.size() - 1) > 0 ? text.data() : "";
 }
 
 Card identify_this_process(const Settings& settings) {

@@ -38,6 +38,9 @@ inline uint64_t hash_text(std::string_view text, uint64_t seed = 0) noexcept {
   return hash_bytes(std::as_bytes(std::span(text)), seed);
 }
 
+// Equal for all processes under one running kernel, or empty.
+std::string read_boot_id();
+
 // Everything but the endpoint's hub key, token and addresses.
 Card identify_this_process(const Settings& settings);
 

@@ -76,7 +76,7 @@ void Bells::stop_sleeping() const noexcept {
 
 void Bells::sleep(std::span<const Bells* const> ranks, std::chrono::nanoseconds limit) noexcept {
   // Where the kernel cannot watch every futex, short naps stand in for the others' wake-ups.
-  constexpr std::chrono::nanoseconds kNap = std::chrono::milliseconds(1);
+  constexpr std::chrono::nanoseconds kNap = kNapTime;
   if (ranks.size() >= kMaxWatchedBells) limit = std::min(limit, kNap);
   if (ranks.size() > 1) {
     std::array<WatchedFutex, kMaxWatchedBells> futexes{};

@@ -41,7 +41,8 @@ class Bells {
     first_post_ = 0;
   }
 
-  // Any thread may call this.
+  // Any thread may call these two.
+  void wake_self() const noexcept { wake(rank_); }
   void wake_everyone() const noexcept;
 
   void announce_sleep() noexcept;

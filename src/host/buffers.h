@@ -24,6 +24,13 @@ inline size_t output_bytes(const Call& call, int ranks) noexcept {
   return size_t(pattern_of(call.kind).output_segments(ranks)) * call.segment_bytes();
 }
 
+inline bool is_in_place(const Call& call, int ranks) noexcept {
+  const auto input = reinterpret_cast<uintptr_t>(call.input);
+  const auto output = reinterpret_cast<uintptr_t>(call.output);
+  return input != 0 && output != 0 && input < output + output_bytes(call, ranks) &&
+         output < input + input_bytes(call, ranks);
+}
+
 inline bool scales_input(const Call& call) noexcept {
   return call.op == ReduceOp::PreMulSum && pattern_of(call.kind).reduces;
 }

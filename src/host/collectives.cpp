@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "control/survey.h"
 #include "host/buffers.h"
 
 namespace tutti::host {
@@ -9,7 +10,7 @@ namespace {
 
 // The cost model assumes a core per rank, and knows nothing of how buffers are reached.
 Settings with_one_shot_default(Settings settings, const Context& context) {
-  if (settings.one_shot_bytes) return settings;
+  if (settings.one_shot_bytes || context.remote) return settings;
   if (context.ranks == 2 && !context.shares_process_with(1 - context.rank)) {
     settings.one_shot_bytes = context.terms.geometry.payload_bytes;
   } else if (context.terms.patience.spins == 0) {
@@ -18,29 +19,38 @@ Settings with_one_shot_default(Settings settings, const Context& context) {
   return settings;
 }
 
+Fabric fabric_of(const Context& context) {
+  const Geometry& geometry = context.terms.geometry;
+  Fabric fabric{Medium::CpuMemory, context.layout, geometry.payload_bytes};
+  if (context.remote) fabric.network = context.remote->costs();
+  fabric.keeps_lines_whole = true;  // A release store ends each line.
+  fabric.most_channels = int(geometry.channels);
+  fabric.most_chunk_bytes = geometry.collective_slot_bytes;
+  return fabric;
+}
+
+constexpr Choice kPlainDirect{Algorithm::Direct, Protocol::Simple, 1, SIZE_MAX};
+
 }  // namespace
 
 Collectives::Collectives(Context& context, PeerMemory& peer_memory, const Settings& settings)
     : context_(context),
       peer_memory_(peer_memory),
-      tuner_({Medium::CpuMemory, Layout::on_one_host(context.ranks),
-              context.terms.geometry.payload_bytes},
-             with_one_shot_default(settings, context)),
+      tuner_(agree_on_tuner(context.whole, fabric_of(context),
+                            with_one_shot_default(settings, context))),
       board_(context),
       one_shot_(context, board_),
-      links_(context, Traffic::Collectives),
-      plans_(context.rank, context.ranks),
-      interpreter_(context, links_, peer_memory),
+      channels_(context, peer_memory),
       offers_(size_t(context.ranks)),
-      chooses_freely_(!settings.one_shot_bytes && settings.algorithms.empty() &&
+      chooses_freely_(!context.remote && !settings.one_shot_bytes && settings.algorithms.empty() &&
                       settings.protocols.empty()) {}
 
-Algorithm Collectives::choose_algorithm(const Call& call) const noexcept {
+const Choice& Collectives::choose(const Call& call) const noexcept {
   const size_t bytes = call.segment_bytes();
   const bool shares_the_arithmetic = bytes > kMaxNarrowOneShotBytes && chooses_freely_ &&
                                      call.kind == Collective::AllReduce && is_float(call.type) &&
                                      width_of(call.type) < sizeof(float);
-  return shares_the_arithmetic ? Algorithm::Direct : tuner_.choose(call.kind, bytes);
+  return shares_the_arithmetic ? kPlainDirect : tuner_.plan(call.kind, bytes);
 }
 
 Progress Collectives::advance(const Call& call) {
@@ -77,38 +87,44 @@ Progress Collectives::take_bulk_turn(const Call& call) {
     if (!board_.agreed()) return Progress::Blocked;
     route(call);
   }
-  const Progress progress = interpreter_.advance(board_.agreed());
+  const Progress progress = channels_.advance(board_.agreed());
   if (progress != Progress::Done) return progress;
   finish_running();
   return may_close() ? Progress::Done : Progress::Moved;
 }
 
 Progress Collectives::open(const Call& call) {
-  if (context_.ranks == 1) {
+  if (context_.all_ranks == 1) {
     copy_alone(call);
     return Progress::Done;
   }
   if (!board_.has_room()) return Progress::Blocked;
 
-  algorithm_ = choose_algorithm(call);
-  if (algorithm_ == Algorithm::OneShot &&
+  const Choice& choice = choose(call);
+  if (choice.algorithm == Algorithm::OneShot && !context_.remote &&
       input_bytes(call, context_.ranks) <= context_.terms.geometry.payload_bytes) {
     stage_ = Stage::OneShot;
     if (one_shot_.give(call)) return Progress::Done;
     context_.bells.ring();  // Looking before its fence is slower.
     return finish_one_shot(call) ? Progress::Done : Progress::Moved;
   }
-  open_bulk(call);
+  open_bulk(call, choice);
   return Progress::Moved;
 }
 
-void Collectives::open_bulk(const Call& call) {
+void Collectives::open_bulk(const Call& call, const Choice& choice) {
+  // On one island, one-shot's protocol and chunk describe the board, which this call overflows.
+  const bool overflows = choice.algorithm == Algorithm::OneShot && !context_.remote;
+  choice_ = overflows ? Choice{Algorithm::OneShot, Protocol::Simple, 1, SIZE_MAX} : choice;
   const Offer offer = make_offer(call);
   offer.write_to(board_.next_payload(sizeof offer));
   board_.post(stamp_of(call), sizeof offer);
   stage_ = Stage::Routing;
   // One poor offer settles the route, so sending need not wait for the others.
-  if (!reading_pays(call, offer.reach)) start_schedule(call);
+  if (!reading_pays(call, offer.reach) &&
+      channels_.keeps_its_slots(scheduled_form(call), choice_)) {
+    start_schedule(call);
+  }
 }
 
 Offer Collectives::make_offer(const Call& call) {
@@ -123,8 +139,9 @@ Offer Collectives::make_offer(const Call& call) {
 }
 
 bool Collectives::reading_pays(const Call& call, Reach reach) const noexcept {
-  if (algorithm_ != Algorithm::OneShot && algorithm_ != Algorithm::Direct) return false;
-  if (scales_input(call)) return false;
+  if (choice_.algorithm != Algorithm::OneShot && choice_.algorithm != Algorithm::Direct)
+    return false;
+  if (context_.remote || choice_.protocol != Protocol::Simple || scales_input(call)) return false;
   // The kernel pins each page, so its one copy is slower than two through slots. It pays only
   // where it spreads over the getters what one rank would otherwise stage alone.
   if (reach == Reach::Kernel && call.kind != Collective::Scatter) return false;
@@ -132,7 +149,7 @@ bool Collectives::reading_pays(const Call& call, Reach reach) const noexcept {
 }
 
 void Collectives::start_schedule(const Call& call) {
-  interpreter_.start(call, plans_.scheduled(algorithm_, call.kind, call.root), {});
+  channels_.start_schedule(scheduled_form(call), choice_, {board_.posted(), stamp_of(call)});
   awaits_readers_ = false;
   stage_ = Stage::Running;
 }
@@ -153,7 +170,7 @@ void Collectives::route(const Call& call) {
   const bool is_split_all_reduce = call.kind == Collective::AllReduce && (is_many || in_place);
   const bool splits = is_split_all_reduce || (call.kind == Collective::Reduce && is_many);
   const ReadPlan shape = splits ? ReadPlan::Split : ReadPlan::Whole;
-  interpreter_.start(call, plans_.reading(shape, call.kind, call.root), offers_);
+  channels_.start_reading(call, shape, offers_);
   // Whoever has received every part knows that the reading is over.
   awaits_readers_ = !is_split_all_reduce;
   stage_ = Stage::Running;
@@ -204,6 +221,13 @@ void Collectives::find_laggards() {
   }
 }
 
+// Ranks of other islands cannot be seen, so the session follows the chain of waits from these.
+void Collectives::find_awaited_peers() {
+  if (stage_ == Stage::Running) channels_.find_absent(absent_);
+  std::sort(absent_.begin(), absent_.end());
+  absent_.erase(std::unique(absent_.begin(), absent_.end()), absent_.end());
+}
+
 void Collectives::report_wait(const Call* call, std::chrono::steady_clock::time_point since) {
   board_.look_for_mismatch();
   absent_.clear();
@@ -211,8 +235,8 @@ void Collectives::report_wait(const Call* call, std::chrono::steady_clock::time_
     context_.session.still_waiting(
         {fields_of(missing->stamp).kind, missing->call, missing->stamp, since, absent_});
   } else if (call != nullptr && stage_ != Stage::Opening) {
-    find_laggards();
-    context_.session.still_waiting({call->kind, board_.posted(), stamp_of(*call), since, absent_});
+    context_.remote ? find_awaited_peers() : find_laggards();
+    context_.whole.still_waiting({call->kind, board_.posted(), stamp_of(*call), since, absent_});
   }
 }
 

@@ -2,14 +2,14 @@
 //
 // A call opens on the board and then takes one of three routes. A small one ends there. A large
 // one reads the peers' inputs in place if every rank's offer allows it. Any other follows the
-// tuner's schedule through slots.
+// tuner's schedule through slots. Across islands all calls follow a schedule, and the board only
+// compares the island's stamps.
 #pragma once
 
 #include <vector>
 
-#include "host/interpreter.h"
+#include "host/channels.h"
 #include "host/one_shot.h"
-#include "host/slot_links.h"
 #include "tuning/tuner.h"
 
 namespace tutti::host {
@@ -31,27 +31,39 @@ class Collectives {
   // Whether the peers have finished with all that this rank has staged for them.
   bool staging_is_unused() const noexcept { return finished_ranks() == context_.ranks; }
 
+  // What the call in progress is waiting for, as of its last turn. Only across islands.
+  bool awaits_memory() noexcept {
+    return stage_ != Stage::Running || !board_.agreed() || channels_.awaits_memory();
+  }
+  bool awaits_network() const noexcept {
+    return stage_ == Stage::Running && channels_.awaits_network();
+  }
+
   Board& board() noexcept { return board_; }
   const Tuner& tuner() const noexcept { return tuner_; }
 
  private:
   enum class Stage : uint8_t { Opening, OneShot, Routing, Running, Closing };
 
-  Algorithm choose_algorithm(const Call& call) const noexcept;
+  const Choice& choose(const Call& call) const noexcept;
   Progress take_turn(const Call& call);
   Progress open(const Call& call);
   bool finish_one_shot(const Call& call) noexcept;
   // Kept out of submit(), which inlines the rest.
-  [[gnu::noinline]] void open_bulk(const Call& call);
+  [[gnu::noinline]] void open_bulk(const Call& call, const Choice& choice);
   [[gnu::noinline]] Progress take_bulk_turn(const Call& call);
   Offer make_offer(const Call& call);
   bool reading_pays(const Call& call, Reach reach) const noexcept;
+  const Call& scheduled_form(const Call& call) const noexcept {
+    return call.kind == Collective::Barrier ? barrier_ : call;
+  }
   void start_schedule(const Call& call);
   void route(const Call& call);
   void finish_running() noexcept;
   bool may_close() noexcept;
   void copy_alone(const Call& call) const noexcept;
   void find_laggards();
+  void find_awaited_peers();
   int finished_ranks() const noexcept;
 
   Context& context_;
@@ -59,16 +71,19 @@ class Collectives {
   Tuner tuner_;
   Board board_;
   OneShot one_shot_;
-  SlotLinks links_;
-  PlanCache plans_;
-  Interpreter interpreter_;
+  Channels channels_;
   std::vector<Offer> offers_;
   std::vector<int> absent_;
   bool chooses_freely_;  // No setting asks for an algorithm.
 
   Stage stage_ = Stage::Opening;
-  Algorithm algorithm_ = Algorithm::OneShot;
+  Choice choice_;  // For a call that does not end on the board.
   bool awaits_readers_ = false;
+
+  // Across islands, a barrier is an AllReduce of this byte.
+  std::byte token_{};
+  const Call barrier_{
+      Collective::AllReduce, DataType::Uint8, ReduceOp::BitOr, 0, &token_, &token_, 1, {}, nullptr};
 };
 
 }  // namespace tutti::host

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "control/identity.h"
+#include "control/survey.h"
 #include "host/peer_memory.h"
 
 namespace tutti::host {
@@ -10,20 +11,11 @@ namespace {
 
 struct Greeting {
   CpuShare cpu;
+  uint64_t machine;     // Containers and pretended hosts are islands that share one.
   size_t buffer_bytes;  // 0 where the setting is absent.
   uintptr_t token_address;
   bool single_copy;
 };
-
-void require_one_host(const Session& session) {
-  for (int peer = 1; peer < session.size(); ++peer) {
-    if (session.member(peer).host_key == session.member(0).host_key) continue;
-    fail(ncclInvalidUsage,
-         "rank {}: ranks 0 (on {}) and {} (on {}) cannot share memory, and a communicator cannot "
-         "span hosts yet; run all ranks on one host, with the same NCCL_HOSTID",
-         session.rank(), session.member(0).host_name, peer, session.member(peer).host_name);
-  }
-}
 
 uint64_t token_of(const Session& session, int rank) noexcept {
   return ~session.id() * 0x9e3779b97f4a7c15 + uint64_t(rank);
@@ -43,35 +35,64 @@ bool can_read_every_token(const Session& session, const std::vector<Greeting>& g
   return true;
 }
 
-}  // namespace
+Geometry geometry_for(const Context& context, std::optional<size_t> buffer_bytes) {
+  if (!context.remote) return {context.ranks, buffer_bytes};
+  std::vector<int> sizes(size_t(context.all_ranks));
+  for (const int island : context.layout.host_of_rank) ++sizes[size_t(island)];
+  return Geometry::of_island(context.ranks, *std::max_element(sizes.begin(), sizes.end()),
+                             buffer_bytes);
+}
 
-Terms agree_on_terms(Session& session, const Settings& settings) {
-  require_one_host(session);
-  const volatile uint64_t token = token_of(session, session.rank());
-  const std::vector<Greeting> greetings =
-      session.all_gather(Greeting{own_cpu_share(), settings.buffer_bytes.value_or(0),
-                                  reinterpret_cast<uintptr_t>(&token), settings.single_copy});
+// It uses the context's members up to `ranks`.
+Terms agree_on_terms(const Context& context, const Settings& settings) {
+  const volatile uint64_t token = token_of(context.session, context.rank);
+  const Greeting own{own_cpu_share(), hash_text(read_boot_id()), settings.buffer_bytes.value_or(0),
+                     reinterpret_cast<uintptr_t>(&token), settings.single_copy};
+  const std::vector<Greeting> greetings = context.whole.all_gather(own);
 
+  std::vector<Greeting> of_island;
   std::vector<CpuShare> shares;
   std::optional<size_t> buffer_bytes;
   bool single_copy = true;
-  for (const Greeting& greeting : greetings) {
-    shares.push_back(greeting.cpu);
+  for (int rank = 0; rank < context.all_ranks; ++rank) {
+    const Greeting& greeting = greetings[size_t(rank)];
+    if (context.in_island(rank) >= 0) of_island.push_back(greeting);
+    if (greeting.machine == own.machine) shares.push_back(greeting.cpu);
     if (!buffer_bytes && greeting.buffer_bytes != 0) buffer_bytes = greeting.buffer_bytes;
     single_copy = single_copy && greeting.single_copy;
   }
-  const auto can_read =
-      session.all_gather(char(single_copy && can_read_every_token(session, greetings)));
-  return {Geometry(session.size(), buffer_bytes), patience_among(shares), single_copy,
-          std::count(can_read.begin(), can_read.end(), 0) == 0};
+  const auto can_read = context.session.all_gather(
+      char(single_copy && can_read_every_token(context.session, of_island)));
+  return {geometry_for(context, buffer_bytes), patience_among(shares), int(shares.size()),
+          single_copy, std::count(can_read.begin(), can_read.end(), 0) == 0};
 }
 
-Context::Context(Session& membership, const Settings& settings)
-    : session(membership),
+Layout arranged_islands(Session& whole, const Settings& settings) {
+  Layout layout = islands_of(whole, settings, false);
+  arrange_layout(whole, layout, settings, {});
+  return layout;
+}
+
+std::unique_ptr<Remote> reach_other_islands(Session& whole, const Layout& layout,
+                                            const Settings& settings, const Connect& connect) {
+  const std::vector<int>& islands = layout.host_of_rank;
+  if (std::count(islands.begin(), islands.end(), 0) == layout.ranks()) return nullptr;
+  return std::make_unique<Remote>(whole, layout, settings, connect);
+}
+
+}  // namespace
+
+Context::Context(Session& membership, const Settings& settings, const Connect& connect)
+    : whole(membership),
+      all_ranks(whole.size()),
+      layout(arranged_islands(whole, settings)),
+      remote(reach_other_islands(whole, layout, settings, connect)),
+      session(remote ? remote->island() : whole),
       rank(session.rank()),
       ranks(session.size()),
-      terms(agree_on_terms(session, settings)),
-      bypass_cache_bytes(size_t(double(last_level_cache_bytes()) * kBypassCacheShare / ranks)),
+      terms(agree_on_terms(*this, settings)),
+      bypass_cache_bytes(
+          size_t(double(last_level_cache_bytes()) * kBypassCacheShare / terms.ranks_on_machine)),
       reducer(settings.cpu_isa),
       segment(session, terms.geometry),
       bells(segment, rank) {}

@@ -5,25 +5,24 @@
 #include "control/session.h"
 #include "host/bells.h"
 #include "host/machine.h"
+#include "host/remote.h"
 #include "host/segment.h"
 #include "reduce/reducer.h"
 
 namespace tutti::host {
 
-// What the ranks settle at init. It is the same on all of them.
+// What the ranks settle at init. It is the same throughout an island.
 struct Terms {
   Geometry geometry;
   Patience patience;
-  bool single_copy;   // Ranks may read each other's buffers.
-  bool kernel_reads;  // Every rank can use process_vm_readv on every other process.
+  int ranks_on_machine;  // Those that share this rank's cores and caches, in any island.
+  bool single_copy;      // Ranks may read each other's buffers.
+  bool kernel_reads;     // Every rank can use process_vm_readv on every other process.
 };
-
-// All ranks call this together. It throws if they are not on one host.
-Terms agree_on_terms(Session& session, const Settings& settings);
 
 struct Context {
   // All ranks construct theirs together.
-  Context(Session& membership, const Settings& settings);
+  Context(Session& membership, const Settings& settings, const Connect& connect);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
@@ -31,6 +30,17 @@ struct Context {
     return session.member(peer).process_key == session.member(rank).process_key;
   }
 
+  // The number here of a rank of the whole communicator, or -1.
+  int in_island(int whole_rank) const noexcept {
+    return remote ? remote->island().local(whole_rank) : whole_rank;
+  }
+
+  Session& whole;
+  const int all_ranks;
+  const Layout layout;
+  const std::unique_ptr<Remote> remote;  // Null where all ranks are one island.
+
+  // These and all that follows cover this rank's island.
   Session& session;
   const int rank;
   const int ranks;

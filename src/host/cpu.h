@@ -10,6 +10,8 @@ inline constexpr size_t kLineBytes = 64;
 // Processors fetch lines in pairs, so words with different writers are kept this far apart.
 inline constexpr size_t kApartBytes = 128;
 
+constexpr size_t whole_lines(size_t bytes) noexcept { return bytes / kApartBytes * kApartBytes; }
+
 inline void relax_cpu() noexcept {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

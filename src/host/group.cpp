@@ -57,13 +57,31 @@ class Group::Waiter {
   }
 
   void sleep(Clock::duration limit) noexcept {
+    const auto at_most = std::chrono::ceil<std::chrono::microseconds>(limit);
+    Lane& first = group_.first_->lane();
+    const bool is_alone = group_.first_->next_in_group_ == nullptr;
+    if (is_alone && first.awaits_network() && !first.awaits_memory()) {
+      first.context().remote->network().sleep(at_most);
+    } else {
+      sleep_on_bells(at_most);
+    }
+    retract();
+  }
+
+  void sleep_on_bells(std::chrono::microseconds limit) noexcept {
     std::array<const Bells*, kMaxWatchedBells> bells{};
     size_t count = 0;
     group_.for_each_lane([&](Lane& lane) {
-      if (count < bells.size()) bells[count++] = &lane.context().bells;
+      const Context& context = lane.context();
+      if (count < bells.size()) bells[count++] = &context.bells;
+      if (lane.awaits_network() && !context.remote->watch().begin(context.bells, limit)) {
+        limit = std::min(limit, kNapTime);
+      }
     });
     Bells::sleep({bells.data(), count}, limit);
-    retract();
+    group_.for_each_lane([](Lane& lane) {
+      if (lane.context().remote) lane.context().remote->watch().end();
+    });
   }
 
   void retract() noexcept {

@@ -17,19 +17,21 @@ void log_terms(const Context& context) {
   if (!terms.single_copy) reading = "off";
   log::info(log::Subsystem::Init,
             "rank {}: host executor: {} loops, slots of {} bytes, waits {} first, single copy {}",
-            context.rank, kIsaNames[size_t(context.reducer.isa())], terms.geometry.slot_bytes,
-            terms.patience.spins > 0 ? "spin" : "yield", reading);
+            context.whole.rank(), kIsaNames[size_t(context.reducer.isa())],
+            terms.geometry.collective_slot_bytes, terms.patience.spins > 0 ? "spin" : "yield",
+            reading);
 }
 
 }  // namespace
 
-HostExecutor::HostExecutor(Session& session, const Settings& settings) : lane_(session, settings) {
-  session.set_observer(this);
+HostExecutor::HostExecutor(Session& session, const Settings& settings, const Connect& connect)
+    : lane_(session, settings, connect) {
+  lane_.context().session.set_observer(this);
 }
 
 HostExecutor::~HostExecutor() {
   if (!idle()) stop();
-  session().set_observer(nullptr);
+  lane_.context().session.set_observer(nullptr);
 }
 
 void HostExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char* argument) const {
@@ -68,15 +70,23 @@ void HostExecutor::suspend() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   session().throw_if_failed();
-  lane_.context().segment.release_staging(session().rank());
+  const Context& context = lane_.context();
+  context.segment.release_staging(context.rank);
+  if (context.remote) context.remote->release_staging();
 }
 
 MemoryUse HostExecutor::memory_use() const noexcept {
-  const Segment& segment = lane_.context().segment;
-  return {segment.control_bytes_per_rank(), segment.staging_bytes_per_rank()};
+  const Context& context = lane_.context();
+  MemoryUse use{context.segment.control_bytes_per_rank(), context.segment.staging_bytes_per_rank()};
+  if (context.remote) {
+    const Staging staging = context.remote->staging();
+    const bool is_pinned = staging.memory != NetworkMemory::Unregistered;
+    (is_pinned ? use.persistent_bytes : use.suspendable_bytes) += staging.bytes.size();
+  }
+  return use;
 }
 
-void HostExecutor::on_fault() noexcept { lane_.context().bells.wake_everyone(); }
+void HostExecutor::on_fault() noexcept { lane_.wake(); }
 
 uint64_t HostExecutor::on_request(int from, std::span<const std::byte> message, Fd fd) {
   // After a fault, a peer may reuse a window that this rank is still reading.
@@ -84,8 +94,8 @@ uint64_t HostExecutor::on_request(int from, std::span<const std::byte> message, 
 }
 
 std::unique_ptr<Executor> create_executor(Session& session, const Settings& settings) {
-  auto executor = std::make_unique<HostExecutor>(session, settings);
-  session.barrier();  // Every rank now answers requests.
+  auto executor = std::make_unique<HostExecutor>(session, settings, connect_islands);
+  executor->lane().context().session.barrier();  // Every rank of the island now answers requests.
   log_terms(executor->lane().context());
   return executor;
 }

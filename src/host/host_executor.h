@@ -8,7 +8,8 @@ namespace tutti::host {
 
 class HostExecutor final : public Executor, private SessionObserver {
  public:
-  HostExecutor(Session& session, const Settings& settings);
+  // All ranks construct theirs together.
+  HostExecutor(Session& session, const Settings& settings, const Connect& connect);
   HostExecutor(const HostExecutor&) = delete;
   HostExecutor& operator=(const HostExecutor&) = delete;
   ~HostExecutor() override;
@@ -31,7 +32,7 @@ class HostExecutor final : public Executor, private SessionObserver {
   void resume() override {}
   MemoryUse memory_use() const noexcept override;
 
-  Session& session() const noexcept { return lane_.context().session; }
+  Session& session() const noexcept { return lane_.context().whole; }
   Lane& lane() noexcept { return lane_; }
   Line& line() noexcept { return line_; }
 

@@ -13,14 +13,17 @@ namespace {
 constexpr int kTurnsAfterFault = kQueueDepth + 6;
 // Other ranks may still have to pass on what that peer gave them. They get this long.
 constexpr std::chrono::milliseconds kTimeAfterFault{400};
+// Whether a peer on another island had finished cannot be seen, so a call goes on while data comes.
+constexpr std::chrono::milliseconds kSilenceAfterFault{40};
 
 }  // namespace
 
-Lane::Lane(Session& session, const Settings& settings)
-    : context_(session, settings),
+Lane::Lane(Session& session, const Settings& settings, const Connect& connect)
+    : context_(session, settings, connect),
       peer_memory_(context_),
       collectives_(context_, peer_memory_, settings),
-      transfers_(context_, peer_memory_) {}
+      transfers_(context_, peer_memory_),
+      remote_transfers_(context_) {}
 
 void Lane::enter() noexcept {
   if (running_.load(std::memory_order_relaxed)) return;
@@ -35,14 +38,16 @@ void Lane::add(const Call& call) noexcept {
   enter();
   if (was_stopped_) return;
   try {
-    if (is_point_to_point(call.kind)) {
-      transfers_.add(call);
-    } else {
+    if (!is_point_to_point(call.kind)) {
       calls_.push_back(&call);
+    } else if (const int peer = context_.in_island(call.root); peer >= 0) {
+      transfers_.add(call, peer);
+    } else {
+      remote_transfers_.add(call);
     }
   } catch (...) {
     raise_current_exception();
-    spoil_output(call, context_.ranks);
+    spoil_output(call, context_.all_ranks);
   }
 }
 
@@ -67,16 +72,40 @@ Progress Lane::advance_collectives(bool failed) {
 Progress Lane::advance_all(bool failed) {
   const Progress collectives = advance_collectives(failed);
   const Progress transfers = transfers_.finished() ? Progress::Done : transfers_.advance();
-  if (collectives == Progress::Done && transfers == Progress::Done) return Progress::Done;
-  return moved_if(collectives == Progress::Moved || transfers == Progress::Moved);
+  const Progress progress = both(collectives, transfers);
+  return context_.remote ? advance_network(progress, failed) : progress;
+}
+
+Progress Lane::advance_network(Progress within_island, bool failed) noexcept {
+  Progress progress = within_island;
+  if (!remote_transfers_.finished()) {
+    const bool may_go_on = !failed || remote_transfers_.has_messages_under_way();
+    progress = both(progress, may_go_on ? remote_transfers_.advance() : Progress::Blocked);
+  }
+  if (progress == Progress::Done) return progress;
+  context_.bells.ring();  // Not behind a system call.
+  if (awaits_network() && context_.remote->network().progress()) progress = Progress::Moved;
+  if (failed && progress == Progress::Moved) moved_after_fault_ = std::chrono::steady_clock::now();
+  return progress;
+}
+
+bool Lane::awaits_network() const noexcept {
+  return context_.remote &&
+         (remote_transfers_.has_messages_under_way() || collectives_.awaits_network());
+}
+
+bool Lane::awaits_memory() noexcept {
+  const bool in_collective = next_call_ < calls_.size();
+  return settles_ || !transfers_.finished() || (in_collective && collectives_.awaits_memory());
 }
 
 bool Lane::may_yet_finish() noexcept {
-  if (turns_after_fault_ <= 0 || stopped_.load() || !collectives_.a_peer_has_finished())
-    return false;
+  if (turns_after_fault_ <= 0 || stopped_.load()) return false;
   const auto now = std::chrono::steady_clock::now();
-  if (!fault_seen_) fault_seen_ = now;
-  return now - *fault_seen_ < kTimeAfterFault;
+  if (!fault_seen_) fault_seen_ = moved_after_fault_ = now;
+  const bool may_get_more = context_.remote && now - moved_after_fault_ < kSilenceAfterFault;
+  return now - *fault_seen_ < kTimeAfterFault &&
+         (may_get_more || collectives_.a_peer_has_finished());
 }
 
 Progress Lane::advance() noexcept {
@@ -99,9 +128,12 @@ Progress Lane::advance() noexcept {
 void Lane::give_up() noexcept {
   gave_up_ = true;
   peer_memory_.withdraw();
+  // Otherwise it goes on delivering what earlier calls have sent.
+  if (awaits_network()) context_.remote->network().stop();
   for (; next_call_ < calls_.size(); ++next_call_)
-    spoil_output(*calls_[next_call_], context_.ranks);
+    spoil_output(*calls_[next_call_], context_.all_ranks);
   transfers_.abandon();
+  remote_transfers_.abandon();
 }
 
 void Lane::raise_current_exception() noexcept {
@@ -121,6 +153,7 @@ void Lane::report_wait(std::chrono::steady_clock::time_point since) noexcept {
     const Call* const call = next_call_ < calls_.size() ? calls_[next_call_] : nullptr;
     if (call != nullptr || settles_) collectives_.report_wait(call, since);
     if (!transfers_.finished()) transfers_.report_wait(since);
+    if (!remote_transfers_.finished()) remote_transfers_.report_wait(since);
   } catch (...) {
     raise_current_exception();
   }
@@ -135,9 +168,14 @@ void Lane::leave() noexcept {
   running_.store(false, std::memory_order_release);
 }
 
+void Lane::wake() noexcept {
+  context_.bells.wake_everyone();
+  if (context_.remote) context_.remote->network().wake();
+}
+
 void Lane::stop() noexcept {
   stopped_.store(true);
-  context_.bells.wake_everyone();
+  wake();
   while (running_.load()) std::this_thread::sleep_for(std::chrono::microseconds(100));
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "host/collectives.h"
+#include "host/remote_transfers.h"
 #include "host/transfers.h"
 
 namespace tutti::host {
@@ -13,7 +14,7 @@ namespace tutti::host {
 class Lane {
  public:
   // All ranks construct theirs together.
-  Lane(Session& session, const Settings& settings);
+  Lane(Session& session, const Settings& settings, const Connect& connect);
 
   // The call must outlast the group.
   void add(const Call& call) noexcept;
@@ -22,12 +23,16 @@ class Lane {
 
   Progress advance() noexcept;
   void report_wait(std::chrono::steady_clock::time_point since) noexcept;
+  // What the last turn was waiting for. A lane of one island only ever waits for memory.
+  bool awaits_network() const noexcept;
+  bool awaits_memory() noexcept;
   // After Done.
   bool gave_up() const noexcept { return gave_up_; }
   // Another thread may destroy the lane as soon as this has been called.
   void leave() noexcept;
 
-  // Any thread may call these two. After stop(), no call touches its buffers.
+  // Any thread may call these three. After stop(), no call touches its buffers.
+  void wake() noexcept;
   bool is_running() const noexcept { return running_.load(); }
   void stop() noexcept;
 
@@ -45,6 +50,7 @@ class Lane {
   void enter() noexcept;
   Progress advance_collectives(bool failed);
   Progress advance_all(bool failed);
+  [[gnu::noinline]] Progress advance_network(Progress within_island, bool failed) noexcept;
   [[gnu::noinline]] bool may_yet_finish() noexcept;
   [[gnu::noinline]] void give_up() noexcept;
   [[gnu::noinline]] void raise_current_exception() noexcept;
@@ -53,6 +59,7 @@ class Lane {
   PeerMemory peer_memory_;
   Collectives collectives_;
   Transfers transfers_;
+  RemoteTransfers remote_transfers_;
 
   std::vector<const Call*> calls_;  // The collectives.
   size_t next_call_ = 0;
@@ -62,6 +69,7 @@ class Lane {
   bool was_stopped_ = false;
   int turns_after_fault_ = 0;  // How many more it gets.
   std::optional<std::chrono::steady_clock::time_point> fault_seen_;
+  std::chrono::steady_clock::time_point moved_after_fault_;
   std::atomic<bool> running_{false};
   std::atomic<bool> stopped_{false};
 };

@@ -1,4 +1,4 @@
-// Ordered messages between this rank and each other one. No function waits.
+// Ordered messages between this rank and each other one of its island. No function waits.
 #pragma once
 
 #include <cstddef>
@@ -10,9 +10,6 @@ class Links {
  public:
   virtual ~Links() = default;
 
-  // The longest message.
-  virtual size_t slot_bytes() const noexcept = 0;
-
   // False only while the peer holds kQueueDepth messages of ours.
   virtual bool has_room(int peer) noexcept = 0;
   // Where to write the next message, once each of its receivers has room.
@@ -20,7 +17,7 @@ class Links {
   virtual void send(std::span<const int> receivers, size_t bytes) noexcept = 0;
 
   // The oldest message from the peer, or null. It stays until it is released.
-  virtual const std::byte* peek(int peer) noexcept = 0;
+  virtual const std::byte* peek(int peer, size_t bytes) noexcept = 0;
   virtual void release(int peer) noexcept = 0;
 };
 

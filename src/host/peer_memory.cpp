@@ -69,7 +69,8 @@ const std::byte* PeerMemory::fetch(int peer, const Offer& offer, ByteRange range
   fail(ncclSystemError,
        "rank {}: cannot copy from the buffer of rank {} with process_vm_readv: {}; check that both "
        "ranks' buffers are as long as the call says, or set TUTTI_SINGLE_COPY=0",
-       context_.rank, peer, std::generic_category().message(error));
+       context_.whole.rank(), context_.remote ? context_.remote->island().global(peer) : peer,
+       std::generic_category().message(error));
 }
 
 }  // namespace tutti::host

@@ -1,5 +1,6 @@
 #include "host/plan.h"
 
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -11,36 +12,80 @@ namespace {
 // About 4 MiB. Only hundreds of ranks that each take a turn as the root get there.
 constexpr size_t kMaxCachedSteps = 32768;
 
-PlanStep plan_step_of(const Step& step) {
-  using Place = Operand::Place;
+Source source_of(const Context& context, Operand operand) {
+  if (operand.place == Operand::Place::Input) return {Source::From::Input, 0, operand.index};
+  if (operand.place == Operand::Place::Output) return {Source::From::Output, 0, operand.index};
+  const int local = context.in_island(operand.index);
+  return local >= 0 ? Source{Source::From::Link, local, 0}
+                    : Source{Source::From::Network, operand.index, 0};
+}
+
+PlanStep plan_step_of(const Context& context, const Step& step) {
   PlanStep planned{step.part, step.completes, {}, {}, {}};
-  bool has_input = false;
-  for (const Operand& source : step.sources) {
-    if (source.place == Place::Peer) {
-      planned.sources.push_back({Source::From::Link, source.index, 0});
-    } else if (source.place == Place::Input && !std::exchange(has_input, true)) {
-      planned.sources.push_back({Source::From::Input, 0, source.index});
-    } else {
-      fail(ncclInternalError, "a step reads its output, or two inputs; report this as a bug");
+  int inputs = 0;
+  for (const Operand& operand : step.sources) {
+    const Source& source = planned.sources.emplace_back(source_of(context, operand));
+    if (source.from == Source::From::Network) ++planned.arrivals;
+    if (source.from == Source::From::Input && ++inputs > 1) {
+      fail(ncclInternalError, "a step reads two inputs; report this as a bug");
     }
   }
   for (const Operand& target : step.targets) {
-    if (target.place == Place::Peer) {
-      planned.receivers.push_back(target.index);
-    } else if (target.place == Place::Output && !planned.output_segment) {
+    if (target.place == Operand::Place::Output && !planned.output_segment) {
       planned.output_segment = target.index;
-    } else {
+    } else if (target.place != Operand::Place::Peer) {
       fail(ncclInternalError, "a step writes its input, or two outputs; report this as a bug");
+    } else if (const int local = context.in_island(target.index); local >= 0) {
+      planned.receivers.push_back(local);
+    } else {
+      planned.remote_receivers.push_back(target.index);
     }
   }
   return planned;
 }
 
-Plan plan_of(const Schedule& schedule) {
-  Plan plan{schedule.parts, true, {}};
-  for (const Phase& phase : schedule.phases) {
-    for (const Step& step : phase) plan.steps.push_back(plan_step_of(step));
+// A reduction's result exists only once this rank's contribution has got there. If that left by a
+// single way, then nothing reads the input any more when the result arrives to replace it.
+bool each_input_leaves_by_one_way(const Plan& plan) {
+  std::set<std::pair<int, int>> read;
+  for (const PlanStep& step : plan.steps) {
+    for (const Source& source : step.sources) {
+      if (source.from != Source::From::Input) continue;
+      const size_t peers = step.receivers.size() + step.remote_receivers.size();
+      if (!read.emplace(source.segment, step.part).second) return false;
+      if (step.sources.size() == 1 && peers > 1) return false;
+    }
   }
+  return true;
+}
+
+void describe_network_use(Plan& plan, Collective kind) {
+  std::set<int> senders;
+  std::set<int> receivers;
+  for (const PlanStep& step : plan.steps) {
+    receivers.insert(step.remote_receivers.begin(), step.remote_receivers.end());
+    for (const Source& source : step.sources) {
+      plan.reads_output = plan.reads_output || source.from == Source::From::Output;
+      if (source.from != Source::From::Network) continue;
+      senders.insert(source.peer);
+      plan.arrivals.push_back(
+          {source.peer, step.part, step.sources.size() == 1 ? step.output_segment : std::nullopt});
+    }
+  }
+  plan.remote_senders = senders.size();
+  plan.remote_receivers = receivers.size();
+  // Of the copies, only AlltoAll puts other bytes where its input was.
+  plan.lends_in_place = pattern_of(kind).reduces
+                            ? !plan.reads_output && each_input_leaves_by_one_way(plan)
+                            : kind != Collective::AlltoAll;
+}
+
+Plan plan_of(const Context& context, const Schedule& schedule, Collective kind) {
+  Plan plan{schedule.parts, {}};
+  for (const Phase& phase : schedule.phases) {
+    for (const Step& step : phase) plan.steps.push_back(plan_step_of(context, step));
+  }
+  if (context.remote) describe_network_use(plan, kind);
   return plan;
 }
 
@@ -63,9 +108,9 @@ struct ReadPlanner {
   }
 
   Plan whole() const {
-    Plan plan{1, false, {}};
+    Plan plan{1, {}};
     if (!pattern.gets(rank, root)) return plan;
-    if (pattern.reduces) return {1, false, {reduce_all(0)}};
+    if (pattern.reduces) return {1, {reduce_all(0)}};
     for (int distance = 0; distance < ranks; ++distance) {
       const int giver = (rank + distance) % ranks;
       if (!pattern.gives(giver, root)) continue;
@@ -76,7 +121,7 @@ struct ReadPlanner {
 
   // This works in place too: a part arrives only after its owner has read that part of our input.
   Plan split() const {
-    Plan plan{ranks, true, {reduce_all(rank)}};
+    Plan plan{ranks, {reduce_all(rank)}};
     for (int distance = 1; distance < ranks; ++distance) {
       const int peer = (rank + distance) % ranks;
       if (pattern.gets(peer, root)) plan.steps.front().receivers.push_back(peer);
@@ -91,29 +136,34 @@ struct ReadPlanner {
 }  // namespace
 
 template <typename Build>
-const Plan& PlanCache::find_or_build(int variant, Collective kind, int root, Build build) {
+std::span<const Plan> PlanCache::find_or_build(int variant, Collective kind, int root, int channels,
+                                               Build build) {
   const uint64_t key = uint64_t(root) << 16 | uint64_t(variant) << 8 | uint64_t(kind);
-  if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-  if (steps_ > kMaxCachedSteps) {
+  if (steps_ > kMaxCachedSteps && !plans_.contains(key)) {
     plans_.clear();
     steps_ = 0;
   }
-  const Plan& plan = plans_.emplace(key, build()).first->second;
-  steps_ += plan.steps.size();
-  return plan;
+  std::vector<Plan>& plans = plans_[key];
+  while (int(plans.size()) < channels) {
+    steps_ += plans.emplace_back(build(int(plans.size()))).steps.size();
+  }
+  return {plans.data(), size_t(channels)};
 }
 
-const Plan& PlanCache::scheduled(Algorithm algorithm, Collective kind, int root) {
-  return find_or_build(int(algorithm), kind, root, [&] {
-    return plan_of(make_schedule(algorithm, kind, Layout::on_one_host(ranks_), rank_, root));
+std::span<const Plan> PlanCache::scheduled(Algorithm algorithm, Collective kind, int root,
+                                           int channels) {
+  return find_or_build(int(algorithm), kind, root, channels, [&](int channel) {
+    const int rank = context_.whole.rank();
+    return plan_of(context_, make_schedule(algorithm, kind, context_.layout, rank, root, channel),
+                   kind);
   });
 }
 
 const Plan& PlanCache::reading(ReadPlan shape, Collective kind, int root) {
-  return find_or_build(kAlgorithmCount + int(shape), kind, root, [&] {
-    const ReadPlanner planner{pattern_of(kind), rank_, ranks_, root};
+  return find_or_build(kAlgorithmCount + int(shape), kind, root, 1, [&](int /*channel*/) {
+    const ReadPlanner planner{pattern_of(kind), context_.rank, context_.ranks, root};
     return shape == ReadPlan::Whole ? planner.whole() : planner.split();
-  });
+  })[0];
 }
 
 }  // namespace tutti::host

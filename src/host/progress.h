@@ -11,4 +11,10 @@ constexpr Progress moved_if(bool moved) noexcept {
   return moved ? Progress::Moved : Progress::Blocked;
 }
 
+// Of two operations that take their turns together.
+constexpr Progress both(Progress one, Progress other) noexcept {
+  if (one == Progress::Done && other == Progress::Done) return Progress::Done;
+  return moved_if(one == Progress::Moved || other == Progress::Moved);
+}
+
 }  // namespace tutti::host

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/fork_safe_lock.h"
+#include "transport/network.h"
 
 namespace tutti::host {
 namespace {
@@ -18,7 +19,16 @@ constexpr size_t kMinSlotBytes = 512;
 // Two pools, the scratch and the board then stay under 32 MiB per rank.
 constexpr size_t kMaxPoolBytes = 12 << 20;
 
-constexpr size_t whole_lines(size_t bytes) noexcept { return bytes / kApartBytes * kApartBytes; }
+size_t slot_bytes_within(size_t pool_bytes, size_t slots, size_t wanted) noexcept {
+  return whole_lines(
+      std::max(kMinSlotBytes, std::min({wanted, pool_bytes / slots, kMaxPoolBytes / 4})));
+}
+
+// Each channel gets at least a line of every slot.
+size_t channels_for(size_t ranks, size_t slot_bytes) noexcept {
+  return std::min(std::clamp<size_t>(kMaxChannelsTimesRanks / ranks, 2, kCollectiveLanes),
+                  slot_bytes / kApartBytes);
+}
 
 // Ranks of one process share a mapping. That saves page tables, and ThreadSanitizer would not know
 // that two mappings are the same memory.
@@ -48,21 +58,39 @@ Geometry::Geometry(int rank_count, std::optional<size_t> buffer_bytes) noexcept
       slots(kQueueDepth * ranks) {
   const size_t wanted =
       buffer_bytes ? *buffer_bytes / kQueueDepth : std::max(kSlotBytes, kRoundBytes / ranks);
-  const size_t most = (buffer_bytes ? kMaxPoolBytes : kPoolBytes) / slots;
-  slot_bytes = whole_lines(std::max(kMinSlotBytes, std::min({wanted, most, kMaxPoolBytes / 4})));
+  slot_bytes = slot_bytes_within(buffer_bytes ? kMaxPoolBytes : kPoolBytes, slots, wanted);
+  collective_slot_bytes = slot_bytes;
+  line_slot_bytes = slot_bytes_within(kLinePoolBytes, slots, slot_bytes);
+  channels = channels_for(ranks, line_slot_bytes);
+}
+
+Geometry Geometry::of_island(int rank_count, int most_ranks,
+                             std::optional<size_t> buffer_bytes) noexcept {
+  const size_t most_slots = kQueueDepth * size_t(most_ranks);
+  Geometry geometry(rank_count, buffer_bytes);
+  geometry.payload_bytes = 0;
+  geometry.collective_slot_bytes =
+      slot_bytes_within(kMaxPoolBytes, most_slots, buffer_bytes.value_or(SIZE_MAX) / kQueueDepth);
+  geometry.line_slot_bytes =
+      slot_bytes_within(kIslandLinePoolBytes, most_slots, geometry.collective_slot_bytes);
+  geometry.channels = channels_for(size_t(most_ranks), geometry.line_slot_bytes);
+  geometry.any_rank_has_company = most_ranks > 1;
+  return geometry;
 }
 
 Segment::Segment(Session& session, const Geometry& geometry) : geometry_(geometry) {
   const auto page = size_t(sysconf(_SC_PAGESIZE));
   const size_t pairs = geometry.ranks * geometry.ranks;
   queues_ = sizeof(CommonState) + geometry.ranks * sizeof(RankState);
-  handshakes_ = queues_ + 2 * pairs * sizeof(Queue);
+  handshakes_ = queues_ + (1 + geometry.channels) * pairs * sizeof(Queue);
   staging_ = round_up(handshakes_ + pairs * sizeof(Handshake), page);
 
   payload_stride_ = geometry.payload_bytes + 9 * kApartBytes;  // Spreads them over the cache sets.
-  pools_ = round_up((kInStepPayloads + kBoardDepth) * payload_stride_, page);
-  scratch_ = pools_ + 2 * geometry.slots * geometry.slot_bytes;
-  staging_stride_ = round_up(scratch_ + geometry.slot_bytes, page);
+  collective_pool_ = round_up((kInStepPayloads + kBoardDepth) * payload_stride_, page);
+  transfer_pool_ = collective_pool_ + geometry.slots * geometry.collective_slot_bytes;
+  line_pool_ = transfer_pool_ + geometry.slots * geometry.slot_bytes;
+  scratch_ = line_pool_ + geometry.slots * geometry.line_slot_bytes;
+  staging_stride_ = round_up(scratch_ + geometry.collective_slot_bytes, page);
 
   const size_t bytes = staging_ + geometry.ranks * staging_stride_;
   const Fd created = session.rank() == 0 ? create_shared_memory("tutti-host", bytes) : Fd();
@@ -71,6 +99,14 @@ Segment::Segment(Session& session, const Geometry& geometry) : geometry_(geometr
   base_ = mapping_->get();
   // In a virtual machine, a page's first use can cost as much as hundreds of small calls.
   std::memset(staging(session.rank()), 0, kInStepPayloads * payload_stride_);
+}
+
+SlotArea Segment::channel_slots(Protocol protocol, Channel channel) const noexcept {
+  const SlotArea all = protocol == Protocol::Simple
+                           ? SlotArea{collective_pool_, geometry_.collective_slot_bytes}
+                           : SlotArea{line_pool_, geometry_.line_slot_bytes};
+  const size_t slot_bytes = whole_lines(all.slot_bytes / size_t(channel.count));
+  return {all.offset + size_t(channel.index) * geometry_.slots * slot_bytes, slot_bytes};
 }
 
 void Segment::release_staging(int rank) const {

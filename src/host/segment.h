@@ -1,4 +1,4 @@
-// The memory that the ranks of a communicator share: one descriptor at init, and then one mapping
+// The memory that the ranks of an island share: one descriptor at init, and then one mapping
 // per process. It starts as zeros, and a page costs nothing until it is used.
 #pragma once
 
@@ -9,6 +9,7 @@
 
 #include "control/session.h"
 #include "host/cpu.h"
+#include "host/cut.h"
 #include "host/thresholds.h"
 #include "schedule/schedule.h"
 #include "transport/shared_memory.h"
@@ -58,6 +59,7 @@ struct Queue {
   alignas(kApartBytes) std::atomic<uint64_t> sent;
   std::array<uint32_t, kQueueDepth> slots;
   alignas(kApartBytes) std::atomic<uint64_t> released;  // By the receiver.
+  std::atomic<uint64_t> lines_released;                 // The same, for LL and LL128.
 };
 
 // Matches one rank's Sends to another's Recvs. Neither side gets two transfers ahead of the other.
@@ -67,16 +69,31 @@ struct Handshake {
   alignas(kApartBytes) std::atomic<uint64_t> finished_reading;
 };
 
-// Sends and collectives have separate queues and slots, so that neither can hold up the other.
-enum class Traffic : uint8_t { Collectives, Transfers };
+// Sends and each channel have queues and slots of their own, so that none can hold up another.
+inline constexpr int kTransferQueues = 0;
+constexpr int queues_of_channel(int channel) noexcept { return 1 + channel; }
+
+// A row of slots, at the same place in every rank's staging memory.
+struct SlotArea {
+  size_t offset = 0;
+  size_t slot_bytes = 0;
+};
 
 struct Geometry {
+  // For a communicator of one island.
   Geometry(int rank_count, std::optional<size_t> buffer_bytes) noexcept;
+  // For one of several. A collective's sizes follow from the largest, so that all cut it alike.
+  static Geometry of_island(int rank_count, int most_ranks,
+                            std::optional<size_t> buffer_bytes) noexcept;
 
   size_t ranks;
   size_t payload_bytes;
   size_t slots;  // Enough for a full queue to every rank.
   size_t slot_bytes;
+  size_t collective_slot_bytes;  // A call's channels divide this and the next among them.
+  size_t line_slot_bytes;
+  size_t channels;  // The most.
+  bool any_rank_has_company = true;
 };
 
 class Segment {
@@ -88,8 +105,8 @@ class Segment {
 
   CommonState& common() const noexcept { return *at<CommonState>(0); }
   RankState& state(int rank) const noexcept { return at<RankState>(sizeof(CommonState))[rank]; }
-  Queue& queue(Traffic traffic, int from, int to) const noexcept {
-    return at<Queue>(queues_)[size_t(traffic) * geometry_.ranks * geometry_.ranks + pair(from, to)];
+  Queue& queue(int queues, int from, int to) const noexcept {
+    return at<Queue>(queues_)[size_t(queues) * geometry_.ranks * geometry_.ranks + pair(from, to)];
   }
   Handshake& handshake(int from, int to) const noexcept {
     return at<Handshake>(handshakes_)[pair(from, to)];
@@ -99,11 +116,12 @@ class Segment {
     const size_t place = in_step ? call % kInStepPayloads : kInStepPayloads + call % kBoardDepth;
     return staging(rank) + place * payload_stride_;
   }
-  std::byte* slot(Traffic traffic, int rank, size_t index) const noexcept {
-    return staging(rank) + pools_ +
-           (size_t(traffic) * geometry_.slots + index) * geometry_.slot_bytes;
+  SlotArea transfer_slots() const noexcept { return {transfer_pool_, geometry_.slot_bytes}; }
+  SlotArea channel_slots(Protocol protocol, Channel channel) const noexcept;
+  std::byte* slot(SlotArea area, int rank, size_t index) const noexcept {
+    return staging(rank) + area.offset + index * area.slot_bytes;
   }
-  // As large as a slot.
+  // As large as a collective's slot.
   std::byte* scratch(int rank) const noexcept { return staging(rank) + scratch_; }
 
   size_t control_bytes_per_rank() const noexcept { return staging_ / geometry_.ranks; }
@@ -127,7 +145,9 @@ class Segment {
   size_t queues_ = 0;  // Offsets in the segment.
   size_t handshakes_ = 0;
   size_t staging_ = 0;
-  size_t pools_ = 0;  // Offsets in a rank's staging memory.
+  size_t collective_pool_ = 0;  // Offsets in a rank's staging memory.
+  size_t transfer_pool_ = 0;
+  size_t line_pool_ = 0;
   size_t scratch_ = 0;
   size_t payload_stride_ = 0;
   size_t staging_stride_ = 0;

@@ -4,9 +4,9 @@
 
 namespace tutti::host {
 
-SlotLinks::SlotLinks(Context& context, Traffic traffic)
+SlotLinks::SlotLinks(Context& context, int queues)
     : context_(context),
-      traffic_(traffic),
+      queues_(queues),
       peers_(size_t(context.ranks)),
       free_slots_(context.terms.geometry.slots),
       readers_of_slot_(context.terms.geometry.slots) {
@@ -16,8 +16,8 @@ SlotLinks::SlotLinks(Context& context, Traffic traffic)
 void SlotLinks::reclaim(int peer) noexcept {
   Peer& link = peers_[size_t(peer)];
   // Pairs with release(): the peer has finished reading these messages.
-  const uint64_t released = context_.segment.queue(traffic_, context_.rank, peer)
-                                .released.load(std::memory_order_acquire);
+  const uint64_t released =
+      context_.segment.queue(queues_, context_.rank, peer).released.load(std::memory_order_acquire);
   for (; link.reclaimed < released; ++link.reclaimed) {
     const uint32_t slot = link.slots[link.reclaimed % kQueueDepth];
     if (--readers_of_slot_[slot] == 0) free_slots_.push_back(slot);
@@ -32,7 +32,7 @@ bool SlotLinks::has_room(int peer) noexcept {
 
 // There is a slot for every place in every queue, so a queue with room implies a free slot.
 std::byte* SlotLinks::next_slot() noexcept {
-  return context_.segment.slot(traffic_, context_.rank, free_slots_.back());
+  return context_.segment.slot(area_, context_.rank, free_slots_.back());
 }
 
 void SlotLinks::send(std::span<const int> receivers, size_t /*bytes*/) noexcept {
@@ -41,7 +41,7 @@ void SlotLinks::send(std::span<const int> receivers, size_t /*bytes*/) noexcept 
   readers_of_slot_[slot] = receivers.size();
   for (const int peer : receivers) {
     Peer& link = peers_[size_t(peer)];
-    Queue& queue = context_.segment.queue(traffic_, context_.rank, peer);
+    Queue& queue = context_.segment.queue(queues_, context_.rank, peer);
     link.slots[link.sent % kQueueDepth] = slot;
     queue.slots[link.sent % kQueueDepth] = slot;
     // Pairs with peek(): the slot's number and its data are written.
@@ -50,15 +50,15 @@ void SlotLinks::send(std::span<const int> receivers, size_t /*bytes*/) noexcept 
   }
 }
 
-const std::byte* SlotLinks::peek(int peer) noexcept {
-  const Queue& queue = context_.segment.queue(traffic_, peer, context_.rank);
+const std::byte* SlotLinks::peek(int peer, size_t /*bytes*/) noexcept {
+  const Queue& queue = context_.segment.queue(queues_, peer, context_.rank);
   const uint64_t received = peers_[size_t(peer)].received;
   if (queue.sent.load(std::memory_order_acquire) == received) return nullptr;
-  return context_.segment.slot(traffic_, peer, queue.slots[received % kQueueDepth]);
+  return context_.segment.slot(area_, peer, queue.slots[received % kQueueDepth]);
 }
 
 void SlotLinks::release(int peer) noexcept {
-  context_.segment.queue(traffic_, peer, context_.rank)
+  context_.segment.queue(queues_, peer, context_.rank)
       .released.store(++peers_[size_t(peer)].received, std::memory_order_release);
   context_.bells.owe(peer);
 }

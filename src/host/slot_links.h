@@ -11,13 +11,15 @@ namespace tutti::host {
 
 class SlotLinks final : public Links {
  public:
-  SlotLinks(Context& context, Traffic traffic);
+  SlotLinks(Context& context, int queues);
 
-  size_t slot_bytes() const noexcept override { return context_.terms.geometry.slot_bytes; }
+  // For the messages from now on. Every rank must have finished with any other area.
+  void use(SlotArea area) noexcept { area_ = area; }
+
   bool has_room(int peer) noexcept override;
   std::byte* next_slot() noexcept override;
   void send(std::span<const int> receivers, size_t bytes) noexcept override;
-  const std::byte* peek(int peer) noexcept override;
+  const std::byte* peek(int peer, size_t bytes) noexcept override;
   void release(int peer) noexcept override;
 
   // Whether every message that was sent has been released.
@@ -34,7 +36,8 @@ class SlotLinks final : public Links {
   void reclaim(int peer) noexcept;
 
   Context& context_;
-  Traffic traffic_;
+  int queues_;
+  SlotArea area_;
   std::vector<Peer> peers_;
   std::vector<uint32_t> free_slots_;
   std::vector<size_t> readers_of_slot_;

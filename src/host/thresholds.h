@@ -28,6 +28,18 @@ inline constexpr size_t kRoundBytes = 512 << 10;
 inline constexpr size_t kSlotBytes = 64 << 10;
 inline constexpr size_t kPoolBytes = 2 << 20;
 
+// LL and LL128 have slots of their own, which add up to this for a rank.
+inline constexpr size_t kLinePoolBytes = 512 << 10;
+// A pair of ranks has queues for each channel, so large islands get fewer channels.
+inline constexpr size_t kMaxChannelsTimesRanks = 512;
+
+// Across islands a message must be longer to pay for its system calls, and several channels share
+// these pools. A call touches only as much of them as its channels and chunks need.
+inline constexpr size_t kIslandLinePoolBytes = 2 << 20;
+inline constexpr size_t kNetworkStagingBytes = 32 << 20;
+// Where a rank has thousands of remote peers, channels give way and the staging grows to keep this.
+inline constexpr size_t kMinNetworkSliceBytes = 1 << 10;
+
 // Reading a peer's buffer saves a copy, but the peer must wait to hear that the reading is over.
 inline constexpr size_t kMinDirectReadBytes = 4 << 10;
 inline constexpr size_t kMinKernelReadBytes = 256 << 10;
@@ -47,5 +59,7 @@ inline constexpr int kMinYields = 8;
 inline constexpr int kMaxFutileYields = 2;
 inline constexpr std::chrono::microseconds kYieldTime{1000};
 inline constexpr std::chrono::microseconds kYieldTimeUnderQuota{20};
+// The longest sleep where not everything that could end a wait can wake it.
+inline constexpr std::chrono::microseconds kNapTime{1000};
 
 }  // namespace tutti::host

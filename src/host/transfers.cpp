@@ -6,18 +6,28 @@
 
 namespace tutti::host {
 
+void report_transfer_wait(Session& session, const Call& first, uint64_t number,
+                          std::chrono::steady_clock::time_point since, std::vector<int>& absent) {
+  std::sort(absent.begin(), absent.end());
+  absent.erase(std::unique(absent.begin(), absent.end()), absent.end());
+  session.still_waiting({first.kind, number, stamp_of(first), since, absent,
+                         "a Send waits for its Recv, so put transfers that depend on each other "
+                         "between ncclGroupStart and ncclGroupEnd"});
+}
+
 Transfers::Transfers(Context& context, PeerMemory& peer_memory)
     : context_(context),
       peer_memory_(peer_memory),
-      links_(context, Traffic::Transfers),
+      links_(context, kTransferQueues),
       directions_(2 * size_t(context.ranks)) {
+  links_.use(context.segment.transfer_slots());
   active_.reserve(directions_.size());
 }
 
-void Transfers::add(const Call& call) {
-  transfers_.push_back({&call, kNone, 0, false, 0, {}});
+void Transfers::add(const Call& call, int peer) {
+  transfers_.push_back({&call, peer, kNone, 0, false, 0, {}});
   const size_t index = transfers_.size() - 1;
-  const size_t previous = std::exchange(direction_of(call).last, index);
+  const size_t previous = std::exchange(direction_of(transfers_.back()).last, index);
   if (previous == kNone) {
     active_.push_back(index);
   } else {
@@ -28,22 +38,22 @@ void Transfers::add(const Call& call) {
 Notice& Transfers::notice_of(const Transfer& transfer, Collective side) const noexcept {
   const Call& call = *transfer.call;
   Handshake& pair = call.kind == Collective::Send
-                        ? context_.segment.handshake(context_.rank, call.root)
-                        : context_.segment.handshake(call.root, context_.rank);
+                        ? context_.segment.handshake(context_.rank, transfer.peer)
+                        : context_.segment.handshake(transfer.peer, context_.rank);
   return (side == Collective::Send ? pair.sends : pair.receives)[transfer.number % 2];
 }
 
 void Transfers::post(Transfer& transfer) {
   const Call& call = *transfer.call;
   const size_t bytes = call.segment_bytes();
-  transfer.number = ++direction_of(call).posted;
+  transfer.number = ++direction_of(transfer).posted;
   Notice& notice = notice_of(transfer, call.kind);
   if (call.kind == Collective::Send && bytes <= Notice::kInlineBytes) {
     context_.reducer.copy(input_of(call), notice.payload.data(), bytes, false);
     transfer.moved_bytes = bytes;
   } else if (call.kind == Collective::Send) {
     if (is_worth_reading(Reach::Direct, bytes)) {
-      transfer.offer = peer_memory_.offer(call.input, bytes, call.root);
+      transfer.offer = peer_memory_.offer(call.input, bytes, transfer.peer);
     }
     // The kernel's copy cannot bypass the cache.
     const bool floods_cache =
@@ -54,7 +64,7 @@ void Transfers::post(Transfer& transfer) {
   notice.stamp.store(stamp_of(call), std::memory_order_relaxed);
   // Pairs with match's acquire: the stamp and the payload are written.
   notice.number.store(transfer.number, std::memory_order_release);
-  context_.bells.owe(call.root);
+  context_.bells.owe(transfer.peer);
 }
 
 bool Transfers::match(Transfer& transfer) noexcept {
@@ -67,9 +77,9 @@ bool Transfers::match(Transfer& transfer) noexcept {
   const Stamp stamp = stamp_of(call);
   const Stamp other = theirs.stamp.load(std::memory_order_relaxed);
   if (stamp != other) {
-    context_.session.raise(sends
-                               ? Mismatch{transfer.number, context_.rank, stamp, call.root, other}
-                               : Mismatch{transfer.number, call.root, other, context_.rank, stamp});
+    context_.session.raise(
+        sends ? Mismatch{transfer.number, context_.rank, stamp, transfer.peer, other}
+              : Mismatch{transfer.number, transfer.peer, other, context_.rank, stamp});
     return false;
   }
   transfer.matched = true;
@@ -86,16 +96,17 @@ bool Transfers::match(Transfer& transfer) noexcept {
 Progress Transfers::advance_send(Transfer& transfer) noexcept {
   const Call& call = *transfer.call;
   if (transfer.offer.reach != Reach::None) {
-    const auto& finished = context_.segment.handshake(context_.rank, call.root).finished_reading;
+    const auto& finished =
+        context_.segment.handshake(context_.rank, transfer.peer).finished_reading;
     const bool was_read = finished.load(std::memory_order_acquire) >= transfer.number;
     return match(transfer) && was_read ? Progress::Done : Progress::Blocked;
   }
   const size_t left = call.segment_bytes() - transfer.moved_bytes;
-  const bool moves = left != 0 && links_.has_room(call.root);
+  const bool moves = left != 0 && links_.has_room(transfer.peer);
   if (moves) {
-    const size_t bytes = std::min(left, links_.slot_bytes());
+    const size_t bytes = std::min(left, context_.terms.geometry.slot_bytes);
     std::memcpy(links_.next_slot(), input_of(call) + transfer.moved_bytes, bytes);
-    links_.send({&call.root, 1}, bytes);
+    links_.send({&transfer.peer, 1}, bytes);
     transfer.moved_bytes += bytes;
   }
   const bool is_done = match(transfer) && transfer.moved_bytes == call.segment_bytes();
@@ -107,7 +118,7 @@ bool Transfers::receive_slice(Transfer& transfer) {
   const bool reads = transfer.offer.reach != Reach::None;
   const ByteRange slice{transfer.moved_bytes,
                         std::min(call.segment_bytes() - transfer.moved_bytes,
-                                 reads ? kReadSliceBytes : links_.slot_bytes())};
+                                 reads ? kReadSliceBytes : context_.terms.geometry.slot_bytes)};
   std::byte* const target = output_of(call) + slice.offset;
   const auto copy_from = [&](const std::byte* source) {
     if (source == nullptr) return false;
@@ -117,12 +128,12 @@ bool Transfers::receive_slice(Transfer& transfer) {
   };
   if (reads) {
     const auto read = [&] {
-      return copy_from(peer_memory_.fetch(call.root, transfer.offer, slice, target));
+      return copy_from(peer_memory_.fetch(transfer.peer, transfer.offer, slice, target));
     };
     if (!peer_memory_.guarded(read)) return false;
   } else {
-    if (!copy_from(links_.peek(call.root))) return false;
-    links_.release(call.root);
+    if (!copy_from(links_.peek(transfer.peer, slice.bytes))) return false;
+    links_.release(transfer.peer);
   }
   transfer.moved_bytes += slice.bytes;
   return true;
@@ -137,9 +148,9 @@ Progress Transfers::advance_receive(Transfer& transfer) {
   if (transfer.moved_bytes < call.segment_bytes()) return Progress::Moved;
   if (transfer.offer.reach != Reach::None) {
     // Pairs with advance_send's acquire: the sender may hand its buffer back to its program.
-    context_.segment.handshake(call.root, context_.rank)
+    context_.segment.handshake(transfer.peer, context_.rank)
         .finished_reading.store(transfer.number, std::memory_order_release);
-    context_.bells.owe(call.root);
+    context_.bells.owe(transfer.peer);
   }
   return Progress::Done;
 }
@@ -165,7 +176,7 @@ Progress Transfers::advance() {
     } else if (transfer.next != kNone) {
       active_[i] = transfer.next;
     } else {
-      direction_of(*transfer.call).last = kNone;
+      direction_of(transfer).last = kNone;
       active_[i] = active_.back();
       active_.pop_back();
     }
@@ -177,7 +188,7 @@ Progress Transfers::advance() {
 
 void Transfers::abandon() noexcept {
   for (const size_t first : active_) {
-    direction_of(*transfers_[first].call).last = kNone;
+    direction_of(transfers_[first]).last = kNone;
     for (size_t i = first; i != kNone; i = transfers_[i].next) {
       spoil_output(*transfers_[i].call, context_.ranks);
     }
@@ -188,15 +199,9 @@ void Transfers::abandon() noexcept {
 
 void Transfers::report_wait(std::chrono::steady_clock::time_point since) {
   absent_.clear();
-  for (const size_t index : active_) absent_.push_back(transfers_[index].call->root);
-  std::sort(absent_.begin(), absent_.end());
-  absent_.erase(std::unique(absent_.begin(), absent_.end()), absent_.end());
-
+  for (const size_t index : active_) absent_.push_back(transfers_[index].peer);
   const Transfer& first = transfers_[*std::min_element(active_.begin(), active_.end())];
-  context_.session.still_waiting(
-      {first.call->kind, first.number, stamp_of(*first.call), since, absent_,
-       "a Send waits for its Recv, so put transfers that depend on each other between "
-       "ncclGroupStart and ncclGroupEnd"});
+  report_transfer_wait(context_.session, *first.call, first.number, since, absent_);
 }
 
 }  // namespace tutti::host

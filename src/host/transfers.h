@@ -1,4 +1,5 @@
-// A group's Sends and Recvs. They all progress together, in order for each peer and direction.
+// A group's Sends and Recvs within an island. They all progress together, in order for each peer
+// and direction.
 //
 // Both sides post a notice and compare stamps, so neither finishes unmatched. A tiny message is in
 // the Send's notice. Otherwise that holds an offer, and the data is read in place or goes by slots.
@@ -12,12 +13,17 @@
 
 namespace tutti::host {
 
+// Sorts the peers that a group's transfers wait for, and tells the session about the first
+// transfer.
+void report_transfer_wait(Session& session, const Call& first, uint64_t number,
+                          std::chrono::steady_clock::time_point since, std::vector<int>& absent);
+
 class Transfers {
  public:
   Transfers(Context& context, PeerMemory& peer_memory);
 
   // The call must outlast the group. Throws only before it has taken the call.
-  [[gnu::noinline]] void add(const Call& call);
+  [[gnu::noinline]] void add(const Call& call, int peer);
   bool finished() const noexcept { return transfers_.empty(); }
   // Done once all have finished.
   [[gnu::noinline]] Progress advance();
@@ -32,6 +38,7 @@ class Transfers {
 
   struct Transfer {
     const Call* call;
+    int peer;             // Numbered within the island.
     size_t next = kNone;  // For the same peer and direction.
     uint64_t number = 0;  // 0 until its notice is posted.
     bool matched = false;
@@ -43,8 +50,9 @@ class Transfers {
     size_t last = kNone;
   };
 
-  Direction& direction_of(const Call& call) noexcept {
-    return directions_[2 * size_t(call.root) + (call.kind == Collective::Send ? 0 : 1)];
+  Direction& direction_of(const Transfer& transfer) noexcept {
+    const bool sends = transfer.call->kind == Collective::Send;
+    return directions_[2 * size_t(transfer.peer) + (sends ? 0 : 1)];
   }
   Notice& notice_of(const Transfer& transfer, Collective side) const noexcept;
   void post(Transfer& transfer);

@@ -188,10 +188,5 @@ TEST(Stopping, ACallAfterStopTouchesNothing) {
   EXPECT_EQ(value, 5);
 }
 
-TEST(Setup, RanksOnSeveralHostsAreRefused) {
-  EXPECT_THAT([] { Rig(2, Placement::Hosts); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("cannot span hosts")));
-}
-
 }  // namespace
 }  // namespace tutti::host::test

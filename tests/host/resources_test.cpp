@@ -28,10 +28,12 @@ TEST(Memory, ARankStaysWithin32MiBWhateverIsAskedFor) {
   for (const int ranks : {1, 2, 3, 8, 256, 1024}) {
     for (const size_t buffer_bytes : {1 << 10, 1 << 22, 1 << 30}) {
       const Geometry geometry(ranks, buffer_bytes);
-      const size_t control = size_t(ranks) * (2 * sizeof(Queue) + sizeof(Handshake));
+      const size_t control =
+          size_t(ranks) * ((1 + geometry.channels) * sizeof(Queue) + sizeof(Handshake));
       EXPECT_LT(2 * geometry.slots * geometry.slot_bytes + geometry.slot_bytes +
+                    geometry.slots * geometry.line_slot_bytes +
                     (kInStepPayloads + kBoardDepth) * geometry.payload_bytes + control,
-                size_t{30} << 20);
+                size_t{31} << 20);
       EXPECT_LE(geometry.slot_bytes * kQueueDepth, buffer_bytes);
     }
   }

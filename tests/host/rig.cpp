@@ -1,5 +1,6 @@
 #include "host/rig.h"
 
+#include <algorithm>
 #include <atomic>
 #include <climits>
 #include <condition_variable>
@@ -8,6 +9,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "host/host_executor.h"
 
 namespace tutti::host::test {
 
@@ -19,7 +21,8 @@ struct Rig::Shared {
   std::mutex mutex;
   std::condition_variable changed;
   std::vector<SessionObserver*> observers;
-  std::map<int, std::map<int, std::vector<std::byte>>> rounds;
+  // By host, or kEveryHost, and then by round and rank.
+  std::map<std::pair<uint64_t, int>, std::map<int, std::vector<std::byte>>> rounds;
   std::optional<Fault> fault;
   std::optional<Mismatch> mismatch;
   std::map<int, ReportedWait> waits;
@@ -35,19 +38,17 @@ class Rig::FakeSession final : public Session {
   const Member& member(int rank) const noexcept override { return shared_.members[size_t(rank)]; }
 
   std::vector<std::byte> all_gather_bytes(std::span<const std::byte> mine) override {
-    std::unique_lock lock(shared_.mutex);
-    auto& round = shared_.rounds[round_++];
-    round[rank_].assign(mine.begin(), mine.end());
-    if (int(round.size()) == size()) shared_.changed.notify_all();
-    shared_.changed.wait(lock, [&] { return int(round.size()) == size(); });
-    std::vector<std::byte> all;
-    for (const auto& entry : round) all.insert(all.end(), entry.second.begin(), entry.second.end());
-    return all;
+    return gather(kEveryHost, size(), mine);
+  }
+  std::vector<std::byte> all_gather_on_host(std::span<const std::byte> mine) override {
+    return gather(member(rank_).host_key, neighbours_below(size()), mine);
   }
 
   Fd broadcast_descriptor(int root, int fd) override {
-    Fd copy(dup(all_gather(fd)[size_t(root)]));
-    barrier();
+    const auto all = all_gather_on_host(std::as_bytes(std::span(&fd, 1)));
+    std::memcpy(&fd, &all[size_t(neighbours_below(root)) * sizeof fd], sizeof fd);
+    Fd copy(dup(fd));
+    all_gather_on_host({});
     return copy;
   }
 
@@ -86,6 +87,25 @@ class Rig::FakeSession final : public Session {
   }
 
  private:
+  static constexpr uint64_t kEveryHost = UINT64_MAX;
+
+  int neighbours_below(int rank) const {
+    return int(
+        std::count_if(shared_.members.begin(), shared_.members.begin() + rank,
+                      [&](const Member& m) { return m.host_key == member(rank_).host_key; }));
+  }
+
+  std::vector<std::byte> gather(uint64_t host, int ranks, std::span<const std::byte> mine) {
+    std::unique_lock lock(shared_.mutex);
+    auto& round = shared_.rounds[{host, rounds_[host]++}];
+    round[rank_].assign(mine.begin(), mine.end());
+    if (int(round.size()) == ranks) shared_.changed.notify_all();
+    shared_.changed.wait(lock, [&] { return int(round.size()) == ranks; });
+    std::vector<std::byte> all;
+    for (const auto& entry : round) all.insert(all.end(), entry.second.begin(), entry.second.end());
+    return all;
+  }
+
   void raise(const Fault& fault, const std::optional<Mismatch>& mismatch) noexcept {
     const std::lock_guard lock(shared_.mutex);
     if (shared_.failed) return;
@@ -99,22 +119,32 @@ class Rig::FakeSession final : public Session {
 
   Shared& shared_;
   int rank_;
-  int round_ = 0;
+  std::map<uint64_t, int> rounds_;
 };
 
 Rig::Rig(int ranks, Placement placement, const Settings& settings)
-    : shared_(std::make_unique<Shared>()), executors_(size_t(ranks)) {
+    : Rig(std::vector<int>(size_t(ranks)), placement, settings) {}
+
+Rig::Rig(const Hosts& hosts, const Settings& settings)
+    : Rig(hosts, Placement::Processes, settings) {}
+
+Rig::Rig(const std::vector<int>& hosts, Placement placement, const Settings& settings)
+    : shared_(std::make_unique<Shared>()), executors_(hosts.size()) {
+  const int ranks = int(hosts.size());
   constexpr int kImpossiblePid = INT_MAX;
   shared_->observers.resize(size_t(ranks));
   for (int rank = 0; rank < ranks; ++rank) {
-    shared_->members.push_back({placement == Placement::Hosts ? uint64_t(rank) : 0,
-                                placement == Placement::Threads ? 0 : uint64_t(rank),
-                                placement == Placement::Containers ? kImpossiblePid : getpid(),
-                                "host"});
+    shared_->members.push_back(
+        {uint64_t(hosts[size_t(rank)]), placement == Placement::Threads ? 0 : uint64_t(rank),
+         placement == Placement::Containers ? kImpossiblePid : getpid(), "host"});
     sessions_.push_back(std::make_unique<FakeSession>(*shared_, rank));
   }
+  const Connect connect = [&](Session& session, const Layout&, const Settings&) {
+    return Connection{network_.open(session), kDefaultNetwork};
+  };
   on_every_rank([&](int rank) {
-    executors_[size_t(rank)] = create_executor(*sessions_[size_t(rank)], settings);
+    executors_[size_t(rank)] =
+        std::make_unique<HostExecutor>(*sessions_[size_t(rank)], settings, connect);
   });
 }
 

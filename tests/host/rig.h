@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "host/host.h"
+#include "host/rendezvous_network.h"
 
 namespace tutti::host::test {
 
@@ -15,7 +16,11 @@ enum class Placement {
   Threads,
   Processes,   // Their pids work with process_vm_readv.
   Containers,  // Their pids mean nothing to each other.
-  Hosts,
+};
+
+// Each rank's host. Ranks of one host are placed as processes.
+struct Hosts : std::vector<int> {
+  using vector::vector;
 };
 
 struct ReportedWait {
@@ -28,6 +33,7 @@ struct ReportedWait {
 class Rig {
  public:
   explicit Rig(int ranks, Placement placement = Placement::Threads, const Settings& settings = {});
+  explicit Rig(const Hosts& hosts, const Settings& settings = {});
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
   ~Rig();
@@ -47,11 +53,15 @@ class Rig {
   // Blocks until the rank next reports that it is still waiting.
   ReportedWait next_wait_of(int rank);
   int requests() const;
+  RendezvousNetwork& network() { return network_; }
 
  private:
   struct Shared;
   class FakeSession;
 
+  Rig(const std::vector<int>& hosts, Placement placement, const Settings& settings);
+
+  RendezvousNetwork network_;
   std::unique_ptr<Shared> shared_;
   std::vector<std::unique_ptr<Session>> sessions_;
   std::vector<std::unique_ptr<Executor>> executors_;

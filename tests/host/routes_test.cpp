@@ -5,6 +5,7 @@
 #include <random>
 
 #include "host/rig.h"
+#include "schedule/schedule.h"
 
 namespace tutti::host::test {
 namespace {
@@ -16,6 +17,7 @@ struct Route {
   Placement placement;
   Memory memory;
   const char* algorithm = "";
+  const char* protocol = "";
 };
 
 class Words {
@@ -75,8 +77,9 @@ void check_rank(Rig& rig, int rank, const Case& test, bool allocated) {
   const size_t output_count = gathers ? all : test.count;
 
   const Words memory(2 * all + 2, allocated);
-  uint32_t* const input = memory.data() + 1 + (test.in_place && gathers ? own : 0);
-  uint32_t* const output = memory.data() + 1 + (test.in_place ? (scatters ? own : 0) : all);
+  uint32_t* const input = memory.data() + 1 + (test.in_place && gathers && !scatters ? own : 0);
+  uint32_t* const output =
+      memory.data() + 1 + (test.in_place ? (scatters && !gathers ? own : 0) : all);
   for (size_t i = 0; gives && i < input_count; ++i) input[i] = word_of(rank, i);
 
   const Call call{test.kind,
@@ -108,7 +111,7 @@ std::vector<Case> cases_for(int ranks) {
     const bool rooted = is_one_of(
         kind, {Collective::Broadcast, Collective::Reduce, Collective::Gather, Collective::Scatter});
     for (const size_t count : {1, 13, 1100, ranks == 2 ? 70001 : 9001}) {
-      for (const bool in_place : {false, kind != Collective::AlltoAll}) {
+      for (const bool in_place : {false, true}) {
         cases.push_back({kind, kOps[random() % kOps.size()], count,
                          rooted ? int(random() % unsigned(ranks)) : 0, in_place});
       }
@@ -117,13 +120,18 @@ std::vector<Case> cases_for(int ranks) {
   return cases;
 }
 
+Settings forcing(const char* algorithm, const char* protocol) {
+  Settings settings;
+  settings.algorithms = algorithm;
+  settings.protocols = protocol;
+  settings.buffer_bytes = 8 << 10;  // Small messages then take many slices.
+  return settings;
+}
+
 class OnRoute : public testing::TestWithParam<Route> {
  protected:
   static Rig make_rig(int ranks) {
-    Settings settings;
-    settings.algorithms = GetParam().algorithm;
-    settings.buffer_bytes = 8 << 10;  // Small messages then take many slices.
-    return Rig(ranks, GetParam().placement, settings);
+    return Rig(ranks, GetParam().placement, forcing(GetParam().algorithm, GetParam().protocol));
   }
   static bool allocates(int rank) {
     return GetParam().memory == Memory::Allocated ||
@@ -193,16 +201,40 @@ INSTANTIATE_TEST_SUITE_P(
                     Route{"MappedAndSlots", Placement::Containers, Memory::AllocatedOnRankZero},
                     Route{"Slots", Placement::Containers, Memory::Plain},
                     Route{"Ring", Placement::Threads, Memory::Plain, "Ring"},
-                    Route{"Tree", Placement::Threads, Memory::Plain, "Tree"}),
+                    Route{"Tree", Placement::Threads, Memory::Plain, "Tree"},
+                    Route{"LL", Placement::Threads, Memory::Plain, "Ring", "LL"},
+                    Route{"LL128", Placement::Threads, Memory::Plain, "Direct", "LL128"}),
     [](const auto& route) { return route.param.name; });
 
-TEST(Routes, OutputsThatBypassTheCacheAreRight) {
-  for (const Placement placement : {Placement::Threads, Placement::Containers}) {
-    Rig rig(4, placement);
-    rig.on_every_rank([&](int rank) {
-      check_rank(rig, rank, {Collective::AllGather, ReduceOp::Sum, 270001, 0, false}, false);
-    });
+TEST(Routes, EveryAlgorithmIsRightAcrossIslandsOverANetworkThatBuffersNothing) {
+  constexpr std::array kProtocols{"Simple", "LL", "LL128"};
+  size_t turn = 0;
+  for (int algorithm = 0; algorithm < kAlgorithmCount; ++algorithm, ++turn) {
+    for (const Hosts& hosts : {Hosts{0, 1}, Hosts{0, 1, 2, 3, 4}, Hosts{0, 1, 0, 2, 1, 0}}) {
+      const Settings settings = forcing(name_of(Algorithm(algorithm)), kProtocols[turn % 3]);
+      SCOPED_TRACE(settings.algorithms + " " + settings.protocols);
+      Rig rig(hosts, settings);
+      std::vector<Case> cases = cases_for(rig.ranks());
+      std::erase_if(cases, [&](const Case& test) {
+        return test.count > 10000 || !implements(Algorithm(algorithm), test.kind);
+      });
+      rig.on_every_rank([&](int rank) {
+        for (const Case& test : cases) check_rank(rig, rank, test, false);
+      });
+      EXPECT_FALSE(rig.fault());
+    }
   }
+}
+
+TEST(Routes, OutputsThatBypassTheCacheAreRight) {
+  const auto check = [](Rig rig, Collective kind, size_t count) {
+    rig.on_every_rank([&](int rank) {
+      check_rank(rig, rank, {kind, ReduceOp::Sum, count, 0, false}, false);
+    });
+  };
+  check(Rig(4, Placement::Threads), Collective::AllGather, 270001);
+  check(Rig(4, Placement::Containers), Collective::AllGather, 270001);
+  check(Rig(Hosts{0, 1, 0, 1}), Collective::AllReduce, 1080001);
 }
 
 TEST(Routes, AnAllocationIsShownToEachPeerOnce) {
