@@ -89,6 +89,30 @@ ncclResult_t tuttiStreamAddCallback(tuttiStream_t stream, tuttiStreamCallback_t 
  * first `capacity` of them are stored; the communicator's size is always enough. */
 ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int capacity, int* count);
 
+/* ---- For bindings to other languages ---- */
+
+/* Why this thread's latest failed call failed, whatever other threads did since. *culprit is the
+ * rank at fault, or -1 where no one rank is. `culprit` may be NULL. */
+const char* tuttiGetThreadError(int* culprit);
+/* TUTTI_TIMEOUT for this rank of this communicator. The shorter of the two holds, and 0 is none. */
+ncclResult_t tuttiCommSetTimeout(ncclComm_t comm, double seconds);
+/* While the process's main thread waits for a peer in a collective, a transfer or Destroy, it calls
+ * `check` about every 50 ms. Any answer but 0 ends the wait as ncclCommAbort would, though the
+ * handle stays open. `check` must make no call on `comm`, and may be NULL. */
+typedef int (*tuttiInterruptCheck_t)(void);
+ncclResult_t tuttiCommSetInterruptCheck(ncclComm_t comm, tuttiInterruptCheck_t check);
+
+/* Notes are short messages in host memory that need no matching call: a base for tags and for
+ * receiving from any rank. They are slower than ncclSend, independent of all other calls, and
+ * arrive in order for each pair of ranks. Any thread may post or take. */
+#define TUTTI_MAX_NOTE_BYTES 131072
+/* Copies the note and returns at once. One to a rank that has left is dropped. */
+ncclResult_t tuttiCommPostNote(ncclComm_t comm, int peer, const void* note, size_t bytes);
+/* Takes the oldest note, or returns ncclInProgress after `milliseconds`. `note` must have room for
+ * TUTTI_MAX_NOTE_BYTES. An empty note is the last from a rank that has left in good order. */
+ncclResult_t tuttiCommTakeNote(ncclComm_t comm, int milliseconds, int* peer, void* note,
+                               size_t* bytes);
+
 #ifdef __cplusplus
 }
 #endif

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "comm/failure.h"
 
 // Goes before the definition of ncclX, and makes it weak with a strong twin pncclX, as NCCL does.
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -22,6 +23,8 @@ enum class Role { Query, Work };
 
 // Logs the exception being handled, for ncclGetLastError, and gives its code.
 ncclResult_t report_failure(const char* call, Role role) noexcept;
+// For tuttiGetThreadError.
+void remember_for_this_thread(const comm::Failure& failure) noexcept;
 
 // `body` returns nothing, or a result.
 template <typename Body>

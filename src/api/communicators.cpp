@@ -36,6 +36,7 @@ ncclResult_t async_state_of(const comm::Communicator& polled) noexcept {
   } catch (...) {
     // Watchdogs poll, so the log gets the text again only if another has taken its place.
     const comm::Failure failure = comm::current_failure();
+    remember_for_this_thread(failure);
     const std::string_view opening = std::string_view(failure.message).substr(0, 256);
     if (std::string_view(log::last_error()).find(opening) == std::string_view::npos) {
       log::warn("{}", failure.message);

@@ -4,12 +4,15 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "control/attendance.h"
 
 namespace tutti::comm {
 
 Failure current_failure() noexcept {
   try {
     throw;
+  } catch (const FaultError& error) {
+    return {error.code(), error.what(), error.culprit()};
   } catch (const Error& error) {
     return {error.code(), error.what()};
   } catch (const std::bad_alloc&) {

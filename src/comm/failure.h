@@ -7,6 +7,7 @@ namespace tutti::comm {
 struct Failure {
   ncclResult_t code;
   const char* message;  // Valid until the handler ends.
+  int culprit = -1;
 };
 
 // The exception being handled, as a result code. Call it only inside a catch block.

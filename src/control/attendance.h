@@ -10,6 +10,7 @@ class FaultError : public Error {
  public:
   explicit FaultError(const Fault& fault)
       : Error(fault.code, fault.message), culprit_(fault.culprit) {}
+  int culprit() const noexcept { return culprit_; }
   Fault fault() const { return {code(), culprit_, what()}; }
 
  private:

@@ -113,9 +113,17 @@ struct Answer {
   uint64_t value = 0;
 };
 
+// Opens a lasting link between two ranks, which then carries more of these both ways.
+struct Note {
+  SiteKey site;
+  int from = 0;
+  int to = 0;
+  ByteString body;
+};
+
 // The index is the type on the wire: change the list only together with wire::kVersion.
 using Message = std::variant<Attend, Gathered, AskAbsent, Absent, Failure, Watch, News, AskActivity,
-                             Activity, AskVerdict, Verdict, Request, Answer>;
+                             Activity, AskVerdict, Verdict, Request, Answer, Note>;
 
 }  // namespace wire
 }  // namespace tutti

@@ -1,5 +1,7 @@
 #include "control/rank_session.h"
 
+#include <unistd.h>
+
 #include "base/log.h"
 #include "control/executor.h"
 #include "control/wording.h"
@@ -9,6 +11,14 @@ namespace {
 
 constexpr double kAnswerSeconds = 2;
 constexpr std::chrono::milliseconds kLookForFaultEvery{10};
+
+bool is_interrupted(int (*check)()) noexcept {
+  static bool checking = false;  // The check may itself wait, on another communicator.
+  if (check == nullptr || gettid() != getpid() || std::exchange(checking, true)) return false;
+  const int answer = check();
+  checking = false;
+  return answer != 0;
+}
 
 }  // namespace
 
@@ -32,7 +42,10 @@ Site& RankSession::take_seat(const std::shared_ptr<const Roster>& roster, const 
 RankSession::~RankSession() {
   if (hub_.inherited()) return;
   seat_->set_observer(nullptr);
-  under_control([&] { site_.give_up_seat(rank_); });
+  under_control([&] {
+    seat_->mailbox.close();
+    site_.give_up_seat(rank_);
+  });
   seat_->finish_requests();
 }
 
@@ -101,7 +114,12 @@ void RankSession::record_call(Collective kind, Stamp stamp, int peer) noexcept {
   journal_.record({++call_counts_[counter], kind, peer, stamp});
 }
 
+void RankSession::set_timeout(double seconds) noexcept {
+  under_control([&] { stall_watch_.set_own_timeout(seconds); });
+}
+
 void RankSession::still_waiting(const Wait& wait) noexcept {
+  if (is_interrupted(interrupt_check_)) abort(nullptr);
   under_control([&] {
     if (!failed()) return stall_watch_.still_waiting(wait);
     if (seat_->stopped == Presence::Present) site_.announce_fault();

@@ -35,6 +35,12 @@ class RankSession final : public Membership {
   void revoke(Executor* executor) noexcept override { stop(Presence::Revoked, executor); }
   std::vector<int> failed_ranks() override;
 
+  void set_timeout(double seconds) noexcept override;
+  void set_interrupt_check(int (*check)()) noexcept override { interrupt_check_ = check; }
+  // In mailbox.cpp.
+  void post_note(int peer, std::span<const std::byte> body) override;
+  std::optional<Note> take_note(std::chrono::milliseconds limit) override;
+
   // In derivation.cpp.
   std::unique_ptr<Membership> split(int color, int key, const Settings& settings,
                                     const Cancellation& cancellation) override;
@@ -73,6 +79,7 @@ class RankSession final : public Membership {
   // Set if this rank aborted or revoked before any other fault.
   std::atomic<Presence> own_fault_{Presence::Present};
   std::atomic<bool> in_setup_{false};
+  std::atomic<int (*)()> interrupt_check_{nullptr};
   std::atomic<int> failed_shrinks_{0};
   std::map<std::pair<Occasion, uint64_t>, uint64_t> meeting_counts_;
 };

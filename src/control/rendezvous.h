@@ -17,6 +17,12 @@ namespace tutti {
 class Executor;
 
 inline constexpr int kMaxRanks = 1 << 17;
+inline constexpr size_t kMaxNoteBytes = 128 << 10;
+
+struct Note {
+  int from;
+  std::vector<std::byte> body;  // Empty if that rank has left.
+};
 
 // Lets another thread end a blocking call below, which then throws ncclInvalidUsage within 50 ms.
 // Ranks that were meeting the cancelled one fail with ncclRemoteError.
@@ -66,6 +72,12 @@ class Membership : public Session {
   // in order. It needs no call from other ranks. The first answer that names a rank is final, so
   // all survivors get the same one; a Shrink that fails opens the question again.
   virtual std::vector<int> failed_ranks() = 0;
+
+  // As tutti.h describes them. Any thread may call these.
+  virtual void set_timeout(double seconds) noexcept = 0;
+  virtual void set_interrupt_check(int (*check)()) noexcept = 0;
+  virtual void post_note(int peer, std::span<const std::byte> body) = 0;
+  virtual std::optional<Note> take_note(std::chrono::milliseconds limit) = 0;
 };
 
 // Starts listening in this process, for one communicator. With NCCL_COMM_ID it only encodes that

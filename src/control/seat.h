@@ -4,6 +4,7 @@
 #include <shared_mutex>
 
 #include "control/hub.h"
+#include "control/mailbox.h"
 
 namespace tutti {
 
@@ -20,6 +21,7 @@ class Seat : public std::enable_shared_from_this<Seat> {
 
   // Revoked or Aborted, once the rank itself has done so.
   std::atomic<Presence> stopped{Presence::Present};
+  Mailbox mailbox;
 
  private:
   struct Server {

@@ -133,6 +133,9 @@ void Site::receive(const std::shared_ptr<Link>& link, wire::Message& message, co
   if (auto* request = std::get_if<wire::Request>(&message)) {
     const auto seat = seats_.find(request->to);
     if (seat != seats_.end()) return seat->second->serve(link, std::move(*request), fd);
+  } else if (auto* note = std::get_if<wire::Note>(&message); note && roster_->has(note->from)) {
+    const auto seat = seats_.find(note->to);
+    if (seat != seats_.end()) return seat->second->mailbox.accept(*this, link, std::move(*note));
   } else if (const auto* inquiry = std::get_if<wire::AskActivity>(&message)) {
     if (const auto* slot = block_.slot_of(inquiry->rank)) link->send(slot->journal.activity());
   } else if (auto* plea = std::get_if<wire::AskVerdict>(&message);

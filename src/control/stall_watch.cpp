@@ -46,7 +46,8 @@ void StallWatch::still_waiting(const Wait& wait) {
 
   const double waited = seconds_since(wait.since);
   const bool stalled = stall_seconds_ > 0 && waited >= stall_seconds_;
-  const bool timed_out = timeout_seconds_ > 0 && waited >= timeout_seconds_;
+  const bool past_own_timeout = own_timeout_seconds_ > 0 && waited >= own_timeout_seconds_;
+  const bool timed_out = past_own_timeout || (timeout_seconds_ > 0 && waited >= timeout_seconds_);
   if (!stalled && !timed_out && waited < kAskOtherHostsAfterSeconds) return;
   for (const int rank : absent.first(std::min(absent.size(), kMaxRanksDescribed))) {
     site_.activity_of(rank);
@@ -54,7 +55,9 @@ void StallWatch::still_waiting(const Wait& wait) {
   const Chain chain = follow_waits(absent.front());
   if (timed_out) {
     const int culprit = chain.loops_back_to ? -1 : chain.root_cause;
-    site_.raise({timeout_fault(culprit, timeout_seconds_, describe(wait, call, chain))});
+    const std::string stall = describe(wait, call, chain);
+    site_.raise({past_own_timeout ? Fault{ncclTimeout, culprit, "timed out: " + stall}
+                                  : timeout_fault(culprit, timeout_seconds_, stall)});
   } else if (stalled && block.claim_stall_report(chain.root_cause, wait.since, stall_seconds_)) {
     log::alert("stall: {}", describe(wait, call, chain));
   }

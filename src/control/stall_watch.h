@@ -24,6 +24,7 @@ class StallWatch {
  public:
   StallWatch(Site& site, int rank, const Settings& settings);
   void still_waiting(const Wait& wait);
+  void set_own_timeout(double seconds) noexcept { own_timeout_seconds_ = seconds; }
 
  private:
   // Who the first absent rank waits for, and so on.
@@ -41,6 +42,7 @@ class StallWatch {
   const int rank_;
   const double stall_seconds_;
   const double timeout_seconds_;
+  double own_timeout_seconds_ = 0;
   Strikes strikes_;
 };
 

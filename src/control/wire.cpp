@@ -43,6 +43,7 @@ auto members(AskActivity& v) { return std::tie(v.site, v.rank); }
 auto members(AskVerdict& v) { return std::tie(v.site, v.epoch, v.changes); }
 auto members(Request& v) { return std::tie(v.site, v.from, v.to, v.body); }
 auto members(Answer& v) { return std::tie(v.value); }
+auto members(Note& v) { return std::tie(v.site, v.from, v.to, v.body); }
 
 template <typename T>
 concept Compound = requires(T& value) {

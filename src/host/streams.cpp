@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "control/attendance.h"
 #include "host/buffers.h"
 #include "host/group.h"
 #include "host/host.h"
@@ -138,7 +139,7 @@ Stream& wait_for_stream(const void* handle, Lock& lock) {
 
 void report_fault(Stream& stream) {
   if (const auto fault = std::exchange(stream.fault, std::nullopt)) {
-    throw Error(fault->code, fault->message);
+    throw FaultError(*fault);
   }
 }
 

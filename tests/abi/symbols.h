@@ -28,7 +28,8 @@ inline constexpr const char* kNcclSymbols[] = {
 inline constexpr const char* kTuttiSymbols[] = {
     "GetVersion", "GetDefaultKind", "CommKind", "CommInitRank", "CommInitAll", "MemAlloc",
     "AllGatherv", "ReduceScatterv", "AlltoAllv", "Barrier", "StreamCreate", "StreamDestroy",
-    "StreamSynchronize", "StreamQuery", "StreamAddCallback", "CommGetFailedRanks",};
+    "StreamSynchronize", "StreamQuery", "StreamAddCallback", "CommGetFailedRanks",
+    "GetThreadError", "CommSetTimeout", "CommSetInterruptCheck", "CommPostNote", "CommTakeNote",};
 // clang-format on
 
 }  // namespace tutti::abi_test

@@ -28,7 +28,8 @@ std::vector<wire::Message> sample_messages() {
       wire::AskVerdict{{1, 2}, 0, changes},
       verdict,
       wire::Request{{1, 2}, 0, 1, bytes},
-      wire::Answer{42}};
+      wire::Answer{42},
+      wire::Note{{1, 2}, 0, 1, bytes}};
 }
 
 ByteString body_of(const wire::Message& message) {
