@@ -36,6 +36,12 @@ ncclResult_t tuttiCommInitAll(ncclComm_t* comms, int nranks, const int* devlist,
                               const ncclConfig_t* config);
 ncclResult_t tuttiMemAlloc(void** ptr, size_t size, tuttiKind_t kind);
 
+/* Makes a communicator of all the processes that torchrun, mpirun, srun or `tutti run -n` started;
+ * without a launcher, of this process alone. Each process calls it, as often as it likes and in the
+ * same order. A device rank takes the thread's current GPU. Where the thread has not used CUDA yet,
+ * a host's ranks take its GPUs in turn, and that GPU becomes current. `config` may be NULL. */
+ncclResult_t tuttiCommInitFromEnv(ncclComm_t* comm, tuttiKind_t kind, const ncclConfig_t* config);
+
 /* ---- More collectives ----
  * Each array has an entry per rank, in elements, and is read before the call returns. NULL offsets
  * mean that the blocks follow each other in rank order. */

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/slurm_hosts.h"
+
 namespace tutti::cli::bench {
 
 // Where the first process waits for the others.
@@ -25,9 +27,6 @@ struct Launcher {
 // Knows torchrun (and any launcher that sets its variables), Open MPI, MPICH and srun.
 std::optional<Launcher> find_launcher();
 
-// Takes this process out of any launcher's job, as far as find_launcher() can tell.
-void forget_launchers();
-
 // The one that the user gave, else the launcher's. Throws InputError if there is neither.
 MeetingPoint choose_meeting_point(const Launcher& launcher,
                                   const std::optional<MeetingPoint>& given);
@@ -35,8 +34,6 @@ MeetingPoint choose_meeting_point(const Launcher& launcher,
 // From "host:port" or "[v6]:port". Throws InputError.
 MeetingPoint parse_meeting_point(std::string_view text);
 
-// gpu07, gpu08, gpu12 and login for Slurm's "gpu[07-08,12],login". Stops at 65,536 hosts.
-std::vector<std::string> expand_slurm_hosts(std::string_view list);
 // Empty outside a step.
 std::vector<std::string> hosts_of_slurm_step();
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/launch.h"
 #include "common/units.h"
 #include "control/clock.h"
 #include "run/process.h"
@@ -49,7 +50,7 @@ Ending run_apart_from_job(const std::vector<std::string>& words, const Options& 
   const Fd output = create_shared_memory("tutti-doctor-output", 0);
   const Fd errors = create_shared_memory("tutti-doctor-errors", 0);
   const pid_t child = start_program(words, [&] {
-    bench::forget_launchers();
+    forget_launch();
     if (!comm_id.empty()) setenv("NCCL_COMM_ID", comm_id.c_str(), 1);
     dup2(output.get(), STDOUT_FILENO);
     dup2(errors.get(), STDERR_FILENO);

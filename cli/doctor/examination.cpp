@@ -86,7 +86,8 @@ Facts comparable_settings() {
       if (!is_as_default) facts[setting.name] = setting.value;
     }
   }
-  for (const char* name : {"NCCL_HOSTID", "NCCL_DEBUG_FILE", "TUTTI_RUN_SOCKET"}) facts.erase(name);
+  for (const char* name : {"NCCL_HOSTID", "NCCL_DEBUG_FILE", "TUTTI_RUN_SOCKET", "TUTTI_RUN_JOB"})
+    facts.erase(name);
   return facts;
 }
 

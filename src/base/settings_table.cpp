@@ -142,6 +142,8 @@ constexpr SettingRow kSettingRows[] = {
      "A site's TOML file, which the tutti plugin reads after /etc/tutti.toml."},
     {"TUTTI_PROFILE", kTextForm, kNoField, kForLoader, "none",
      "The profiles that the tutti plugin applies, as a comma list."},
+    {"TUTTI_RUN_JOB", kTextForm, kNoField, kForLoader, "none",
+     "Set by tutti run -n, to tell its ranks from those of other jobs."},
     {"TUTTI_RUN_SOCKET", kTextForm, kNoField, kForLoader, "none",
      "Set by tutti run, to learn that the program has called the library."},
 };

@@ -23,14 +23,6 @@ void check_rank(int rank, int size) {
   }
 }
 
-// The program gets the handle at once, to poll or abort.
-Job starting(Setup setup, ncclComm_t* result, Job::Work work) {
-  const Job::Mode mode = mode_of(setup);
-  NewHandle created(std::move(setup), result);
-  created.show();
-  return {created.get(), mode, std::move(work), std::move(created)};
-}
-
 Job joining(const char* call, Setup setup, ncclComm_t* result, std::span<const ncclUniqueId> ids,
             int rank, int size) {
   auto work = [=, own_ids = std::vector(ids.begin(), ids.end())](Communicator& comm,

@@ -48,6 +48,14 @@ inline Job::Mode mode_of(const Setup& setup) noexcept {
   return setup.blocking() ? Job::Mode::Blocking : Job::Mode::Background;
 }
 
+// A job that makes a communicator. The program gets the handle at once, to poll or abort.
+inline Job starting(Setup setup, ncclComm_t* result, Job::Work work) {
+  const Job::Mode mode = mode_of(setup);
+  NewHandle created(std::move(setup), result);
+  created.show();
+  return {created.get(), mode, std::move(work), std::move(created)};
+}
+
 // Gives ncclInProgress if some went to the background. If a blocking job fails, this throws its
 // error, and none of them has created a communicator.
 ncclResult_t run_jobs(std::vector<Job> jobs);

@@ -57,6 +57,16 @@ int device_count() {
        result, reason == nullptr ? "unknown" : reason);
 }
 
+bool has_current_context() noexcept {
+  const auto get = find_in_driver<int (*)(void**)>("cuCtxGetCurrent");
+  void* context = nullptr;
+  return get != nullptr && get(&context) == 0 && context != nullptr;
+}
+
+void make_context_current(void* context) noexcept {
+  if (const auto set = find_in_driver<int (*)(void*)>("cuCtxSetCurrent")) set(context);
+}
+
 const char* name_of(MemoryKind kind) noexcept {
   constexpr std::array kNames{"pageable host memory", "pinned host memory", "managed memory",
                               "GPU device memory"};

@@ -12,6 +12,10 @@ void* library() noexcept;
 // them all. Initializes the driver, and throws with the reason if a GPU is present but unusable.
 int device_count();
 
+// Of the calling thread. Both need a device_count() above 0.
+bool has_current_context() noexcept;
+void make_context_current(void* context) noexcept;
+
 enum class MemoryKind { Pageable, Pinned, Managed, Device };
 const char* name_of(MemoryKind kind) noexcept;
 
