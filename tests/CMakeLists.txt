@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 # Optimizing GoogleTest's expansions would double the time that a build takes. A header that was
 # precompiled with -fPIC fits only files that are compiled so.
 set(TUTTI_TEST_OPTIONS -O0 -fPIC)
@@ -17,6 +15,19 @@ function(tutti_test name)
   target_precompile_headers(test_${name} REUSE_FROM tutti_test_headers)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
+endfunction()
+
+# A Python file that builds on scripted.py. Further arguments name its classes.
+find_program(TUTTI_TEST_PYTHON python3)
+function(tutti_script_test name file)
+  if(NOT TUTTI_TEST_PYTHON OR TUTTI_SANITIZE)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Needs Python, and no sanitizer")
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Needs")
+    return()
+  endif()
+  add_test(NAME ${name} COMMAND ${TUTTI_TEST_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77
+    ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}/tests;BUILD_FOLDER=${PROJECT_BINARY_DIR}")
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

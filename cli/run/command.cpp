@@ -1,13 +1,9 @@
 // `tutti run`: a program with a libnccl preloaded.
 #include "common/command.h"
 
-#include <fcntl.h>
-#include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include <array>
-#include <climits>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -16,6 +12,7 @@
 #include "common/json.h"
 #include "common/output.h"
 #include "common/units.h"
+#include "run/environment.h"
 #include "run/job.h"
 #include "run/process.h"
 
@@ -23,52 +20,6 @@ namespace tutti::cli {
 namespace {
 
 constexpr int kMostLocalRanks = 1024;
-
-// Returns a descriptor that must stay open while the job runs, if one was needed.
-Fd preload(const std::string& library) {
-  // A bare name is left to the loader; a path must survive a change of folder.
-  std::array<char, PATH_MAX> resolved{};
-  const bool is_path = library.find('/') != std::string::npos;
-  std::string path =
-      is_path && realpath(library.c_str(), resolved.data()) ? resolved.data() : library;
-  Fd held;
-  if (path.find_first_of(" :") != std::string::npos) {  // LD_PRELOAD splits at both.
-    held = Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    path = fmt::format("/proc/{}/fd/{}", getpid(), held.get());
-  }
-  // Last, since a sanitizer's runtime insists on being first; but ahead of another libnccl.
-  const char* present = std::getenv("LD_PRELOAD");
-  const std::string others = present == nullptr ? "" : present;
-  if (!others.empty()) {
-    const bool has_rival = others.find("libnccl") != std::string::npos;
-    path = has_rival ? path + ":" + others : others + ":" + path;
-  }
-  setenv("LD_PRELOAD", path.c_str(), 1);
-  return held;
-}
-
-int find_free_port() {
-  const Fd probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  socklen_t length = sizeof(address);
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (bind(probe.get(), generic, length) != 0 || getsockname(probe.get(), generic, &length) != 0) {
-    fail_with_errno("finding a free port");
-  }
-  return ntohs(address.sin_port);
-}
-
-// The variables that torchrun sets, apart from each rank's own.
-void describe_world(int ranks) {
-  setenv("WORLD_SIZE", std::to_string(ranks).c_str(), 1);
-  setenv("LOCAL_WORLD_SIZE", std::to_string(ranks).c_str(), 1);
-  setenv("MASTER_ADDR", "127.0.0.1", 1);
-  setenv("MASTER_PORT", std::to_string(find_free_port()).c_str(), 0);
-  if (ranks > 1) setenv("OMP_NUM_THREADS", "1", 0);
-  setenv("PYTHONUNBUFFERED", "1", 0);  // Python would hold its output back, as that is now a pipe.
-}
 
 void make_room_for_pipes(int ranks) {
   rlimit files{};
@@ -100,6 +51,7 @@ class RunCommand final : public Command {
     if (words_.empty()) refuse("name a program to run");
     library_ = bench::load_library(library_path_);
     const Fd held = preload(library_.path);
+    if (library_path_ == "tutti") redirect_other_names(library_.path);
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     if (ranks_) describe_world(*ranks_);
     const sigset_t signals = block_job_signals();
@@ -108,9 +60,10 @@ class RunCommand final : public Command {
 
  private:
   int keep_job(const sigset_t& signals, Format format) {
-    const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
-    const std::string socket_name = fmt::format("{}-{}", getpid(), now);
+    const std::string socket_name = name_for_job();
     const Fd reports = open_run_socket(socket_name);
+    const char* outer = std::getenv(kRunSocketVariable);
+    const std::string outer_socket_name = outer == nullptr ? "" : outer;
     setenv(kRunSocketVariable, socket_name.c_str(), 1);
 
     Job job(signals);
@@ -127,8 +80,12 @@ class RunCommand final : public Command {
     if (library_.is_tutti) was_called = recv(reports.get(), &report, 1, MSG_DONTWAIT) > 0;
     if (!was_called.value_or(true)) {
       print_error("run", fmt::format("{} never called Tutti on this host: it made no NCCL "
-                                     "communicator, or has NCCL linked in statically",
+                                     "communicator here, has NCCL linked in statically, or loads "
+                                     "another copy by its path",
                                      words_.front()));
+    } else if (was_called && !outer_socket_name.empty()) {
+      setenv(kRunSocketVariable, outer_socket_name.c_str(), 1);
+      report_to_run_socket();
     }
     const std::vector<int> statuses = job.exit_statuses();
     if (format == Format::Json) {

@@ -48,12 +48,13 @@ void Job::await() {
   std::vector<pollfd> watched(pipes_.size() + 1, {signals_.get(), POLLIN, 0});
   while (is_running()) {
     for (size_t i = 0; i < pipes_.size(); ++i) watched[i].fd = pipes_[i].outlet();
-    if (poll(watched.data(), watched.size(), stop_time_ ? 50 : -1) > 0) {
+    if (poll(watched.data(), watched.size(), stop_time_ || relay_.is_waiting() ? 50 : -1) > 0) {
       for (size_t i = 0; i < pipes_.size(); ++i) {
         if (watched[i].revents != 0) pipes_[i].forward();
       }
       if (watched.back().revents != 0) take_signal();
     }
+    pass_on_signals();
     press_stragglers();
   }
   if (!pipes_.empty() || is_orphaned_) kill_descendants();
@@ -90,8 +91,19 @@ void Job::take_signal() {
   } else if (signal == orphaned_signal()) {
     is_orphaned_ = true;
     begin_stopping({});
-  } else if (signal != SIGPIPE && needs_forwarding(info.ssi_code)) {
-    signal_members(signal);
+  } else if (signal == relayed_signal()) {
+    relay_.note(info.ssi_int, SignalRelay::Receiver::Command);
+  } else if (signal != SIGPIPE) {
+    relay_.note(signal, SignalRelay::Receiver::Keeper);
+  }
+}
+
+void Job::pass_on_signals() {
+  for (const SignalRelay::Due& due : relay_.take_due()) {
+    for (const Member& member : members_) {
+      const bool has_it = due.has_reached_group && getpgid(member.pid) == getpgrp();
+      if (!member.wait_status && !has_it) kill(member.pid, due.signal);
+    }
   }
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "run/labelled_pipe.h"
+#include "run/signal_relay.h"
 
 namespace tutti::cli {
 
@@ -33,11 +34,13 @@ class Job {
   bool is_running() const;
   void signal_members(int signal) const;
   void take_signal();
+  void pass_on_signals();
   bool reap(pid_t which);
   void begin_stopping(std::chrono::seconds delay);
   void press_stragglers();
 
   Fd signals_;
+  SignalRelay relay_;
   std::vector<Member> members_;
   std::vector<LabelledPipe> pipes_;  // Two per rank.
   std::optional<int> first_failed_rank_;

@@ -6,12 +6,14 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <memory>
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/process_facts.h"
 #include "common/command.h"
 #include "common/output.h"
 
@@ -30,23 +32,25 @@ pid_t fork_with_death_signal(int signal) {
   return child;
 }
 
-pid_t parent_of(pid_t process) {
-  std::array<char, 512> line{};
-  const Fd file(open(fmt::format("/proc/{}/stat", process).c_str(), O_RDONLY | O_CLOEXEC));
-  if (read(file.get(), line.data(), line.size() - 1) <= 0) return 0;
-  // "pid (name) S parent", where the name may hold anything.
-  const char* name_end = std::strrchr(line.data(), ')');
-  return name_end == nullptr ? 0 : pid_t(std::strtol(name_end + std::strlen(") S"), nullptr, 10));
-}
-
 std::vector<pid_t> list_children() {
   std::vector<pid_t> children;
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc"), closedir);
   while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
     const auto process = pid_t(std::strtol(entry->d_name, nullptr, 10));
-    if (process > 0 && parent_of(process) == getpid()) children.push_back(process);
+    if (process > 0 && parent_of_process(process) == getpid()) children.push_back(process);
   }
   return children;
+}
+
+// Keeps a signal that is sent by name, as with killall, from reaching the keeper too.
+void rename_to_keeper() {
+  constexpr std::string_view kName = "job keeper";
+  prctl(PR_SET_NAME, kName.data());
+  size_t length = 0;
+  for (const std::string& word : arguments_of_process(getpid())) length += word.size() + 1;
+  if (length <= kName.size()) return;
+  std::memset(program_invocation_name, 0, length);  // That is argv[0], and the others follow it.
+  kName.copy(program_invocation_name, kName.size());
 }
 
 }  // namespace
@@ -59,14 +63,18 @@ sigset_t block_job_signals() {
     sigaddset(&signals, signal);
   }
   sigaddset(&signals, orphaned_signal());
+  sigaddset(&signals, relayed_signal());
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   return signals;
 }
 
 int run_in_keeper(const sigset_t& signals, const std::function<int()>& keep) {
+  const bool has_other_children = !list_children().empty();  // From a shell that ran exec.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t keeper = fork_with_death_signal(orphaned_signal());
   if (keeper == 0) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    rename_to_keeper();
     int status = int(Exit::Unusable);
     try {
       status = keep();
@@ -79,10 +87,10 @@ int run_in_keeper(const sigset_t& signals, const std::function<int()>& keep) {
   }
   int status = 0;
   while (waitpid(keeper, &status, WNOHANG) == 0) {
-    siginfo_t info{};
-    const int signal = sigwaitinfo(&signals, &info);
-    if (signal > 0 && signal != SIGCHLD && needs_forwarding(info.si_code)) kill(keeper, signal);
+    const int signal = sigwaitinfo(&signals, nullptr);
+    if (signal > 0 && signal != SIGCHLD) sigqueue(keeper, relayed_signal(), {.sival_int = signal});
   }
+  if (WIFSIGNALED(status) && !has_other_children) kill_descendants();
   return shell_status_of(status);
 }
 

@@ -12,15 +12,14 @@ namespace tutti::cli {
 
 // What a job's keeper receives when its parent dies.
 inline int orphaned_signal() { return SIGRTMIN; }
+// What it receives when its parent is signalled, with that signal as the value.
+inline int relayed_signal() { return SIGRTMIN + 1; }
 
-// Blocks SIGCHLD, orphaned_signal() and the signals that are passed on, and returns that set.
+// Blocks SIGCHLD, those two and the signals that are passed on, and returns that set.
 sigset_t block_job_signals();
 
-// A signal from the terminal has reached the whole process group already.
-inline bool needs_forwarding(int signal_code) { return signal_code != SI_KERNEL; }
-
-// Runs `keep` in a child that adopts orphaned descendants, and returns its exit status. Unlike this
-// process, the child can still clean up after a SIGKILL.
+// Runs `keep` in a child that adopts orphaned descendants, and returns its exit status. Whichever
+// of the two is killed, the other cleans up.
 int run_in_keeper(const sigset_t& signals, const std::function<int()>& keep);
 
 // Starts a program that dies with this process. `prepare` runs in the child first.
