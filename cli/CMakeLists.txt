@@ -1,9 +1,7 @@
 # The tutti command. Each folder is a static library, tutti_cli_<folder>, that links
 # tutti_cli_common; an optional <folder>/folder.cmake links whatever else it needs.
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
 add_executable(tutti main.cpp)
+target_link_libraries(tutti PRIVATE tutti_own_runtime)
 
 file(GLOB all_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
 list(TRANSFORM all_sources REPLACE "/.*" "" OUTPUT_VARIABLE folders)

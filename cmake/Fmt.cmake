@@ -1,5 +1,4 @@
 # tutti_fmt: fmt, linked statically.
-find_package(fmt REQUIRED)
 
 # What fmt_once.cpp instantiates is not public, so other releases take the slower header-only mode.
 if(fmt_VERSION VERSION_GREATER_EQUAL 9 AND fmt_VERSION VERSION_LESS 11)

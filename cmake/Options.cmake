@@ -14,8 +14,6 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-find_package(Threads REQUIRED)
-
 add_library(tutti_options INTERFACE)
 target_include_directories(tutti_options INTERFACE ${PROJECT_SOURCE_DIR}/include)
 # Contracting a multiply and an add would change the bits of a result.
@@ -23,6 +21,14 @@ target_compile_options(tutti_options INTERFACE
   -Wall -Wextra -Wshadow -ffp-contract=off $<$<BOOL:${TUTTI_WERROR}>:-Werror>)
 target_compile_definitions(tutti_options INTERFACE TUTTI_VERSION_STRING="${PROJECT_VERSION}")
 target_link_libraries(tutti_options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+
+# What is installed carries its own libstdc++: a program that preloads it may bring an older or a
+# newer one, and a wheel may go to a system with neither.
+add_library(tutti_own_runtime INTERFACE)
+if(NOT TUTTI_SANITIZE)
+  target_link_options(tutti_own_runtime INTERFACE
+    -static-libstdc++ LINKER:--gc-sections LINKER:--no-undefined)
+endif()
 
 if(TUTTI_SANITIZE)
   add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all

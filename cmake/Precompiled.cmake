@@ -17,7 +17,7 @@ function(tutti_precompiled_headers name)
   target_precompile_headers(${name} PRIVATE ${headers} "$<$<COMPILE_LANGUAGE:C>:<stddef.h$<ANGLE-R>>")
   # No two precompiled files are alike. With pch_external_checksum, ccache hashes this one instead.
   file(CONFIGURE OUTPUT CMakeFiles/${name}.dir/cmake_pch.hxx.gch.sum
-       CONTENT "${ARGN} ${fmt_VERSION} ${GTest_VERSION}")
+       CONTENT "${ARGN} ${fmt_VERSION} ")
 endfunction()
 
 tutti_precompiled_headers(tutti_headers ${TUTTI_COMMON_HEADERS})

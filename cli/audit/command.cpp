@@ -69,8 +69,10 @@ class AuditCommand final : public Command {
                       "tutti audit before.log after.log --html compare.html"};
     usage.text("FILE", "PATH", "The report, or - for standard input", paths_[0]).required();
     usage.text("OTHER", "PATH", "A second report, to compare with the first", paths_[1]);
-    usage.option("--collective", "NAME", "Override the report's collective", options_.collective,
-                 parse_benchmark);
+    usage
+        .option("--collective", "NAME", "Override the report's collective", options_.collective,
+                parse_benchmark)
+        .suggest(benchmark_names());
     usage.option("--ranks", "N", "Override the report's rank count", options_.ranks,
                  integer_in(1, kMostReportRanks));
     usage.option("--link-rate", "RATE", "Judge the plateau against this rate per rank, one way",

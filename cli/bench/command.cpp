@@ -77,12 +77,16 @@ double parse_duration(const std::string& text) {
 }
 
 void declare_work(Usage& usage, Request& request) {
-  usage.option("collective", "NAME",
-               "all_reduce (default), all_gather, reduce_scatter, broadcast, reduce, alltoall,\n"
-               "gather, scatter, sendrecv; a list with commas, or all",
-               request.benchmarks, parse_benchmarks);
-  usage.option("--collective", "NAME", "The same, as an option", request.benchmarks,
-               parse_benchmarks);
+  usage
+      .option("collective", "NAME",
+              "all_reduce (default), all_gather, reduce_scatter, broadcast, reduce, alltoall,\n"
+              "gather, scatter, sendrecv; a list with commas, or all",
+              request.benchmarks, parse_benchmarks)
+      .suggest(benchmark_names());
+  usage
+      .option("--collective", "NAME", "The same, as an option", request.benchmarks,
+              parse_benchmarks)
+      .suggest(benchmark_names());
   usage.option("-b,--minbytes", "SIZE", "First size (8)", request.first_size, parse_size);
   usage.option("-e,--maxbytes", "SIZE", "Last size (128M)", request.last_size, parse_size);
   usage.option("-f,--stepfactor", "N", "Factor between sizes (2)", request.size_factor,
@@ -92,14 +96,20 @@ void declare_work(Usage& usage, Request& request) {
   usage.option("--sizes", "SIZE,...", "Exactly these sizes", [&](const std::string& text) {
     for (const std::string& item : split_list(text)) request.sizes.push_back(parse_size(item));
   });
-  usage.option("-d,--datatype", "TYPE", "float (default), half, bfloat16, int32...; a list, or all",
-               request.types, parse_types);
-  usage.option("-o,--op", "OP", "sum (default), prod, max, min, avg, mulsum; a list, or all",
-               request.ops, parse_ops);
+  usage
+      .option("-d,--datatype", "TYPE", "float (default), half, bfloat16, int32...; a list, or all",
+              request.types, parse_types)
+      .suggest({kTypeNames.begin(), kTypeNames.end()});
+  usage
+      .option("-o,--op", "OP", "sum (default), prod, max, min, avg, mulsum; a list, or all",
+              request.ops, parse_ops)
+      .suggest({kOpNames.begin(), kOpNames.end()});
   usage.option("-r,--root", "RANK", "Root (0), or all", request.root, parse_root);
   request.plan.placements = parse_placements("both");
-  usage.option("--placement", "WHICH", "out-of-place, in-place or both (default)",
-               request.plan.placements, parse_placements);
+  usage
+      .option("--placement", "WHICH", "out-of-place, in-place or both (default)",
+              request.plan.placements, parse_placements)
+      .suggest({"out-of-place", "in-place", "both"});
 }
 
 void declare_ranks(Usage& usage, Request& request) {
@@ -113,9 +123,12 @@ void declare_ranks(Usage& usage, Request& request) {
   usage.option("-g,--ngpus", "N", "Ranks per thread", request.ranks_per_thread, rank_count);
   usage.option("-p,--parallel_init", "0|1", "No effect: threads always connect side by side",
                [](const std::string& text) { parse_switch(text); });
-  usage.option("--device", "KIND", "host, gpu or auto (default)", [&](const std::string& text) {
-    request.plan.device = DeviceChoice(parse_choice(text, {"auto", "host", "gpu"}));
-  });
+  usage
+      .option("--device", "KIND", "host, gpu or auto (default)",
+              [&](const std::string& text) {
+                request.plan.device = DeviceChoice(parse_choice(text, {"auto", "host", "gpu"}));
+              })
+      .suggest({"auto", "host", "gpu"});
   usage.option("--no-bind", "", "Do not bind host ranks to cores",
                [&](const std::string&) { request.plan.binds_cores = false; });
   usage.option("--rendezvous", "HOST:PORT", "Where a launcher's first process awaits the others",

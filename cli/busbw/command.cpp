@@ -26,6 +26,7 @@ class BusbwCommand final : public Command {
     usage
         .option("--collective", "NAME", "all_reduce, all_gather, broadcast and so on", collective_,
                 parse_benchmark)
+        .suggest(benchmark_names())
         .required();
     usage.option("--ranks", "N", "Ranks in the collective", ranks_, integer_in(1, 1 << 30))
         .required();

@@ -40,10 +40,15 @@ const char* name_of(Benchmark benchmark) { return facts_of(benchmark).name; }
 Benchmark parse_benchmark(std::string_view text) {
   constexpr std::string_view kProgramSuffix = "_perf";
   if (text.ends_with(kProgramSuffix)) text.remove_suffix(kProgramSuffix.size());
-  std::vector<std::string_view> names;
+  const std::vector<std::string> names = benchmark_names();
+  return Benchmark(parse_choice(text, {names.begin(), names.end()}));
+}
+
+std::vector<std::string> benchmark_names() {
+  std::vector<std::string> names;
   names.reserve(kBenchmarkFacts.size());
   for (const BenchmarkFacts& facts : kBenchmarkFacts) names.emplace_back(facts.name);
-  return Benchmark(parse_choice(text, names));
+  return names;
 }
 
 bool size_spans_ranks(Benchmark benchmark) { return facts_of(benchmark).passes == 1; }

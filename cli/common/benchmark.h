@@ -1,7 +1,9 @@
 // The collectives that nccl-tests measures, and how their bandwidths are defined.
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace tutti::cli {
 
@@ -23,6 +25,7 @@ inline constexpr int kBenchmarkCount = 10;
 const char* name_of(Benchmark benchmark);
 // Also takes "AllReduce", "all-reduce" and "all_reduce_perf". Throws InputError.
 Benchmark parse_benchmark(std::string_view text);
+std::vector<std::string> benchmark_names();
 
 // Whether a row's size is count x width x ranks, not count x width.
 bool size_spans_ranks(Benchmark benchmark);

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "common/completion.h"
 #include "common/output.h"
 
 namespace tutti::cli {
@@ -27,6 +28,7 @@ void print_overview(const std::vector<Subcommand>& subcommands) {
   }
   fmt::print(
       "\nExamples:\n{}\nEvery subcommand takes --help, --version and --json.\n"
+      "`tutti --completion bash` (or zsh, fish) prints a script for tab completion.\n"
       "Exit status: 0 when clean, 1 for findings, 2 for unusable input.\n",
       examples);
 }
@@ -75,7 +77,7 @@ Exit run_subcommand(const Subcommand& subcommand, const std::vector<std::string>
   Usage usage;
   command->declare(usage);
   bool json = false;
-  usage.flag("--json", "Print JSON instead of text", json);
+  usage.flag("--json", kJsonHelp, json);
 
   CLI::App parser(usage.summary, fmt::format("tutti {}", subcommand.name));
   parser.footer(footer_of(usage));
@@ -105,6 +107,9 @@ Exit run_overview(const std::vector<Subcommand>& subcommands,
     fmt::print("{}\n", kVersionLine);
   } else if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
     print_overview(subcommands);
+  } else if (words[0] == "--completion") {
+    if (words.size() != 2) refuse("--completion takes one of bash, zsh and fish");
+    fmt::print("{}", completion_script(words[1], subcommands));
   } else {
     refuse("unknown subcommand '{}'; `tutti --help` lists them", words[0]);
   }

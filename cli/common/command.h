@@ -21,10 +21,14 @@ struct Option {
   std::function<void(const std::string&)> apply;  // An InputError gains the option's name.
   bool is_required = false;
   bool is_repeatable = false;
+  std::vector<std::string> choices = {};  // For shell completion, as is a value_name like "a|b".
 
   Option& required() { return is_required = true, *this; }
   Option& repeatable() { return is_repeatable = true, *this; }
+  Option& suggest(std::vector<std::string> words) { return choices = std::move(words), *this; }
 };
+
+inline constexpr const char* kJsonHelp = "Print JSON instead of text";
 
 // A subcommand's help and options. --help, --version and --json are there already.
 // Options are applied in the order of their declaration.

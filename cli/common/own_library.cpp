@@ -20,7 +20,10 @@ std::string own_library_path() {
     std::string path = fmt::format("{}/{}/libnccl.so.2", prefix, folder);
     if (access(path.c_str(), R_OK) == 0) return path;
   }
-  refuse("Tutti's libnccl.so.2 is not in {}/lib; build it, or name one with --library", prefix);
+  refuse(
+      "Tutti's libnccl.so.2 is in neither {0}/lib/tutti nor {0}/lib; build it, or name one with "
+      "--library",
+      prefix);
 }
 
 }  // namespace tutti::cli

@@ -3,8 +3,9 @@ file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 
 add_library(nccl SHARED ${sources})
-target_link_libraries(nccl PRIVATE tutti_comm)
-target_include_directories(nccl PUBLIC ${PROJECT_SOURCE_DIR}/include)
+add_library(Tutti::nccl ALIAS nccl)
+target_link_libraries(nccl PRIVATE tutti_comm tutti_own_runtime)
+target_include_directories(nccl PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_target_properties(nccl PROPERTIES
   SOVERSION 2 CXX_VISIBILITY_PRESET default LINK_DEPENDS ${exports})
 # nodelete: the library's threads and exit handlers outlive a dlclose.
@@ -13,9 +14,6 @@ target_link_options(nccl PRIVATE LINKER:--version-script=${exports} LINKER:-z,no
 if(TUTTI_SANITIZE)
   # A C caller may put any integer in an enum, and gets an error for it.
   target_compile_options(nccl PRIVATE -fno-sanitize=enum)
-else()
-  # Preloading must not force this machine's libstdc++ on a program that brings a newer one.
-  target_link_options(nccl PRIVATE -static-libstdc++ LINKER:--gc-sections LINKER:--no-undefined)
 endif()
 
 # The project's own code includes CUDA's headers only where it uses them.

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -16,7 +17,8 @@
 namespace tutti {
 namespace {
 
-// This code is either in lib/libnccl.so.2 or in a program in bin/.
+// This code is either in libnccl.so.2 or in a program in bin/. Installed libraries are in
+// lib/tutti.
 std::string own_library_folder() {
   Dl_info info{};
   void* object = nullptr;
@@ -29,7 +31,9 @@ std::string own_library_folder() {
   if (realpath(in_program ? "/proc/self/exe" : name, resolved.data()) == nullptr) return "";
   std::string folder = resolved.data();
   folder.erase(folder.rfind('/'));
-  return in_program ? folder.substr(0, folder.rfind('/')) + "/lib/" : folder + '/';
+  if (!in_program) return folder + '/';
+  folder = folder.substr(0, folder.rfind('/')) + "/lib/";
+  return access((folder + "tutti").c_str(), F_OK) == 0 ? folder + "tutti/" : folder;
 }
 
 std::vector<std::string> plugin_files_to_try(std::string_view kind, const std::string& choice) {

@@ -1,0 +1,30 @@
+# Finds the libraries that a build needs, and names all that are missing at once.
+find_package(Threads REQUIRED)
+set(missing_packages "")
+
+macro(tutti_require name debian_package)
+  find_package(${name} QUIET)
+  if(NOT ${name}_FOUND)
+    list(APPEND missing_packages ${debian_package})
+  endif()
+endmacro()
+
+tutti_require(fmt libfmt-dev)
+tutti_require(CLI11 libcli11-dev)
+tutti_require(nlohmann_json nlohmann-json3-dev)
+find_path(TUTTI_TOML_INCLUDE toml++/toml.h)
+if(NOT TUTTI_TOML_INCLUDE)
+  list(APPEND missing_packages libtomlplusplus-dev)
+endif()
+if(TUTTI_TESTS)
+  tutti_require(GTest libgtest-dev)
+  if(NOT TARGET GTest::gmock)
+    list(APPEND missing_packages libgmock-dev)
+  endif()
+endif()
+
+if(missing_packages)
+  list(JOIN missing_packages " " missing_packages)
+  message(FATAL_ERROR "Libraries are missing. On Debian or Ubuntu, run:\n"
+                      "  sudo apt-get install ${missing_packages}\n")
+endif()

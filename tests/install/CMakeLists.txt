@@ -1,0 +1,6 @@
+tutti_script_test(install test_install.py Tree)
+tutti_script_test(install_deb test_install.py Package)
+foreach(shell Bash Zsh Fish)
+  string(TOLOWER completion_${shell} name)
+  tutti_script_test(${name} test_completion.py ${shell})
+endforeach()
