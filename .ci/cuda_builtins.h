@@ -39,6 +39,7 @@ __device__ void free(void*);
 __device__ void* memcpy(void*, const void*, std::size_t);
 __device__ int __syncthreads_and(int);
 __device__ void __syncwarp();
+__device__ int __any_sync(unsigned, int);
 __device__ int __syncthreads_or(int);
 __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);

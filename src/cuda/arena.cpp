@@ -22,13 +22,13 @@ bool all_agree(Session& session, bool mine) {
 std::shared_ptr<Arena> Arena::open(Session& session, std::span<const Site> sites,
                                    const Placement& placement) {
   static auto& mutex = *new std::mutex;
-  static auto& arenas = *new std::map<std::pair<uint64_t, bool>, std::weak_ptr<Arena>>;
+  static auto& arenas = *new std::map<uint64_t, std::weak_ptr<Arena>>;
   const int leader = std::countr_zero(ranks_of_process(sites, session.rank()));
   std::shared_ptr<Arena> arena;
   {
     const std::lock_guard lock(mutex);
     std::erase_if(arenas, [](const auto& entry) { return entry.second.expired(); });
-    std::weak_ptr<Arena>& entry = arenas[{sites[leader].serial, placement.in_host_memory}];
+    std::weak_ptr<Arena>& entry = arenas[sites[leader].serial];
     arena = entry.lock();
     if (!arena) entry = arena = std::make_shared<Arena>(sites, session.rank(), placement);
   }
@@ -43,16 +43,35 @@ Arena::Arena(std::span<const Site> sites, int rank, const Placement& placement)
   for (int peer = 0; peer < geometry_.ranks; ++peer) {
     if (!contains(local_ranks_, peer)) continue;
     const Site& site = sites[peer];
-    crews_.try_emplace(site.context_id, ranks_of_context(sites, peer), geometry_);
-    if (std::count(local_devices_.begin(), local_devices_.end(), site.device) == 0) {
-      local_devices_.push_back(site.device);
-    }
+    crews_.try_emplace(site.context_id, ranks_of_context(sites, peer), geometry_,
+                       placement.relayed_ranks > 0);
   }
   states_.stride = kStateBytes;
-  if (!placement.in_host_memory) {
+  if (!placement.in_host_memory && placement.relayed_ranks == 0) {
     mailboxes_.stride = geometry_.mailbox_bytes;
+  }
+  if (!placement.in_host_memory || !placement.direct_pairs.empty()) {
     staging_.stride = geometry_.staging_bytes;
   }
+}
+
+// Those of this process.
+std::vector<int> Arena::devices_reaching(int owner) const {
+  const RankSet ranks = placement_.direct_pairs.empty()
+                            ? local_ranks_
+                            : local_ranks_ & placement_.direct_pairs[owner];
+  std::vector<int> devices;
+  for (int rank = 0; rank < geometry_.ranks; ++rank) {
+    const int device = sites_[rank].device;
+    if (contains(ranks, rank) && std::count(devices.begin(), devices.end(), device) == 0) {
+      devices.push_back(device);
+    }
+  }
+  return devices;
+}
+
+std::byte* Arena::host_mailbox(int rank) const noexcept {
+  return host_memory_->pin.get() + kBoardBytes + size_t(rank) * geometry_.mailbox_bytes;
 }
 
 bool Arena::leads(const Session& session) const noexcept {
@@ -71,9 +90,8 @@ bool Arena::connect(Session& session) {
 
 void Arena::share_host_memory(Session& session) {
   size_t bytes = kBoardBytes;
-  if (placement_.in_host_memory) {
-    bytes += (size_t{geometry_.mailbox_bytes} + geometry_.staging_bytes) * geometry_.ranks;
-  }
+  if (has_host_mailboxes()) bytes += size_t{geometry_.mailbox_bytes} * geometry_.ranks;
+  if (placement_.in_host_memory) bytes += size_t{geometry_.staging_bytes} * geometry_.ranks;
   Fd memory;
   if (session.rank() == 0) memory = create_shared_memory("tutti-gpu", bytes);
   if (!placement_.one_process) memory = session.broadcast_descriptor(0, memory.get());
@@ -110,11 +128,12 @@ bool Arena::share(Session& session, Stripes& stripes) {
       const int sender = std::countr_zero(ranks_of_process(sites_, owner));
       descriptor = session.broadcast_descriptor(sender, descriptor.get());
     }
-    if (!leads(session) || !mapped) continue;
+    const std::vector<int> devices = devices_reaching(owner);
+    if (!leads(session) || !mapped || devices.empty()) continue;
     try {
       if (!memory) memory.emplace(driver::PhysicalMemory::import_from(descriptor, stripes.stride));
       std::byte* address = stripes.range.get() + owner * stripes.stride;
-      stripes.mappings.push_back(driver::map_memory(*memory, address, local_devices_));
+      stripes.mappings.push_back(driver::map_memory(*memory, address, devices));
     } catch (const Error& error) {
       log::info(log::Subsystem::Init, "Rank {} cannot map the GPU memory of rank {}: {}",
                 session.rank(), owner, error.what());
@@ -132,9 +151,11 @@ View Arena::view() const {
             .board = reinterpret_cast<Board*>(host_memory),
             .geometry = geometry_,
             .system_scope = placement_.system_scope,
-            .gated = placement_.gated};
+            .gated = placement_.gated,
+            .relayed = placement_.relayed_ranks > 0,
+            .has_direct_pairs = !placement_.direct_pairs.empty()};
+  if (has_host_mailboxes()) view.mailboxes = host_memory + kBoardBytes;
   if (placement_.in_host_memory) {
-    view.mailboxes = host_memory + kBoardBytes;
     view.staging = view.mailboxes + size_t{geometry_.mailbox_bytes} * geometry_.ranks;
   }
   return view;

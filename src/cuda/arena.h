@@ -33,6 +33,10 @@ class Arena {
 
   View view() const;  // For the current context.
   Board& board() const noexcept { return *reinterpret_cast<Board*>(host_memory_->pin.get()); }
+  // The CPU's address, where mailboxes are in host memory.
+  std::byte* host_mailbox(int rank) const noexcept;
+  // Null if no rank stages on its GPU.
+  std::byte* gpu_staging() const noexcept { return staging_.range.get(); }
   const std::shared_ptr<PinnedMemory>& host_memory() const noexcept { return host_memory_; }
   bool has_several_ranks() const noexcept { return std::popcount(local_ranks_) > 1; }
   Crew& crew_of(int rank) { return crews_.at(sites_[rank].context_id); }
@@ -51,6 +55,8 @@ class Arena {
   };
 
   bool leads(const Session& session) const noexcept;
+  bool has_host_mailboxes() const noexcept { return mailboxes_.stride == 0; }
+  std::vector<int> devices_reaching(int owner) const;
   bool connect(Session& session);
   void share_host_memory(Session& session);
   void allocate_states();
@@ -60,7 +66,6 @@ class Arena {
   Placement placement_;
   Geometry geometry_;
   RankSet local_ranks_;
-  std::vector<int> local_devices_;
   std::map<uint64_t, Crew> crews_;
   // The Board, then mailboxes and staging if they are not on the GPUs.
   std::shared_ptr<PinnedMemory> host_memory_ = std::make_shared<PinnedMemory>();

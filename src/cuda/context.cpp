@@ -89,8 +89,8 @@ void Context::launch(Kernel kernel, Grid grid, void* argument, CUstream stream) 
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   overlap.value.programmaticStreamSerializationAllowed = 1;
   const unsigned attributes = overlaps_launches_ && grid.may_overlap ? 1 : 0;
-  const CUlaunchConfig config{grid.blocks, grid.ranks, 1,      grid.threads, 1,
-                              1,           0,          stream, &overlap,     attributes};
+  const CUlaunchConfig config{grid.blocks, grid.ranks,        1,      grid.threads, 1,
+                              1,           grid.shared_bytes, stream, &overlap,     attributes};
   driver::check(
       driver::api().cuLaunchKernelEx(&config, kernels_[size_t(kernel)], &argument, nullptr),
       "launching a kernel; the stream must belong to the communicator's GPU");

@@ -15,6 +15,7 @@ enum class Kernel { OneShot, OneShotBatch, Bulk, Transfer, TransferBatch, Upload
 struct Grid {
   uint32_t blocks, ranks, threads;
   bool may_overlap;  // With the end of the kernel before it, which saves part of a microsecond.
+  uint32_t shared_bytes = 0;
 };
 
 // Its functions expect the context to be current.

@@ -35,9 +35,10 @@ struct Crew::Patience {
   int times_awaited = 0;
 };
 
-Crew::Crew(RankSet members, const Geometry& geometry)
+Crew::Crew(RankSet members, const Geometry& geometry, bool has_remote_ranks)
     : members_(members),
       geometry_(geometry),
+      holds_all_ranks_(members == all_ranks(geometry.ranks) && !has_remote_ranks),
       crowded_(outnumbers_queues(std::popcount(members), hardware_queues())),
       surplus_(size_t(geometry.ranks) * geometry.ranks) {}
 
@@ -78,7 +79,7 @@ void Crew::meet(std::span<Lane* const> lanes) {
 }
 
 void Crew::note_launch(const Lane& lane) {
-  if (!lane.is_transfers || std::popcount(members_) == 1) return;
+  if (!lane.is_transfers || !holds_all_ranks_ || geometry_.ranks == 1) return;
   const std::lock_guard lock(mutex_);
   transfers_captured_ |= bool(lane.capture);  // Replays cannot be counted.
   count_launched(lane, lane.calls.size());
@@ -87,9 +88,7 @@ void Crew::note_launch(const Lane& lane) {
 }
 
 // With partners elsewhere, a shared launch could wait for them while they wait for its leftovers.
-bool Crew::matches_transfers() const noexcept {
-  return members_ == all_ranks(geometry_.ranks) && !transfers_captured_;
-}
+bool Crew::matches_transfers() const noexcept { return holds_all_ranks_ && !transfers_captured_; }
 
 bool Crew::is_served(const Lane& lane) const noexcept {
   return lane.calls.empty() || (lane.is_transfers && !matches_transfers());
@@ -127,7 +126,7 @@ bool Crew::keep_waiting(const Lane& lane, Patience& patience) {
   const Call& call = *lane.calls[0];
   const uint64_t number = lane.is_transfers ? executor.transfers_issued(call)
                                             : executor.collectives_issued() - lane.calls.size() + 1;
-  report_wait(executor.session(), {call.kind, number, stamp_of(call), patience.since, {}},
+  report_wait(executor.island(), {call.kind, number, stamp_of(call), patience.since, {}},
               missing_partners(lane));
   return true;
 }

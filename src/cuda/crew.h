@@ -18,7 +18,7 @@ namespace tutti::cuda {
 
 class Crew {
  public:
-  Crew(RankSet members, const Geometry& geometry);
+  Crew(RankSet members, const Geometry& geometry, bool has_remote_ranks);
 
   RankSet members() const noexcept { return members_; }
   bool should_meet(std::span<Lane* const> lanes) const noexcept;
@@ -48,6 +48,7 @@ class Crew {
 
   const RankSet members_;
   const Geometry geometry_;
+  const bool holds_all_ranks_;
   const bool crowded_;
   std::atomic<bool> meets_on_default_stream_ = true;
 

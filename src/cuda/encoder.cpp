@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "control/survey.h"
+
 namespace tutti::cuda {
 namespace {
 
@@ -25,10 +27,11 @@ bool is_from_cuda_malloc(const void* buffer) noexcept {
   return capable != 0;
 }
 
-Fabric fabric_of(const Placement& placement, const Geometry& geometry) {
+const Fabric& complete(Fabric& fabric, const View& view) {
+  const Geometry& geometry = view.geometry;
   const size_t in_lines = size_t{geometry.lines_per_slot} * geometry.channels * sizeof(uint64_t);
-  return {placement.medium, Layout::on_one_host(geometry.ranks),
-          placement.gated ? kMaxSegmentBytes : in_lines};
+  fabric.one_shot_capacity = view.gated ? kMaxSegmentBytes : in_lines;
+  return fabric;
 }
 
 }  // namespace
@@ -56,17 +59,16 @@ bool is_buffered(size_t bytes, const Geometry& geometry) noexcept {
   return bytes <= kLargestBufferedSend && pieces_for(bytes, geometry) == 1;
 }
 
-Encoder::Encoder(const View& view, int rank, const Placement& placement, PlainBuffers plain_buffers,
-                 const OwnRegions& regions, const Settings& settings)
+Encoder::Encoder(Session& session, const View& view, const Placement& placement, Fabric fabric,
+                 PlainBuffers plain_buffers, const OwnRegions& regions, const Settings& settings)
     : view_(view),
-      rank_(rank),
+      rank_(session.rank()),
       single_copy_(placement.single_copy),
+      keeps_lines_whole_(fabric.keeps_lines_whole),
       plain_buffers_(plain_buffers),
       regions_(regions),
-      tuner_(fabric_of(placement, view.geometry), settings) {
-  if (view.geometry.ranks > 1 && !view.gated) {
-    programs_ = Programs(tuner_, view.geometry.ranks, rank);
-  }
+      tuner_(agree_on_tuner(session, complete(fabric, view), settings)) {
+  if (view.geometry.ranks > 1 && !view.gated) programs_ = Programs(tuner_, fabric.layout, rank_);
 }
 
 Shape Encoder::encode(const Call& call, Work& work) const noexcept {
@@ -82,8 +84,8 @@ Shape Encoder::encode(const Call& call, Work& work) const noexcept {
   if (view_.gated) return encode_rounds(call, work);
 
   const size_t bytes = call.segment_bytes();
-  const Algorithm algorithm =
-      call.kind == Collective::Barrier ? Algorithm::OneShot : tuner_.choose(call.kind, bytes);
+  const Choice& choice = tuner_.plan(call.kind, bytes);
+  const Algorithm algorithm = choice.algorithm;
   if (algorithm == Algorithm::OneShot) return encode_one_shot(call, work);
 
   const int ranks = view_.geometry.ranks;
@@ -91,6 +93,10 @@ Shape Encoder::encode(const Call& call, Work& work) const noexcept {
   const size_t share = pattern.scatters || pattern.gathers ? bytes : bytes / ranks;
   work.blocks = blocks_for(share, kBytesPerBlock, view_.geometry.channels);
   if (ranks > 1) work.program_at = programs_.offset_of(call.kind, algorithm, call.root);
+  work.programs = uint8_t(programs_.count_for(choice));
+  // Even where it is asked for, LL128 would give wrong sums if a line could arrive in pieces.
+  const bool is_safe = choice.protocol != Protocol::LL128 || keeps_lines_whole_;
+  work.protocol = is_safe ? choice.protocol : Protocol::LL;
   if (ranks == 1 || algorithm == Algorithm::Direct) offer_buffers(call, work);
   return {Shape::Path::Large, false, kBlockThreads};
 }

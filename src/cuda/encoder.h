@@ -31,8 +31,9 @@ bool is_buffered(size_t bytes, const Geometry& geometry) noexcept;
 
 class Encoder {
  public:
-  Encoder(const View& view, int rank, const Placement& placement, PlainBuffers plain_buffers,
-          const OwnRegions& regions, const Settings& settings);
+  // All ranks construct theirs together. `fabric` lacks only what follows from the memory's layout.
+  Encoder(Session& session, const View& view, const Placement& placement, Fabric fabric,
+          PlainBuffers plain_buffers, const OwnRegions& regions, const Settings& settings);
 
   const View& view() const noexcept { return view_; }
   int rank() const noexcept { return rank_; }
@@ -51,6 +52,7 @@ class Encoder {
   View view_;
   int rank_;
   bool single_copy_;
+  bool keeps_lines_whole_;
   PlainBuffers plain_buffers_;
   const OwnRegions& regions_;
   Tuner tuner_;

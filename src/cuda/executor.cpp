@@ -28,56 +28,74 @@ bool sleep_until_done(Clock::time_point deadline, Done&& done) {
   return true;
 }
 
-State* state_of(const View& view, int rank) {
-  return reinterpret_cast<State*>(view.states + rank * kStateBytes);
-}
-
 std::byte* mailbox_of(const View& view, int rank) {
   return view.mailboxes + size_t(rank) * view.geometry.mailbox_bytes;
 }
 
 }  // namespace
 
-GpuExecutor::GpuExecutor(Session& session, Context& context, std::shared_ptr<Arena> arena,
-                         const Placement& placement, PlainBuffers plain_buffers,
-                         const Settings& settings)
-    : session_(session),
-      placement_(placement),
-      resources_(make_resources(context, std::move(arena), settings.graph_mixing)),
-      crew_(resources_->arena->crew_of(session.rank())),
-      watch_(session, resources_->arena->board(), crew_.members()),
-      regions_(session, context, state_of(resources_->arena->view(), session.rank())->regions),
-      encoder_(resources_->arena->view(), session.rank(), placement, plain_buffers, regions_,
-               settings),
+GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Settings& settings)
+    : island_(std::move(surroundings.island)),
+      session_(island_->whole()),
+      placement_(surroundings.placement),
+      resources_(make_resources(context, std::move(surroundings.arena), settings.graph_mixing)),
+      view_(resources_->arena->view()),
+      crew_(resources_->arena->crew_of(island_->rank())),
+      watch_(*island_, resources_->arena->board(), crew_.members()),
+      regions_(*island_, context, view_.state_of(island_->rank())->regions),
       // Where it takes page faults to reach malloc's memory, passing some is a mistake.
       reaches_pageable_memory_(
           driver::attribute_of(context.device(),
                                CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) !=
           0),
-      reserved_blocks_(placement.gated || session.size() == 1 ? 0 : placement.channels) {
+      reserved_blocks_(placement_.gated || session_.size() == 1 ? 0 : placement_.channels),
+      sends_issued_(size_t(session_.size())),
+      receives_issued_(size_t(session_.size())) {
+  if (view_.relayed) {
+    relay_ = std::make_unique<Relay>(*island_, *resources_, view_, std::move(surroundings.fabric),
+                                     settings, surroundings.bus_id);
+  } else {
+    encoder_ =
+        std::make_unique<Encoder>(session_, view_, placement_, std::move(surroundings.fabric),
+                                  surroundings.plain_buffers, regions_, settings);
+  }
   prepare_memory();
   context.reserve_blocks(reserved_blocks_);
-  session.set_observer(this);
+  island_->set_observer(this);
 }
 
 GpuExecutor::~GpuExecutor() {
-  session_.set_observer(nullptr);
-  crew_.note_awaited(session_.rank(), 0);
+  island_->set_observer(nullptr);
+  crew_.note_awaited(island_->rank(), 0);
   watch_.release();  // Nothing watches a graph that is replayed from now on.
+  if (relay_) watch_.abandon_buffers();
+  relay_.reset();
   context().reserve_blocks(-reserved_blocks_);
   resources_.reset();
   if (!stopped_) free_leftovers();  // An abort waits for nothing.
 }
 
 void GpuExecutor::prepare_memory() const {
-  const View& view = encoder_.view();
-  State* state = state_of(view, session_.rank());
+  const int rank = island_->rank();
+  State* state = view_.state_of(rank);
   context().fill(reinterpret_cast<std::byte*>(state), 0, offsetof(State, programs));
-  context().upload(state->programs, encoder_.programs().code());
-  if (!placement_.in_host_memory) {
-    context().fill(mailbox_of(view, session_.rank()), 0, view.geometry.mailbox_bytes);
+  if (encoder_) context().upload(state->programs, encoder_->programs().code());
+  if (encoder_ && !placement_.in_host_memory) {
+    context().fill(mailbox_of(view_, rank), 0, view_.geometry.mailbox_bytes);
   }
+  const DirectPairs pairs{resources_->arena->gpu_staging(),
+                          view_.has_direct_pairs ? placement_.direct_pairs[rank] : 0};
+  if (view_.has_direct_pairs) context().upload(&state->direct, std::as_bytes(std::span(&pairs, 1)));
+  clear_flagged_slots();
   context().finish();
+}
+
+void GpuExecutor::clear_flagged_slots() const {
+  const Geometry& geometry = view_.geometry;
+  std::byte* const staging = resources_->arena->gpu_staging();
+  if (staging == nullptr || geometry.flagged_slot_bytes == 0) return;
+  context().fill(staging + size_t(island_->rank()) * geometry.staging_bytes + geometry.flagged_at,
+                 0, geometry.pipe_slots_at - geometry.flagged_at);
 }
 
 void GpuExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char* argument) const {
@@ -90,10 +108,15 @@ void GpuExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char*
 }
 
 double GpuExecutor::predict_seconds(const Call& call) const noexcept {
-  return encoder_.tuner().predict_seconds(call.kind, call.segment_bytes());
+  const Tuner& tuner = relay_ ? relay_->tuner() : encoder_->tuner();
+  return tuner.predict_seconds(call.kind, call.segment_bytes());
 }
 
 bool GpuExecutor::idle() noexcept {
+  return kernels_have_ended() && (!relay_ || relay_->proxy().is_settled());
+}
+
+bool GpuExecutor::kernels_have_ended() noexcept {
   const CUresult result = order().query();
   if (result == CUDA_ERROR_NOT_READY) return false;
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED) {
@@ -109,6 +132,7 @@ bool GpuExecutor::idle() noexcept {
 void GpuExecutor::drain() {
   sleep_until_done(Clock::time_point::max(), [&] {
     const bool is_idle = idle();
+    if (relay_ && !is_idle) relay_->proxy().hurry();
     poll();
     return is_idle || session_.failed();
   });
@@ -116,12 +140,13 @@ void GpuExecutor::drain() {
 }
 
 void GpuExecutor::stop() noexcept {
-  watch_.release();
+  on_fault();
   const std::lock_guard lock(submitting_);
   if (std::exchange(stopped_, true)) return;
-  const bool ended = sleep_until_done(Clock::now() + kPatienceForKernels, [&] { return idle(); });
+  const bool ended =
+      sleep_until_done(Clock::now() + kPatienceForKernels, [&] { return kernels_have_ended(); });
   watch_.abandon_buffers();
-  if (!ended) cancel_queued_kernels();
+  if (!ended && !relay_) cancel_queued_kernels();
 }
 
 // The kernels sit behind other work in their stream, which may never end.
@@ -129,7 +154,7 @@ void GpuExecutor::cancel_queued_kernels() noexcept {
   try {
     const driver::ContextScope scope(context().handle());
     const driver::RelaxedCapture relaxed;
-    context().fill(mailbox_of(encoder_.view(), session_.rank()), 1, 1);
+    context().fill(mailbox_of(view_, session_.rank()), 1, 1);
     if (!sleep_until_done(Clock::now() + kPatienceForPoison,
                           [&] { return context().finished(); })) {
       fail(ncclTimeout, "the GPU's queues are full; synchronize the stream before freeing buffers");
@@ -172,21 +197,34 @@ void GpuExecutor::suspend() {
          session_.rank());
   }
   const driver::ContextScope scope(context().handle());
-  resources_->arena->suspend(session_);
+  resources_->arena->suspend(*island_);
 }
 
 void GpuExecutor::resume() {
   const driver::ContextScope scope(context().handle());
-  resources_->arena->resume(session_);
+  resources_->arena->resume(*island_);
+  clear_flagged_slots();
+  context().finish();
+  island_->barrier();
 }
 
 MemoryUse GpuExecutor::memory_use() const noexcept {
-  if (placement_.in_host_memory) return {kStateBytes, 0};
-  const Geometry& geometry = encoder_.view().geometry;
-  return {kStateBytes + geometry.mailbox_bytes, geometry.staging_bytes};
+  const Geometry& geometry = view_.geometry;
+  const size_t staging = resources_->arena->gpu_staging() != nullptr ? geometry.staging_bytes : 0;
+  if (relay_) return {kStateBytes + relay_->gpu_bytes(), staging};
+  return {kStateBytes + (placement_.in_host_memory ? 0 : geometry.mailbox_bytes), staging};
 }
 
-void GpuExecutor::on_tick() noexcept { crew_.note_awaited(session_.rank(), watch_.tick()); }
+void GpuExecutor::on_fault() noexcept {
+  watch_.release();
+  if (relay_) relay_->proxy().wake();
+}
+
+void GpuExecutor::on_tick() noexcept {
+  if (!relay_) return crew_.note_awaited(island_->rank(), watch_.tick());
+  crew_.note_awaited(island_->rank(), relay_->proxy().ranks_behind());
+  relay_->proxy().forget_captured_unless([&] { return order().used_by_graphs(); });
+}
 
 uint64_t GpuExecutor::on_request(int from, std::span<const std::byte> message, Fd fd) {
   return resources_->borrowed.serve(context(), from, message, fd);
@@ -204,7 +242,8 @@ void GpuExecutor::begin_submitting() {
 // A call that follows at once is part of a loop, which gains from running ahead. One that finds
 // earlier work unfinished has a late peer.
 void GpuExecutor::before_collectives() noexcept {
-  lingers_ = placement_.gated && Clock::now() - last_return_ > kLongestGapInALoop && idle();
+  lingers_ =
+      placement_.gated && Clock::now() - last_return_ > kLongestGapInALoop && kernels_have_ended();
 }
 
 // A stream at a gate gives up the GPU, but one that waits for that stream keeps it for the whole
@@ -213,13 +252,14 @@ void GpuExecutor::linger() noexcept {
   if (!placement_.gated) return;
   if (std::exchange(lingers_, false)) {
     const auto deadline = Clock::now() + kLongestLinger;
-    while (!idle() && Clock::now() < deadline) std::this_thread::yield();
+    while (!kernels_have_ended() && Clock::now() < deadline) std::this_thread::yield();
   }
   last_return_ = Clock::now();
 }
 
 void GpuExecutor::record(const Call& call) noexcept {
-  session_.record_call(call.kind, stamp_of(call), call.root);
+  // A proxy records calls as they run, so that replays count.
+  if (!relay_) session_.record_call(call.kind, stamp_of(call), call.root);
   if (!is_point_to_point(call.kind)) {
     ++collectives_issued_;
   } else {

@@ -1,22 +1,34 @@
 // One rank of a device communicator.
 #pragma once
 
-#include <array>
 #include <mutex>
+#include <string>
+#include <vector>
 
 #include "control/executor.h"
 #include "cuda/encoder.h"
+#include "cuda/relay.h"
 #include "cuda/resources.h"
 #include "cuda/watch.h"
 #include "driver/probe.h"
 
 namespace tutti::cuda {
 
+// What the ranks have found out about each other.
+struct Surroundings {
+  std::unique_ptr<Island> island;
+  Fabric fabric;
+  Placement placement;
+  std::shared_ptr<Arena> arena;
+  PlainBuffers plain_buffers = PlainBuffers::Unreachable;
+  std::string bus_id;
+  std::vector<Site> all_sites;  // Only where there are other islands.
+};
+
 class GpuExecutor final : public Executor, public SessionObserver {
  public:
-  // The context must be current.
-  GpuExecutor(Session& session, Context& context, std::shared_ptr<Arena> arena,
-              const Placement& placement, PlainBuffers plain_buffers, const Settings& settings);
+  // All ranks construct theirs together. The context must be current.
+  GpuExecutor(Context& context, Surroundings surroundings, const Settings& settings);
   GpuExecutor(const GpuExecutor&) = delete;
   GpuExecutor& operator=(const GpuExecutor&) = delete;
   ~GpuExecutor() override;
@@ -33,15 +45,18 @@ class GpuExecutor final : public Executor, public SessionObserver {
   void resume() override;
   MemoryUse memory_use() const noexcept override;
 
-  void on_fault() noexcept override { watch_.release(); }
+  void on_fault() noexcept override;
   void on_tick() noexcept override;
   uint64_t on_request(int from, std::span<const std::byte> message, Fd fd) override;
 
   Session& session() const noexcept { return session_; }
+  Island& island() const noexcept { return *island_; }
   Context& context() const noexcept { return resources_->context; }
   StreamOrder& order() const noexcept { return resources_->order; }
   Crew& crew() const noexcept { return crew_; }
-  const Encoder& encoder() const noexcept { return encoder_; }
+  // A rank has a relay if there are other islands, and else an encoder.
+  Relay* relay() const noexcept { return relay_.get(); }
+  const Encoder& encoder() const noexcept { return *encoder_; }
 
   // Brackets a submission, which stop() waits for. Beginning after stop() throws.
   void begin_submitting();
@@ -59,16 +74,21 @@ class GpuExecutor final : public Executor, public SessionObserver {
 
  private:
   void prepare_memory() const;
+  void clear_flagged_slots() const;
+  bool kernels_have_ended() noexcept;
   bool shares_buffers() const noexcept;
   void cancel_queued_kernels() noexcept;
 
+  std::unique_ptr<Island> island_;
   Session& session_;
   const Placement placement_;
   ResourcesHandle resources_;
+  const View view_;
   Crew& crew_;
   Watch watch_;
   OwnRegions regions_;
-  Encoder encoder_;
+  std::unique_ptr<Encoder> encoder_;
+  std::unique_ptr<Relay> relay_;
   driver::MemoryProbe probe_;
   bool reaches_pageable_memory_;
   int reserved_blocks_;
@@ -78,7 +98,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   bool lingers_ = false;
   std::chrono::steady_clock::time_point last_return_;
   uint64_t collectives_issued_ = 0;
-  std::array<uint64_t, kMaxRanks> sends_issued_{}, receives_issued_{};
+  std::vector<uint64_t> sends_issued_, receives_issued_;
 };
 
 }  // namespace tutti::cuda

@@ -16,7 +16,7 @@ bool raise_any_mismatch(std::span<const Portion> portions) {
       const Stamp other = stamp_of(*portion.lane->calls[index]);
       if (stamp == other) continue;
       const uint64_t number = first.executor->collectives_issued() - first.calls.size() + index + 1;
-      first.executor->session().raise(
+      first.executor->island().raise(
           Mismatch{number, first.rank, stamp, portion.lane->rank, other});
       return true;
     }
@@ -24,13 +24,22 @@ bool raise_any_mismatch(std::span<const Portion> portions) {
   return false;
 }
 
-void launch_kernels(std::span<const Portion> portions, CUstream stream) {
+void launch_relayed(std::span<const Portion> portions, CUstream stream, bool captured) {
+  std::vector<Relay::Share> shares;
+  for (const auto& [lane, calls] : portions) {
+    shares.push_back({lane->executor->relay(), std::span(lane->calls).first(calls)});
+  }
+  Relay::launch(shares, stream, captured);
+}
+
+void launch_kernels(std::span<const Portion> portions, CUstream stream, bool captured) {
+  const Lane& first = *portions[0].lane;
+  if (first.executor->relay() != nullptr) return launch_relayed(portions, stream, captured);
   thread_local std::vector<RankCalls> ranks;  // Keeps its storage from call to call.
   ranks.clear();
   for (const auto& [lane, calls] : portions) {
     ranks.push_back({&lane->executor->encoder(), std::span(lane->calls).first(calls)});
   }
-  const Lane& first = *portions[0].lane;
   (first.is_transfers ? launch_transfers : launch_collectives)(first.executor->context(), ranks,
                                                                stream);
 }
@@ -43,9 +52,9 @@ void launch_portions(std::span<const Portion> portions, CUstream stream,
   if (raise_any_mismatch(portions)) {
     // Each kernel now fails at once, and spoils its outputs.
     for (const Portion& portion : portions) portion.lane->executor->on_fault();
-    for (const Portion& portion : portions) launch_kernels({&portion, 1}, stream);
+    for (const Portion& portion : portions) launch_kernels({&portion, 1}, stream, bool(capture));
   } else {
-    launch_kernels(portions, stream);
+    launch_kernels(portions, stream, bool(capture));
   }
   for (const auto& [lane, calls] : portions) {
     lane->executor->order().mark(stream, capture);

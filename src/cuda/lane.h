@@ -14,7 +14,7 @@ class GpuExecutor;
 // A group's collectives and its transfers take separate lanes, one after the other.
 struct Lane {
   GpuExecutor* executor = nullptr;
-  int rank = 0;
+  int rank = 0;  // Within its island.
   bool is_transfers = false;
   bool has_met = false;
   std::vector<const Call*> calls;  // Those not launched yet.

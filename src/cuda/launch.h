@@ -5,6 +5,7 @@
 
 #include "base/call.h"
 #include "cuda/context.h"
+#include "protocol/gpu_launch.h"
 
 namespace tutti::cuda {
 
@@ -22,6 +23,6 @@ void launch_collectives(const Context& context, std::span<const RankCalls> ranks
 void launch_transfers(const Context& context, std::span<const RankCalls> ranks, CUstream stream);
 
 // Holds the stream until the gate opens.
-void wait_at_gate(const Encoder& rank, int gate, CUstream stream);
+void wait_at_gate(const View& view, int rank, int gate, CUstream stream);
 
 }  // namespace tutti::cuda

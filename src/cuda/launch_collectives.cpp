@@ -68,7 +68,7 @@ void launch_batch(const Context& context, std::span<const RankCalls> ranks, size
   }
   if (count > 1) grid.blocks = std::min<uint32_t>(count, batch.view.geometry.channels);
   for (; batch.step <= batch.rounds; ++batch.step) {
-    if (batch.step > 0) wait_at_gate(lead, kRoundGate, stream);
+    if (batch.step > 0) wait_at_gate(lead.view(), lead.rank(), kRoundGate, stream);
     context.launch(Kernel::Bulk, grid, &batch, stream);
   }
 }
@@ -90,8 +90,8 @@ void launch_collectives(const Context& context, std::span<const RankCalls> ranks
   }
 }
 
-void wait_at_gate(const Encoder& rank, int gate, CUstream stream) {
-  const Gate* word = &rank.view().board->ranks[rank.rank()].gates[gate];
+void wait_at_gate(const View& view, int rank, int gate, CUstream stream) {
+  const Gate* word = &view.board->ranks[rank].gates[gate];
   driver::check(driver::api().cuStreamWaitValue32(stream, driver::to_device(word), 1,
                                                   CU_STREAM_WAIT_VALUE_GEQ),
                 "making the stream wait for peers");

@@ -68,7 +68,7 @@ struct Table {
 };
 
 void upload_table(const Context& context, const View& view, const Table& table, CUstream stream) {
-  auto* state = reinterpret_cast<State*>(view.states + table.sheets[0].rank * kStateBytes);
+  State* state = view.state_of(table.sheets[0].rank);
   for (size_t first = 0; first < table.transfers.size(); first += kInlineTransfers) {
     TransferUpload upload;
     upload.target = state->transfers + first;
@@ -94,7 +94,8 @@ void launch_passes(const Context& context, Kernel kernel, const Encoder& lead, c
   batch.last_pass = uint16_t(batch.view.gated ? std::min(table.pieces, kMostPasses) : 0);
   const Grid grid{table.blocks, uint32_t(table.sheets.size()), kBlockThreads, !batch.view.gated};
   for (batch.pass = 0; batch.pass <= batch.last_pass; ++batch.pass) {
-    if (batch.pass > 0) wait_at_gate(lead, gate_before_pass(batch.pass), stream);
+    if (batch.pass > 0)
+      wait_at_gate(lead.view(), lead.rank(), gate_before_pass(batch.pass), stream);
     context.launch(kernel, grid, &batch, stream);
   }
 }

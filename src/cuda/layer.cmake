@@ -1,7 +1,8 @@
 # Compiles the kernels to fatbins and embeds them. A host-only build keeps what needs no CUDA.
+file(GLOB proxy_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/proxy/*.cpp)
 if(NOT TUTTI_HAS_CUDA)
   set_property(TARGET tutti_cuda PROPERTY SOURCES
-               cuda/host_only.cpp cuda/placement.cpp cuda/programs.cpp)
+               cuda/host_only.cpp cuda/placement.cpp cuda/programs.cpp ${proxy_sources})
   return()
 endif()
 
@@ -38,5 +39,5 @@ set_property(SOURCE ${assembly} PROPERTY OBJECT_DEPENDS ${images})
 add_library(tutti_kernels STATIC ${assembly} ${images})
 target_link_libraries(tutti_cuda PRIVATE tutti_kernels)
 list(FILTER sources EXCLUDE REGEX host_only)
-set_property(TARGET tutti_cuda PROPERTY SOURCES ${sources})
+set_property(TARGET tutti_cuda PROPERTY SOURCES ${sources} ${proxy_sources})
 set_property(TARGET tutti_cuda PROPERTY OPTIMIZE_DEPENDENCIES ON)

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "base/error.h"
+#include "cuda/proxy/slot_sizes.h"
+#include "protocol/gpu_orders.h"
 #include "schedule/schedule.h"
 
 namespace tutti::cuda {
@@ -23,22 +26,62 @@ RankSet ranks_where(std::span<const Site> sites, Predicate&& predicate) {
   return ranks;
 }
 
+bool share_context(const Site& a, const Site& b) {
+  return a.process_key == b.process_key && a.context_id == b.context_id;
+}
+
+// Some GPU serves several contexts.
+bool is_gated(std::span<const Site> sites, const Settings& settings) {
+  if (sites.size() == 1) return false;
+  if (settings.gpu_wait != GpuWait::Auto) return settings.gpu_wait == GpuWait::Stream;
+  std::map<GpuId, const Site*> first_on_gpu;
+  return std::any_of(sites.begin(), sites.end(), [&](const Site& site) {
+    return !share_context(site, *first_on_gpu.try_emplace(site.gpu, &site).first->second);
+  });
+}
+
+// Ranks of one context need no peer access, so no setting parts them.
+std::vector<RankSet> find_direct_pairs(std::span<const Site> sites,
+                                       std::span<const RankSet> reachable, bool p2p_disable) {
+  std::vector<RankSet> pairs;
+  bool has_any = false;
+  for (int rank = 0; rank < int(sites.size()); ++rank) {
+    RankSet& peers = pairs.emplace_back(ranks_of_context(sites, rank));
+    for (int peer = 0; peer < int(sites.size()) && !p2p_disable; ++peer) {
+      if (contains(reachable[rank], peer) && contains(reachable[peer], rank)) peers |= only(peer);
+    }
+    has_any |= peers != only(rank);
+  }
+  if (!has_any) pairs.clear();
+  return pairs;
+}
+
+Geometry lay_out_relayed_memory(int ranks, const Placement& placement) {
+  Geometry geometry{.ranks = ranks, .channels = placement.channels};
+  geometry.lines_at = uint32_t(round_up(sizeof(Desk), 128));
+  geometry.lines_per_slot = std::bit_ceil(2 * most_operands(placement.relayed_ranks) + 64);
+  geometry.mailbox_bytes = uint32_t(round_up(
+      geometry.lines_at + sizeof(Line) * geometry.lines_per_slot * geometry.channels, 4096));
+  geometry.staging_bytes =
+      uint32_t(SlotSizes(placement.relayed_ranks, placement.gated).near_area(ranks));
+  return geometry;
+}
+
 RankSet ranks_of_gpu(std::span<const Site> sites, int rank) {
   return ranks_where(sites, [&](const Site& site) { return site.gpu == sites[rank].gpu; });
 }
 
 // Kernels that wait for each other must all be resident. So a communicator takes at most half of
 // the blocks that its context has left, and its ranks there share them.
-int channels_for(std::span<const Site> sites, int rank, bool fills_gpu, bool gated) {
-  const Site& site = sites[rank];
-  const int sharers = std::popcount(ranks_of_context(sites, rank));
+int channels_for(const Site& site, std::span<const Site> all, bool fills_gpu, bool waits) {
+  const auto sharers = int(std::count_if(
+      all.begin(), all.end(), [&](const Site& other) { return share_context(site, other); }));
   const int resident = site.multiprocessors * kBlocksPerMultiprocessor;
   if (sharers > resident) {
-    fail(ncclInvalidUsage, "rank {}: {} ranks share a GPU that can hold kernels of only {}", rank,
-         sharers, resident);
+    fail(ncclInvalidUsage, "{} ranks share a GPU that can hold kernels of only {}", sharers,
+         resident);
   }
   int blocks = fills_gpu ? site.multiprocessors : std::min(kBlocksBetweenGpus, resident / 2);
-  const bool waits = !gated && sites.size() > 1;
   if (waits) blocks = std::min(blocks, std::max(site.free_blocks / 2, kFewestBlocks));
   const int wanted = std::max({blocks / sharers, site.min_blocks, 1});
   return std::min({wanted, site.max_blocks, resident / sharers});
@@ -59,25 +102,24 @@ RankSet ranks_of_process(std::span<const Site> sites, int rank) {
 }
 
 RankSet ranks_of_context(std::span<const Site> sites, int rank) {
-  return ranks_of_process(sites, rank) & ranks_where(sites, [&](const Site& site) {
-           return site.context_id == sites[rank].context_id;
-         });
+  return ranks_where(sites, [&](const Site& site) { return share_context(site, sites[rank]); });
 }
 
-Placement choose_placement(std::span<const Site> sites, bool all_reachable,
+Placement choose_placement(std::span<const Site> sites, std::span<const RankSet> reachable,
                            const Settings& settings) {
   const auto ranks = int(sites.size());
   const bool one_gpu = ranks_of_gpu(sites, 0) == all_ranks(ranks);
   const bool as_if_apart = ranks > 1 && settings.gpu_wait == GpuWait::Kernel;
-  bool time_sliced = false;
-  for (int rank = 0; rank < ranks; ++rank) {
-    time_sliced |= ranks_of_gpu(sites, rank) != ranks_of_context(sites, rank);
-  }
+  const bool all_reachable = std::all_of(reachable.begin(), reachable.end(),
+                                         [&](RankSet peers) { return peers == all_ranks(ranks); });
 
   Placement placement;
-  placement.gated =
-      ranks > 1 && !as_if_apart && (time_sliced || settings.gpu_wait == GpuWait::Stream);
+  placement.gated = is_gated(sites, settings);
   placement.in_host_memory = ranks > 1 && (!all_reachable || settings.p2p_disable);
+  if (placement.in_host_memory && !placement.gated) {
+    placement.direct_pairs = find_direct_pairs(sites, reachable, settings.p2p_disable);
+  }
+  placement.one_gpu = one_gpu;
   placement.one_process = ranks_of_process(sites, 0) == all_ranks(ranks);
   placement.one_context = ranks_of_context(sites, 0) == all_ranks(ranks);
   placement.system_scope = !placement.one_context || placement.in_host_memory || as_if_apart;
@@ -94,9 +136,24 @@ Placement choose_placement(std::span<const Site> sites, bool all_reachable,
 
   const bool fills_gpu = one_gpu && !as_if_apart && !placement.in_host_memory;
   placement.channels = std::min(kMaxChannels, kMaxChannelPeers / ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    placement.channels =
-        std::min(placement.channels, channels_for(sites, rank, fills_gpu, placement.gated));
+  for (const Site& site : sites) {
+    placement.channels = std::min(
+        placement.channels, channels_for(site, sites, fills_gpu, !placement.gated && ranks > 1));
+  }
+  return placement;
+}
+
+Placement relay_between_islands(Placement placement, std::span<const Site> island,
+                                std::span<const Site> all, const Settings& settings) {
+  placement.relayed_ranks = int(all.size());
+  placement.gated = is_gated(all, settings);
+  if (placement.gated) placement.medium = Medium::TimeSlicedGpu;
+  placement.system_scope = true;
+  placement.single_copy = false;
+  placement.direct_pairs.clear();
+  placement.channels = kMaxRelayBlocks;
+  for (const Site& site : island) {
+    placement.channels = std::min(placement.channels, channels_for(site, all, false, true));
   }
   return placement;
 }
@@ -106,6 +163,7 @@ bool outnumbers_queues(int ranks_in_context, int hardware_queues) noexcept {
 }
 
 Geometry lay_out_memory(int ranks, const Placement& placement) {
+  if (placement.relayed_ranks > 0) return lay_out_relayed_memory(ranks, placement);
   constexpr size_t kMebibyte = size_t{1} << 20;
   constexpr size_t kCacheLine = 128;
   constexpr size_t kMostLinesPerSlot = 2048;
@@ -134,18 +192,21 @@ Geometry lay_out_memory(int ranks, const Placement& placement) {
   }
   if (ranks == 1) return geometry;
 
-  // With State and the mailbox, this comes to 28 MiB per rank, or 154 MiB when gated.
+  // With State and the mailbox, this comes to 32 MiB per rank, or 154 MiB when gated.
   const size_t for_collectives =
       gated ? 2 * kRoundBytes + kRoundRing * kSharedRoundSlotBytes : 12 * kMebibyte;
+  const size_t for_flagged = gated ? 0 : 4 * kMebibyte;
   const size_t for_transfers = (gated ? 14 : 10) * kMebibyte;
   const auto slot_of = [](size_t bytes, size_t slots) {
     return uint32_t(bytes / slots / kCacheLine * kCacheLine);
   };
   geometry.slot_bytes = slot_of(for_collectives, pairs * kQueueDepth);
-  geometry.pipe_slots_at = uint32_t(for_collectives);
+  geometry.flagged_at = uint32_t(for_collectives);
+  geometry.flagged_slot_bytes = slot_of(for_flagged, pairs * kQueueDepth);
+  geometry.pipe_slots_at = uint32_t(for_collectives + for_flagged);
   geometry.pipe_slot_bytes =
       slot_of(for_transfers, size_t(ranks - 1) * geometry.pipe_lanes * geometry.pipe_depth);
-  geometry.staging_bytes = uint32_t(for_collectives + for_transfers);
+  geometry.staging_bytes = uint32_t(geometry.pipe_slots_at + for_transfers);
   return geometry;
 }
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "base/settings.h"
 #include "protocol/gpu_memory.h"
@@ -41,25 +42,39 @@ RankSet reachable_ranks(std::span<const Site> sites, int rank,
 RankSet ranks_of_process(std::span<const Site> sites, int rank);
 RankSet ranks_of_context(std::span<const Site> sites, int rank);
 
-// Equal on all ranks.
+// Equal on all ranks of an island.
 struct Placement {
   Medium medium = Medium::OneGpu;
   bool gated = false;           // Streams wait, since the GPU is time-sliced.
   bool in_host_memory = false;  // Some pair of GPUs has no peer access.
   bool system_scope = false;
+  bool one_gpu = false;
   bool one_process = false;
   bool one_context = false;
   bool single_copy = false;  // Ranks may work on each other's buffers, where they reach them.
   int channels = 1;
+  int relayed_ranks = 0;  // Of the whole communicator, if it has other islands too.
+  // For each rank, those with which it stages in GPU memory although others are in host memory.
+  // Empty where there is no such pair.
+  std::vector<RankSet> direct_pairs = {};
 };
 
-// `all_reachable` says that every rank reaches all others.
-Placement choose_placement(std::span<const Site> sites, bool all_reachable,
+// `reachable` holds each rank's reachable_ranks.
+Placement choose_placement(std::span<const Site> sites, std::span<const RankSet> reachable,
                            const Settings& settings);
+
+// Turns an island's placement into one for a communicator that has other islands too.
+Placement relay_between_islands(Placement placement, std::span<const Site> island,
+                                std::span<const Site> all, const Settings& settings);
 
 // Whether so many ranks launch in one context that their streams are likely to share a hardware
 // queue, where one rank's waiting kernel can hold back the launch that it waits for.
 bool outnumbers_queues(int ranks_in_context, int hardware_queues) noexcept;
+
+inline constexpr const char* kSharedGpuAdvice =
+    "if the absent ranks have made this call, their launch is stuck behind this one on the shared "
+    "GPU: give each rank its own non-blocking stream, set CUDA_DEVICE_MAX_CONNECTIONS=32, and do "
+    "not allocate, free or synchronize the device while a peer's call is running";
 
 Geometry lay_out_memory(int ranks, const Placement& placement);
 

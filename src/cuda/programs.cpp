@@ -1,5 +1,7 @@
 #include "cuda/programs.h"
 
+#include <cstring>
+
 #include "base/error.h"
 #include "protocol/gpu_launch.h"
 
@@ -55,19 +57,42 @@ struct FlatSchedule {
   }
 };
 
+std::vector<std::byte> flatten(const Schedule& schedule) {
+  FlatSchedule flat;
+  for (const Phase& phase : schedule.phases) flat.add(phase);
+  ProgramCode header{uint32_t(schedule.parts), uint32_t(flat.phases.size()), 0, 0, 0};
+  header.steps_at = uint32_t(sizeof header + std::span(flat.phases).size_bytes());
+  header.operands_at = uint32_t(header.steps_at + std::span(flat.steps).size_bytes());
+  std::vector<std::byte> code;
+  for (const std::span<const std::byte> piece :
+       {std::as_bytes(std::span<ProgramCode>(&header, 1)), std::as_bytes(std::span(flat.phases)),
+        std::as_bytes(std::span(flat.steps)), std::as_bytes(std::span(flat.operands))}) {
+    code.insert(code.end(), piece.begin(), piece.end());
+  }
+  return code;
+}
+
 }  // namespace
 
-Programs::Programs(const Tuner& tuner, int ranks, int rank) {
-  const Layout layout = Layout::on_one_host(ranks);
+Programs::Programs(const Tuner& tuner, const Layout& layout, int rank)
+    : rings_(std::max(int(layout.rings.size()), 1)) {
   for (int index = 0; index < kScheduledCollectiveCount; ++index) {
     const auto kind = Collective(index);
     const Pattern pattern = pattern_of(kind);
-    const int roots = pattern.root_gives || pattern.root_gets ? ranks : 1;
-    for (const Algorithm algorithm : tuner.candidates(kind)) {
-      if (algorithm == Algorithm::OneShot) continue;
-      for (int root = 0; root < roots; ++root) {
-        offsets_[index][size_t(algorithm)].push_back(
-            append(make_schedule(algorithm, kind, layout, rank, root)));
+    const int roots = pattern.root_gives || pattern.root_gets ? layout.ranks() : 1;
+    std::array<int, kAlgorithmCount> counts{};
+    for (const SizeRange& range : tuner.ranges(kind)) {
+      int& count = counts[size_t(range.choice.algorithm)];
+      count = std::max(count, count_for(range.choice));
+    }
+    counts[size_t(Algorithm::OneShot)] = 0;
+    for (size_t algorithm = 0; algorithm < counts.size(); ++algorithm) {
+      for (int root = 0; root < roots && counts[algorithm] > 0; ++root) {
+        std::vector<Schedule> schedules(size_t(counts[algorithm]));
+        for (int ring = 0; ring < counts[algorithm]; ++ring) {
+          schedules[ring] = make_schedule(Algorithm(algorithm), kind, layout, rank, root, ring);
+        }
+        offsets_[index][algorithm].push_back(append(schedules));
       }
     }
   }
@@ -77,21 +102,20 @@ Programs::Programs(const Tuner& tuner, int ranks, int rank) {
   }
 }
 
-uint32_t Programs::append(const Schedule& schedule) {
-  FlatSchedule flat;
-  for (const Phase& phase : schedule.phases) flat.add(phase);
-  ProgramCode header{uint32_t(schedule.parts), uint32_t(flat.phases.size()), 0, 0};
-  header.steps_at = uint32_t(sizeof header + std::span(flat.phases).size_bytes());
-  header.operands_at = uint32_t(header.steps_at + std::span(flat.steps).size_bytes());
-
-  const size_t at = round_up(code_.size(), alignof(ProgramCode));
-  code_.resize(at);
-  for (const std::span<const std::byte> piece :
-       {std::as_bytes(std::span<ProgramCode>(&header, 1)), std::as_bytes(std::span(flat.phases)),
-        std::as_bytes(std::span(flat.steps)), std::as_bytes(std::span(flat.operands))}) {
-    code_.insert(code_.end(), piece.begin(), piece.end());
+uint32_t Programs::append(std::span<const Schedule> schedules) {
+  std::vector<std::vector<std::byte>> programs;
+  uint32_t stride = 0;
+  for (const Schedule& schedule : schedules) {
+    const size_t bytes = programs.emplace_back(flatten(schedule)).size();
+    stride = std::max(stride, uint32_t(round_up(bytes, alignof(ProgramCode))));
   }
-  return uint32_t(at);
+  const auto at = uint32_t(code_.size());
+  for (std::vector<std::byte>& program : programs) {
+    program.resize(stride);
+    std::memcpy(&program[offsetof(ProgramCode, stride)], &stride, sizeof stride);
+    code_.insert(code_.end(), program.begin(), program.end());
+  }
+  return at;
 }
 
 }  // namespace tutti::cuda

@@ -12,6 +12,7 @@ namespace {
 struct Pinned {
   Context& context;
   std::shared_ptr<PinnedMemory> memory;
+  bool is_private = false;  // No other process has it mapped.
 };
 
 struct Ledger {
@@ -48,6 +49,9 @@ void free_retired(Ledger& all) noexcept {
     }
     free_in(resources->context, [&] {
       all.pinned.push_back({resources->context, resources->arena->host_memory()});
+      if (resources->network_on_host) {
+        all.pinned.push_back({resources->context, resources->network_on_host, true});
+      }
       delete resources;
     });
     return true;
@@ -63,6 +67,26 @@ ResourcesHandle make_resources(Context& context, std::shared_ptr<Arena> arena,
   const std::lock_guard lock(ledger().mutex);
   ledger().resources.push_back(resources.get());
   return resources;
+}
+
+std::shared_ptr<PinnedMemory> take_pinned_memory(const Context& context, size_t bytes) {
+  {
+    const std::lock_guard lock(ledger().mutex);
+    std::list<Pinned>& pinned = ledger().pinned;
+    const auto found = std::find_if(pinned.begin(), pinned.end(), [&](const Pinned& left) {
+      return left.is_private && &left.context == &context &&
+             left.memory->mapping.get_deleter().bytes == bytes;
+    });
+    if (found != pinned.end()) {
+      std::shared_ptr<PinnedMemory> memory = std::move(found->memory);
+      pinned.erase(found);
+      return memory;
+    }
+  }
+  auto memory = std::make_shared<PinnedMemory>();
+  memory->mapping = map_shared_memory(create_shared_memory("tutti-network", bytes), bytes);
+  memory->pin = driver::pin(memory->mapping.get(), bytes);
+  return memory;
 }
 
 void Retire::operator()(Resources* resources) const noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "cuda/arena.h"
 #include "cuda/context.h"
@@ -15,6 +16,9 @@ struct Resources {
   std::shared_ptr<Arena> arena;
   StreamOrder order;
   BorrowedRegions borrowed;
+  // Slots for the network, where there is one.
+  std::shared_ptr<PinnedMemory> network_on_host = {};
+  std::optional<driver::MappedMemory> network_on_gpu = {};
   bool retired = false;
 };
 
@@ -24,6 +28,9 @@ struct Retire {
 };
 using ResourcesHandle = std::unique_ptr<Resources, Retire>;
 ResourcesHandle make_resources(Context& context, std::shared_ptr<Arena> arena, bool orders_replays);
+
+// Memory with any contents. Where an earlier communicator has left some of this size, it is that.
+std::shared_ptr<PinnedMemory> take_pinned_memory(const Context& context, size_t bytes);
 
 // Frees what earlier communicators have left, where that cannot hold up a running one. It may wait
 // for the program's own kernels.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "control/survey.h"
 #include "cuda/executor.h"
 #include "cuda/gpu.h"
 
@@ -16,17 +17,24 @@ GpuId id_of_gpu(int device) {
   return std::bit_cast<GpuId>(uuid);
 }
 
-void check_membership(const Session& session) {
-  for (int rank = 1; rank < session.size(); ++rank) {
-    if (session.member(rank).host_key == session.member(0).host_key) continue;
-    fail(ncclInvalidUsage,
-         "ranks 0 and {} are on different hosts ({} and {}); device communicators span one host",
-         rank, session.member(0).host_name, session.member(rank).host_name);
+void check_limits(const Session& session, const Layout& layout) {
+  if (session.size() > kMaxRelayedRanks) {
+    fail(ncclInvalidUsage, "{} GPU ranks are more than the limit of {}", session.size(),
+         kMaxRelayedRanks);
   }
-  if (session.size() > kMaxRanks) {
-    fail(ncclInvalidUsage, "{} GPU ranks on one host are more than the limit of {}", session.size(),
-         kMaxRanks);
+  std::vector<int> sizes(size_t(session.size()));
+  for (int rank = 0; rank < session.size(); ++rank) {
+    if (++sizes[layout.host_of_rank[rank]] <= kMaxRanks) continue;
+    fail(ncclInvalidUsage, "the GPU ranks on host {} are more than the limit of {}",
+         session.member(rank).host_name, kMaxRanks);
   }
+}
+
+std::string bus_id_of(int device) {
+  std::array<char, 32> text{};
+  driver::check(driver::api().cuDeviceGetPCIBusId(text.data(), int(text.size()), device),
+                "reading a GPU's bus id");
+  return text.data();
 }
 
 Site describe_site(const Session& session, const Context& context, const Settings& settings) {
@@ -43,7 +51,7 @@ Site describe_site(const Session& session, const Context& context, const Setting
           .single_copy = settings.single_copy};
 }
 
-bool reaches_all_ranks(std::span<const Site> sites, int rank) {
+RankSet ask_about_peer_access(std::span<const Site> sites, int rank) {
   const auto can_access = [&](const GpuId& gpu) -> std::optional<bool> {
     for (int device = 0, count = driver::device_count(); device < count; ++device) {
       if (id_of_gpu(device) != gpu) continue;
@@ -54,11 +62,12 @@ bool reaches_all_ranks(std::span<const Site> sites, int rank) {
     }
     return std::nullopt;
   };
-  return reachable_ranks(sites, rank, can_access) == all_ranks(int(sites.size()));
+  return reachable_ranks(sites, rank, can_access);
 }
 
 PlainBuffers open_plain_buffers(Session& session, const Context& context,
                                 const Placement& placement) {
+  if (placement.relayed_ranks > 0) return PlainBuffers::Unreachable;
   if (placement.one_context) return PlainBuffers::Reachable;
   if (!placement.one_process || !placement.single_copy) return PlainBuffers::Unreachable;
   bool enabled = true;
@@ -69,6 +78,53 @@ PlainBuffers open_plain_buffers(Session& session, const Context& context,
   }
   return all_agree(session, enabled) ? PlainBuffers::ReachableIfFromCudaMalloc
                                      : PlainBuffers::Unreachable;
+}
+
+// Without `tries_peers`, only ranks of one context count as reaching each other.
+bool open_arena(Surroundings& surroundings, const Context& context, const Settings& settings,
+                bool tries_peers) {
+  Island& island = *surroundings.island;
+  const Site own = describe_site(island, context, settings);
+  const std::vector<Site> sites = island.all_gather(own);
+  const std::vector<RankSet> reachable =
+      island.all_gather(tries_peers ? ask_about_peer_access(sites, island.rank())
+                                    : ranks_of_context(sites, island.rank()));
+  Placement& placement = surroundings.placement = choose_placement(sites, reachable, settings);
+  if (!surroundings.all_sites.empty()) {
+    placement = relay_between_islands(placement, sites, surroundings.all_sites, settings);
+  }
+  surroundings.arena = Arena::open(island, sites, placement);
+  return surroundings.arena != nullptr;
+}
+
+Surroundings explore(Session& session, const Context& context, const Settings& settings) {
+  Surroundings found;
+  Layout& layout = found.fabric.layout = islands_of(session, settings, true);
+  check_limits(session, layout);
+  found.bus_id = bus_id_of(context.device());
+  arrange_layout(session, layout, settings, found.bus_id);
+  found.island = std::make_unique<Island>(session, layout);
+  const bool has_others = found.island->size() < session.size();
+  if (has_others) found.all_sites = session.all_gather(describe_site(session, context, settings));
+
+  if (!open_arena(found, context, settings, true)) {
+    if (found.island->rank() == 0) {
+      log::alert(
+          "a GPU cannot map its peers' memory, so data goes through host memory, which is "
+          "slower; NCCL_DEBUG=INFO shows why");
+    }
+    if (!open_arena(found, context, settings, false)) {
+      fail(ncclUnhandledCudaError, "rank {}: its GPU memory could not be mapped", session.rank());
+    }
+  }
+  found.plain_buffers = open_plain_buffers(*found.island, context, found.placement);
+  found.fabric.medium = found.placement.medium;
+  if (has_others) {
+    const std::vector<Medium> media = session.all_gather(found.placement.medium);
+    found.fabric.medium = *std::max_element(media.begin(), media.end());
+  }
+  found.fabric.keeps_lines_whole = found.placement.one_gpu && !found.placement.in_host_memory;
+  return found;
 }
 
 void log_placement(const Session& session, const Placement& placement, const MemoryUse& memory) {
@@ -118,30 +174,13 @@ Binding bind_current_device() {
 
 std::unique_ptr<Executor> create_executor(Session& session, const Settings& settings,
                                           const Binding& binding) {
-  check_membership(session);
   const driver::ContextScope scope(static_cast<CUcontext>(binding.context));
   const driver::RelaxedCapture relaxed;
   free_leftovers();
   Context& context = Context::of(binding);
-
-  const std::vector<Site> sites = session.all_gather(describe_site(session, context, settings));
-  const bool all_reachable = all_agree(session, reaches_all_ranks(sites, session.rank()));
-  Placement placement = choose_placement(sites, all_reachable, settings);
-  std::shared_ptr<Arena> arena = Arena::open(session, sites, placement);
-  if (!arena && session.size() > 1) {
-    if (session.rank() == 0) {
-      log::alert(
-          "a GPU cannot map its peers' memory, so data goes through host memory, which is "
-          "slower; NCCL_DEBUG=INFO shows why");
-    }
-    placement = choose_placement(sites, false, settings);
-    arena = Arena::open(session, sites, placement);
-  }
-  if (!arena) fail(ncclUnhandledCudaError, "rank 0: its GPU memory could not be mapped");
-
-  const PlainBuffers plain_buffers = open_plain_buffers(session, context, placement);
-  auto executor = std::make_unique<GpuExecutor>(session, context, std::move(arena), placement,
-                                                plain_buffers, settings);
+  Surroundings surroundings = explore(session, context, settings);
+  const Placement placement = surroundings.placement;
+  auto executor = std::make_unique<GpuExecutor>(context, std::move(surroundings), settings);
   session.barrier();  // Every mailbox is clear before anyone writes to it.
   log_placement(session, placement, executor->memory_use());
   return executor;

@@ -67,8 +67,8 @@ class Group {
     for (const Task& task : tasks) {
       auto& executor = static_cast<GpuExecutor&>(*task.executor);
       const Call& call = task.call;
-      check_alignment(call, executor.encoder().rank());
-      if (does_nothing(call, executor.encoder().view().geometry.ranks)) continue;
+      check_alignment(call, executor.session().rank());
+      if (does_nothing(call, executor.session().size())) continue;
       Lane& lane = lane_of(executor, is_point_to_point(call.kind));
       lane.calls.push_back(&call);
       auto* stream = static_cast<CUstream>(call.stream);
@@ -90,7 +90,7 @@ class Group {
     if (storage_.size() == lanes_.size()) storage_.emplace_back();
     Lane& lane = storage_[lanes_.size()];
     lane.executor = &executor;
-    lane.rank = executor.encoder().rank();
+    lane.rank = executor.island().rank();
     lane.is_transfers = is_transfers;
     lane.has_met = false;
     lane.calls.clear();
@@ -122,7 +122,7 @@ class Group {
       if (driver::capture_of(stream).id == lane.capture.id) continue;
       fail(ncclInvalidUsage,
            "rank {}: the streams of one group must all be in the same graph capture, or in none",
-           lane.rank);
+           lane.executor->session().rank());
     }
   }
 
@@ -150,8 +150,9 @@ class Group {
     } catch (const Error& error) {
       // Peers would wait for this launch, unless it was only being captured.
       if (!lanes[0]->capture) {
-        first.session().raise(Fault{error.code(), lanes[0]->rank,
-                                    fmt::format("rank {}: {}", lanes[0]->rank, error.what())});
+        const int rank = first.session().rank();
+        first.session().raise(
+            Fault{error.code(), rank, fmt::format("rank {}: {}", rank, error.what())});
       }
       throw;
     }
@@ -180,15 +181,17 @@ class Group {
     }
     RankSet ranks = 0;
     for (const Lane* lane : lanes) ranks |= only(lane->rank);
+    const Island& island = lanes[0]->executor->island();
     sends_.clear();
     receives_.clear();
     for (const Lane* lane : lanes) {
       for (const Call* call : lane->calls) {
-        if (!contains(ranks, call->root)) continue;
+        const int peer = island.local(call->root);
+        if (peer < 0 || !contains(ranks, peer)) continue;
         if (call->kind == Collective::Send) {
-          sends_.emplace_back(lane->rank, call->root);
+          sends_.emplace_back(lane->rank, peer);
         } else {
-          receives_.emplace_back(call->root, lane->rank);
+          receives_.emplace_back(peer, lane->rank);
         }
       }
     }

@@ -8,11 +8,6 @@ namespace {
 // A time-sliced kernel can miss some ticks and still be in the same wait.
 constexpr std::chrono::seconds kLongestSilence{1};
 
-constexpr const char* kSharedGpuAdvice =
-    "if the absent ranks have made this call, their launch is stuck behind this one on the shared "
-    "GPU: give each rank its own non-blocking stream, set CUDA_DEVICE_MAX_CONNECTIONS=32, and do "
-    "not allocate, free or synchronize the device while a peer's call is running";
-
 template <typename T>
 T read_board(T& place) noexcept {
   return std::atomic_ref(place).load(std::memory_order_acquire);

@@ -32,7 +32,18 @@ std::byte* device_address(std::byte* pinned) {
 }
 
 PhysicalMemory PhysicalMemory::create(int device, size_t bytes) {
+  return create(device, bytes, false);
+}
+
+PhysicalMemory PhysicalMemory::create_for_network(int device, size_t bytes) {
+  return create(
+      device, bytes,
+      attribute_of(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0);
+}
+
+PhysicalMemory PhysicalMemory::create(int device, size_t bytes, bool for_network) {
   CUmemAllocationProp properties{};
+  properties.allocFlags.gpuDirectRDMACapable = for_network ? 1 : 0;
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
   if (attribute_of(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) != 0) {
@@ -65,6 +76,13 @@ Fd PhysicalMemory::export_descriptor() const {
       api().cuMemExportToShareableHandle(&fd, handle_, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
       "sharing GPU memory with a peer");
   return Fd(fd);
+}
+
+Fd export_dma_buffer(std::byte* mapped, size_t bytes) noexcept {
+  int fd = -1;
+  const CUresult result = api().cuMemGetHandleForAddressRange(
+      &fd, to_device(mapped), bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+  return Fd(result == CUDA_SUCCESS ? fd : -1);
 }
 
 AddressRange reserve_addresses(size_t bytes) {

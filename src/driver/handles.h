@@ -53,6 +53,8 @@ inline constexpr size_t kPageBytes = size_t{2} << 20;
 class PhysicalMemory {
  public:
   static PhysicalMemory create(int device, size_t bytes);
+  // Memory that a network card may reach.
+  static PhysicalMemory create_for_network(int device, size_t bytes);
   static PhysicalMemory import_from(const Fd& fd, size_t bytes);
   PhysicalMemory(PhysicalMemory&& other) noexcept;
   PhysicalMemory& operator=(PhysicalMemory&&) = delete;
@@ -63,6 +65,7 @@ class PhysicalMemory {
   size_t bytes() const noexcept { return bytes_; }
 
  private:
+  static PhysicalMemory create(int device, size_t bytes, bool for_network);
   PhysicalMemory(CUmemGenericAllocationHandle handle, size_t bytes)
       : handle_(handle), bytes_(bytes) {}
   CUmemGenericAllocationHandle handle_;
@@ -86,6 +89,9 @@ using DeviceMapping = std::unique_ptr<std::byte, UnmapDevice>;
 // Throws if one of the devices cannot reach the memory.
 DeviceMapping map_memory(const PhysicalMemory& memory, std::byte* address,
                          std::span<const int> devices);
+
+// Gives none where the driver or the kernel has no DMA-BUF.
+Fd export_dma_buffer(std::byte* mapped, size_t bytes) noexcept;
 
 // Memory at an address of its own.
 struct MappedMemory {

@@ -14,6 +14,10 @@ struct View {
   Geometry geometry;
   bool system_scope = true;  // False only where all ranks and memory are on one GPU.
   bool gated = false;        // Streams wait, where otherwise kernels would.
+  bool relayed = false;      // There are other hosts, so kernels follow their proxies' orders.
+  bool has_direct_pairs = false;
+
+  State* state_of(int rank) const { return reinterpret_cast<State*>(states + rank * kStateBytes); }
 
   // A kernel whose arguments are all 0 does nothing.
   constexpr bool is_warm_up() const { return geometry.ranks == 0; }
@@ -29,12 +33,15 @@ struct Work {
     uint32_t lines_per_block;  // One-shot.
     uint32_t program_at;       // Large.
     uint32_t slice_bytes;      // Rounds: how much of each segment one round takes.
+    uint32_t ticket;           // Relayed.
   };
   int16_t input_region, output_region;
   uint16_t blocks;
   uint8_t rank;
   bool scalar_by_address;
   bool is_float;
+  Protocol protocol;
+  uint8_t programs;  // Blocks take turns with these, which differ in their rings.
 };
 
 template <int kCapacity>
@@ -82,6 +89,7 @@ static_assert(sizeof(Batch<kBatchCapacity>) <= kMaxArgumentBytes &&
 struct alignas(8) ProgramCode {
   uint32_t parts, phases;
   uint32_t steps_at, operands_at;  // In bytes from the header.
+  uint32_t stride;                 // To the next ring's program.
 };
 struct PhaseCode {
   uint64_t receives, sends;  // Sets of peers.

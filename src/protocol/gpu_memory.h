@@ -9,7 +9,7 @@
 
 namespace tutti::cuda {
 
-inline constexpr int kMaxRanks = 64;
+inline constexpr int kMaxRanks = 64;  // On one host.
 
 // No block takes more than half a multiprocessor's registers. Bulk loops spend them on loads in
 // flight, and the one-shot kernel on threads.
@@ -20,6 +20,7 @@ inline constexpr int kOneShotThreads = 512;
 // A channel is one block on every rank. Channels never wait for each other.
 inline constexpr int kMaxChannels = 256;
 inline constexpr int kMaxChannelPeers = 2048;  // Channels times ranks.
+inline constexpr int kMaxRelayBlocks = 32;
 
 // Eight bytes of data, each half beside a flag. Only 8-byte stores arrive whole over every link.
 struct alignas(16) Line {
@@ -91,7 +92,9 @@ struct Geometry {
   uint32_t lines_at = 0;    // Line[channel][parity][peer][lines_per_slot]
   uint32_t lines_per_slot = 0;
   uint32_t staging_bytes = 0;
-  uint32_t slot_bytes = 0;     // Staging starts with [channel][peer][kQueueDepth] slots, or rounds.
+  uint32_t slot_bytes = 0;  // Staging starts with [channel][peer][kQueueDepth] slots, or rounds.
+  uint32_t flagged_at = 0;  // The same again for LL and LL128, and all 0 between calls.
+  uint32_t flagged_slot_bytes = 0;
   uint32_t pipe_slots_at = 0;  // [other peer][lane][pipe_depth]
   uint32_t pipe_slot_bytes = 0;
   int pipe_lanes = 0;
@@ -136,6 +139,22 @@ inline constexpr int16_t kSameAddress = -2;
 inline constexpr size_t kStateBytes = size_t{2} << 20;
 inline constexpr size_t kProgramBytes = size_t{1} << 20;
 
+// Where staging is in host memory, the pairs that do have peer access use this instead.
+struct DirectPairs {
+  std::byte* staging;
+  uint64_t peers;
+};
+
+// For blocks that follow a proxy's orders.
+struct RelayState {
+  uint32_t positions[kMaxRelayBlocks];  // In their rings.
+  uint32_t ended[kMaxRelayBlocks];      // In an earlier pass.
+  // Of a whole launch, in the state of its first rank.
+  unsigned long long last_busy;
+  uint32_t busy_blocks;
+  uint32_t has_parked;
+};
+
 // Counters live here, not on the CPU, so that graph replays count like any other call.
 struct State {
   uint32_t sequences[kMaxChannels];  // From kFirstSequence.
@@ -147,6 +166,8 @@ struct State {
   uint32_t claimed_tiles;
   uint32_t reported;
   uint32_t loans_written_off;
+  DirectPairs direct;
+  RelayState relay;
   uint32_t sent[kMaxChannelPeers];
   uint32_t received[kMaxChannelPeers];
   PipeCursor cursors[2][kMaxChannelPeers];

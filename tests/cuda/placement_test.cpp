@@ -34,18 +34,37 @@ std::vector<Site> machine(int ranks, int per_process, int gpus) {
 
 // `link(a, b)` is what the driver says in the process of a rank on GPU a about GPU b.
 Placement place(const std::vector<Site>& sites, auto&& link, const Settings& settings = {}) {
-  bool all_reachable = true;
+  std::vector<RankSet> reachable;
   for (int rank = 0; rank < int(sites.size()); ++rank) {
     const auto ask = [&](const GpuId& gpu) { return link(sites[rank].gpu[0], gpu[0]); };
-    all_reachable &= reachable_ranks(sites, rank, ask) == all_ranks(int(sites.size()));
+    reachable.push_back(reachable_ranks(sites, rank, ask));
   }
-  return choose_placement(sites, all_reachable, settings);
+  return choose_placement(sites, reachable, settings);
 }
 
 std::optional<bool> switched(int /*from*/, int /*to*/) { return true; }
 std::optional<bool> unlinked(int /*from*/, int /*to*/) { return false; }
 std::optional<bool> hidden(int /*from*/, int /*to*/) { return std::nullopt; }
 std::optional<bool> two_islands(int from, int to) { return from / 4 == to / 4; }
+
+TEST(Placement, OnlyPairsWithoutPeerAccessStageInHostMemory) {
+  const Placement placement = place(machine(8, 1, 8), two_islands);
+  EXPECT_TRUE(placement.in_host_memory);
+  EXPECT_EQ(placement.direct_pairs, (std::vector<RankSet>{15, 15, 15, 15, 240, 240, 240, 240}));
+  EXPECT_TRUE(place(machine(8, 1, 8), unlinked).direct_pairs.empty());
+  EXPECT_TRUE(place(machine(8, 1, 8), switched).direct_pairs.empty());
+}
+
+TEST(Placement, HostsThatShareAGpuWaitInStreams) {
+  for (const int gpus : {1, 2}) {
+    const std::vector<Site> all = machine(2, 1, gpus);
+    const std::vector<Site> island{all[0]};
+    const Placement placement = relay_between_islands(place(island, switched), island, all, {});
+    EXPECT_EQ(placement.gated, gpus == 1);
+    EXPECT_EQ(placement.relayed_ranks, 2);
+    EXPECT_EQ(lay_out_memory(1, placement).staging_bytes, 0U);
+  }
+}
 
 TEST(Placement, EightGpusWithPeerAccessWaitInKernelsAtSystemScope) {
   for (const int per_process : {1, 4, 8}) {
@@ -60,7 +79,7 @@ TEST(Placement, EightGpusWithPeerAccessWaitInKernelsAtSystemScope) {
   }
 }
 
-TEST(Placement, AnyPairWithoutPeerAccessMovesAllToHostMemory) {
+TEST(Placement, AnyPairWithoutPeerAccessMovesAllFlagsToHostMemory) {
   for (const auto link : {unlinked, two_islands}) {
     const Placement placement = place(machine(8, 1, 8), link);
     EXPECT_EQ(placement.medium, Medium::StagedGpus);
@@ -78,7 +97,7 @@ TEST(Placement, RanksThatEachSeeOnlyDeviceZeroAreToldApartByTheirGpus) {
   EXPECT_EQ(tried.medium, Medium::PeerGpus);
   EXPECT_FALSE(tried.gated);
   // What follows when the mapping then fails.
-  EXPECT_EQ(choose_placement(sites, false, {}).medium, Medium::StagedGpus);
+  EXPECT_EQ(place(sites, unlinked).medium, Medium::StagedGpus);
 }
 
 TEST(Placement, OneGpuUnderDifferentNumbersIsStillShared) {

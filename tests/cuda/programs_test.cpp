@@ -54,7 +54,7 @@ TEST(Programs, HoldEveryScheduleThatTheTunerCanChoose) {
       const Layout layout = Layout::on_one_host(ranks);
       const Tuner tuner({Medium::PeerGpus, layout, 4096}, settings);
       const int rank = ranks / 2;
-      const Programs programs(tuner, ranks, rank);
+      const Programs programs(tuner, layout, rank);
       for (int index = 0; index < kScheduledCollectiveCount; ++index) {
         const auto kind = Collective(index);
         const Algorithm algorithm = tuner.choose(kind, size_t{1} << 30);
@@ -72,6 +72,24 @@ TEST(Programs, HoldEveryScheduleThatTheTunerCanChoose) {
         }
       }
     }
+  }
+}
+
+TEST(Programs, FollowEachRingOfTheLayout) {
+  Settings settings;
+  settings.algorithms = "Ring";
+  Layout layout = Layout::on_one_host(4);
+  layout.rings = {{0, 1, 2, 3}, {0, 2, 1, 3}};
+  layout.wiring = Wiring::PartialMesh;
+  const Tuner tuner({Medium::PeerGpus, layout, 4096}, settings);
+  const Programs programs(tuner, layout, 0);
+  const Choice choice = tuner.plan(Collective::AllReduce, size_t{1} << 30);
+  ASSERT_EQ(programs.count_for(choice), 2);
+  auto code =
+      programs.code().subspan(programs.offset_of(Collective::AllReduce, Algorithm::Ring, 0));
+  for (const int next : {1, 2}) {
+    EXPECT_EQ(read_code<PhaseCode>(code, sizeof(ProgramCode)).sends, uint64_t{1} << next);
+    code = code.subspan(read_code<ProgramCode>(code, 0).stride);
   }
 }
 

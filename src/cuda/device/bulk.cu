@@ -2,6 +2,7 @@
 // over all types are compiled and loaded once.
 #include "cuda/device/interpreter.cuh"
 #include "cuda/device/large.cuh"
+#include "cuda/device/orders.cuh"
 #include "cuda/device/rounds.cuh"
 
 namespace tutti::cuda {
@@ -31,6 +32,20 @@ __device__ __noinline__ bool plan_rounds(const Batch<kBatchCapacity>& batch, Pla
   return next == Next::Move;
 }
 
+__device__ __noinline__ bool plan_relayed(const Batch<kBatchCapacity>& batch, Plan& plan,
+                                          uint32_t turn) {
+  __shared__ Orders::Shared shared;
+  extern __shared__ std::byte* order_operands[];
+  return Orders(batch, shared, order_operands, plan).take_turn(turn) == Next::Move;
+}
+
+__device__ __forceinline__ bool plan_turn(const Batch<kBatchCapacity>& batch, Plan& plan,
+                                          uint32_t turn) {
+  if (batch.view.relayed) return plan_relayed(batch, plan, turn);
+  if (batch.view.gated) return plan_rounds(batch, plan, turn);
+  return plan_staged(batch.view, batch.works[blockIdx.y], plan, turn);
+}
+
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
@@ -44,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiproce
   follow_previous_kernel();
 
   bool in_place = false;
-  if (!batch.view.gated) {
+  if (!batch.view.gated && !batch.view.relayed) {
     const Large::Opening opening = large.open();
     if (opening == Large::Opening::Failed) return fail_large(batch.view, work);
     let_next_kernel_start();
@@ -53,10 +68,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiproce
   }
 #pragma unroll 1
   for (uint32_t turn = 0;; ++turn) {
-    if (!in_place && !(batch.view.gated ? plan_rounds(batch, plan, turn)
-                                        : plan_staged(batch.view, work, plan, turn))) {
-      return;
-    }
+    if (!in_place && !plan_turn(batch, plan, turn)) return;
     __syncthreads();
     carry_out(plan);
     __syncthreads();

@@ -16,6 +16,14 @@ constexpr uint32_t width_shifts() {
   return shifts;
 }
 
+__device__ inline uint64_t read_element(uint64_t address, DataType type) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(address);
+  uint64_t bits = 0;
+#pragma unroll 1
+  for (size_t i = 0; i < width_of(type); ++i) bits |= uint64_t{bytes[i]} << 8 * i;
+  return bits;
+}
+
 struct Collection {
   const Work& work;
   StampFields call;
@@ -45,12 +53,7 @@ struct Collection {
 
   __device__ Arithmetic arithmetic(int ranks) const {
     uint64_t factor = work.scalar;
-    if (scales() && work.scalar_by_address) {
-      const auto* bytes = reinterpret_cast<const uint8_t*>(work.scalar);
-      factor = 0;
-#pragma unroll 1
-      for (size_t i = 0; i < width_of(call.type); ++i) factor |= uint64_t{bytes[i]} << 8 * i;
-    }
+    if (scales() && work.scalar_by_address) factor = read_element(factor, call.type);
     return {call.type, call.op, ranks, factor};
   }
 

@@ -130,7 +130,8 @@ class Flow {
     const int other = from - int(from > owner);
     const size_t index =
         (other * geometry().pipe_lanes + lane_) * depth() + ring_index(cursor_.step);
-    return rank_.staging(owner) + geometry().pipe_slots_at + index * geometry().pipe_slot_bytes;
+    return rank_.staging_between(owner, from) + geometry().pipe_slots_at +
+           index * geometry().pipe_slot_bytes;
   }
 
   __device__ ByteRange next_piece() const {

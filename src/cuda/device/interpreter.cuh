@@ -1,8 +1,12 @@
 // Runs a schedule through the staging slots. Each channel takes a stripe of every part, and each
 // turn is one phase of one slice of that stripe.
+//
+// With LL and LL128 messages travel in flagged slots, and the rank's plain slots hold them
+// unpacked. No peer writes to those meanwhile, as every call opens with a meeting of all ranks.
 #pragma once
 
 #include "cuda/device/collective.cuh"
+#include "cuda/device/flagged.cuh"
 #include "cuda/device/move.cuh"
 #include "schedule/schedule.h"
 
@@ -22,7 +26,9 @@ class Interpreter {
         collection_(work),
         shared_(shared),
         plan_(plan),
-        code_(rank.state().programs + work.program_at) {}
+        code_(rank.state().programs + work.program_at) {
+    if (work.programs > 1) code_ += blockIdx.x % work.programs * program().stride;
+  }
 
   __device__ Next take_turn(uint32_t turn) {
     const uint32_t phases = program().phases;
@@ -30,9 +36,12 @@ class Interpreter {
     if (turn == 0) {
       start();
     } else {
-      signal(phase_at((turn - 1) % phases));
+      const PhaseCode& previous = phase_at((turn - 1) % phases);
+      slice_at_ = (turn - 1) / phases * slice_bytes();
+      if (is_flagged()) pack(previous);
+      signal(previous);
     }
-    slice_at_ = turn / phases * slot_bytes();
+    slice_at_ = turn / phases * slice_bytes();
     if (slice_at_ < shared_.stripe_bytes) return prepare(phase_at(turn % phases));
     if (tends_queue()) saved_count() = count();
     return Next::Leave;
@@ -65,8 +74,27 @@ class Interpreter {
     return rank_.in_mailbox<Queue>(owner, rank_.view.geometry.queues_at)[queue_index(other)];
   }
   __device__ std::byte* slot(int owner, int from, uint32_t message) const {
-    return rank_.staging(owner) +
-           (queue_index(from) * kQueueDepth + message % kQueueDepth) * slot_bytes();
+    return rank_.staging_between(owner, from) + slot_index(from, message) * slot_bytes();
+  }
+  __device__ Line* flagged_slot(int owner, int from, uint32_t message) const {
+    const Geometry& geometry = rank_.view.geometry;
+    return reinterpret_cast<Line*>(rank_.staging_between(owner, from) + geometry.flagged_at +
+                                   slot_index(from, message) * geometry.flagged_slot_bytes);
+  }
+  __device__ uint32_t slot_index(int from, uint32_t message) const {
+    return queue_index(from) * kQueueDepth + message % kQueueDepth;
+  }
+
+  __device__ Protocol protocol() const { return collection_.work.protocol; }
+  __device__ bool is_flagged() const { return protocol() != Protocol::Simple; }
+  __device__ size_t slice_bytes() const {
+    if (!is_flagged()) return slot_bytes();
+    const size_t bytes = rank_.view.geometry.flagged_slot_bytes;
+    return (protocol() == Protocol::LL ? bytes / 2 : bytes / 16 * WideLines::kWords) / 128 * 128;
+  }
+  __device__ const OperandCode& operand_of(const PhaseCode& phase, uint32_t index) const {
+    const auto* operands = reinterpret_cast<const OperandCode*>(code_ + program().operands_at);
+    return operands[phase.first_operand + index];
   }
 
   // Where the current slice of a part lies in its segment.
@@ -74,7 +102,7 @@ class Interpreter {
     const size_t part_at = part * shared_.part_bytes;
     const size_t stripe_at = part_at + blockIdx.x * shared_.stripe_bytes;
     const size_t start = stripe_at + slice_at_;
-    const size_t end = min(min(start + slot_bytes(), stripe_at + shared_.stripe_bytes),
+    const size_t end = min(min(start + slice_bytes(), stripe_at + shared_.stripe_bytes),
                            min(part_at + shared_.part_bytes, collection_.segment_bytes));
     return {start, end > start ? end - start : 0};
   }
@@ -82,6 +110,9 @@ class Interpreter {
   __device__ std::byte* locate(const OperandCode& operand) const {
     using Place = OperandCode::Place;
     const int index = operand.index;
+    if (is_flagged() && (operand.place == Place::FromPeer || operand.place == Place::ToPeer)) {
+      return slot(rank_.index, index, uint32_t(operand.place == Place::ToPeer));
+    }
     if (operand.place == Place::FromPeer) return slot(rank_.index, index, shared_.counts[0][index]);
     if (operand.place == Place::ToPeer) return slot(index, rank_.index, shared_.counts[1][index]);
     const Work& work = collection_.work;
@@ -100,20 +131,44 @@ class Interpreter {
     __syncthreads();
   }
 
+  // Both follow the counting of the phase's messages.
+  __device__ void pack(const PhaseCode& phase) const {
+    for (uint32_t index = 0; index < phase.operands; ++index) {
+      const OperandCode operand = operand_of(phase, index);
+      if (operand.place != OperandCode::Place::ToPeer) continue;
+      pack_message(protocol(), reinterpret_cast<uint64_t*>(locate(operand)),
+                   flagged_slot(operand.index, rank_.index, shared_.counts[1][operand.index] - 1),
+                   slice_of(operand.part).bytes);
+    }
+  }
+
+  __device__ bool unpack(const PhaseCode& phase) const {
+    __syncthreads();
+    bool has_all = true;
+    for (uint32_t index = 0; index < phase.operands; ++index) {
+      const OperandCode operand = operand_of(phase, index);
+      if (operand.place != OperandCode::Place::FromPeer) continue;
+      has_all &= unpack_message(
+          rank_, collection_.occasion(), operand.index, protocol(),
+          flagged_slot(rank_.index, operand.index, shared_.counts[0][operand.index] - 1),
+          reinterpret_cast<uint64_t*>(locate(operand)), slice_of(operand.part).bytes);
+    }
+    return __syncthreads_and(int(has_all)) != 0;
+  }
+
   __device__ void signal(const PhaseCode& phase) const {
     if (!tends_queue_in(phase)) return;
-    fence(rank_.view.system_scope);
+    if (!sends() || !is_flagged()) fence(rank_.view.system_scope);
     Queue& theirs = queue(peer(), rank_.index);
     store_relaxed(sends() ? theirs.posted : theirs.freed, count());
   }
 
   __device__ Next prepare(const PhaseCode& phase) {
     if (threadIdx.x < phase.operands) {
-      const auto* operands = reinterpret_cast<const OperandCode*>(code_ + program().operands_at);
-      shared_.operands[threadIdx.x] = locate(operands[phase.first_operand + threadIdx.x]);
+      shared_.operands[threadIdx.x] = locate(operand_of(phase, threadIdx.x));
     }
     bool ready = true;
-    if (tends_queue_in(phase)) {
+    if (tends_queue_in(phase) && (sends() || !is_flagged())) {
       const Queue& mine = queue(rank_.index, peer());
       // Pairs with the peer's signal: its message is whole, or its reads of the slot are over.
       ready = wait_for(rank_, collection_.occasion(), peer(), [&] {
@@ -123,6 +178,7 @@ class Interpreter {
     }
     if (__syncthreads_and(int(ready)) == 0) return Next::Fail;
     if (tends_queue_in(phase)) ++count();
+    if (is_flagged() && !unpack(phase)) return Next::Fail;
     if (threadIdx.x == 0) plan_.job_count = phase.steps * jobs_per_step();
     if (threadIdx.x < phase.steps) {
       const auto* steps = reinterpret_cast<const StepCode*>(code_ + program().steps_at);

@@ -37,6 +37,27 @@ __device__ inline void store_line(Line* place, Line line) {
                : "memory");
 }
 
+struct Words {
+  uint64_t first, second;
+};
+
+__device__ inline Words load_words(const Line* place) {
+  Words words{};
+  asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(words.first), "=l"(words.second)
+               : "l"(place)
+               : "memory");
+  return words;
+}
+
+__device__ inline void store_words(Line* place, Words words) {
+  asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(place), "l"(words.first),
+               "l"(words.second)
+               : "memory");
+}
+
+__device__ inline bool any_in_warp(bool condition) { return __any_sync(~0U, int(condition)) != 0; }
+
 // After a barrier, this orders the whole block's accesses, not only this thread's.
 __device__ inline void fence(bool system_scope) {
   if (system_scope) {

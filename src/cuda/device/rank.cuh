@@ -27,6 +27,12 @@ struct Rank {
   __device__ std::byte* staging(int owner) const {
     return view.staging + size_t(owner) * view.geometry.staging_bytes;
   }
+  // The owner's staging for messages between it and `other`, one of which is this rank.
+  __device__ std::byte* staging_between(int owner, int other) const {
+    const int peer = owner == index ? other : owner;
+    if (!view.has_direct_pairs || (state().direct.peers >> peer & 1) == 0) return staging(owner);
+    return state().direct.staging + size_t(owner) * view.geometry.staging_bytes;
+  }
   __device__ Header& header(int owner, uint32_t row, int from) const {
     return in_mailbox<Header>(owner, view.geometry.headers_at)[row * ranks() + from];
   }

@@ -1,0 +1,142 @@
+#include "cuda/proxy/planner.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "protocol/gpu_orders.h"
+#include "schedule/pattern.h"
+
+namespace tutti::cuda {
+namespace {
+
+constexpr size_t kMostCachedSteps = 65536;
+constexpr size_t kBytesPerRelayBlock = size_t{64} << 10;
+// Unused passes cost a launch each. The last pass waits in the kernel, so too few are only slower.
+constexpr size_t kMostRelayPasses = 200;
+
+size_t largest_island(const Layout& layout) {
+  std::unordered_map<int, size_t> sizes;
+  size_t largest = 0;
+  for (const int island : layout.host_of_rank) largest = std::max(largest, ++sizes[island]);
+  return largest;
+}
+
+// How often the kernel may have to wait for peers.
+size_t count_waits(const PlannedCall& planned) {
+  if (!planned.courses) return 0;
+  const Course& course = planned.courses->front();
+  const size_t channels = planned.courses->size();
+  const size_t share = part_of(planned.call.segment_bytes(), channels, 0).bytes;
+  const size_t slices = divide_up(part_of(share, course.parts, 0).bytes, planned.chunk_bytes);
+  const auto receives = [](const CourseStep& step) { return !step.senders.empty(); };
+  const auto waits = size_t(std::count_if(course.steps.begin(), course.steps.end(), receives));
+  return std::max<size_t>(slices, 1) * channels * std::max<size_t>(waits, 1);
+}
+
+}  // namespace
+
+Course::Course(Schedule schedule) : parts(size_t(schedule.parts)) {
+  for (Phase& phase : schedule.phases) {
+    for (Step& step : phase) {
+      if (step.sources.size() > kMaxOrderSources) {
+        fail(ncclInvalidUsage,
+             "a GPU combines at most {} messages at once, and this algorithm needs {}; choose Ring "
+             "or Tree with NCCL_ALGO",
+             kMaxOrderSources, step.sources.size());
+      }
+      CourseStep& added = steps.emplace_back(CourseStep{std::move(step), {}, {}});
+      for (const Operand& source : added.step.sources) {
+        if (source.place == Operand::Place::Peer) added.senders.push_back(source.index);
+        added.uses_output |= source.place == Operand::Place::Output;
+      }
+      reads_output |= added.uses_output;
+      for (const Operand& target : added.step.targets) {
+        if (target.place == Operand::Place::Peer) added.receivers.push_back(target.index);
+        added.uses_output |= target.place == Operand::Place::Output;
+      }
+    }
+  }
+}
+
+Planner::Planner(const Fabric& fabric, Tuner tuner, int rank, int most_blocks)
+    : layout_(fabric.layout),
+      tuner_(std::move(tuner)),
+      gated_(fabric.medium == Medium::TimeSlicedGpu),
+      sizes_(layout_.ranks(), gated_),
+      rank_(rank),
+      most_blocks_(most_blocks),
+      most_near_peers_(largest_island(layout_) - 1) {}
+
+Errand Planner::plan(std::span<const Call* const> calls) {
+  Errand errand;
+  size_t bytes = 0;
+  size_t waits = 0;
+  for (const Call* call : calls) {
+    const bool is_transfer = is_point_to_point(call->kind);
+    errand.calls.push_back(is_transfer ? plan_transfer(*call) : plan_collective(*call));
+    const Pattern pattern = pattern_of(call->kind);
+    bytes += call->segment_bytes() * (pattern.scatters || pattern.gathers ? layout_.ranks() : 1);
+    if (gated_) waits += count_waits(errand.calls.back());
+  }
+  errand.blocks = int(std::clamp<size_t>(bytes / kBytesPerRelayBlock, 1, size_t(most_blocks_)));
+  // One more is for a proxy that was asleep when the kernel started.
+  if (gated_) errand.passes = uint32_t(std::min(waits + 1, kMostRelayPasses));
+  return errand;
+}
+
+template <typename Build>
+Planner::Courses Planner::find_or_build(uint64_t key, Build&& build) {
+  if (const auto found = cache_.find(key); found != cache_.end()) return found->second;
+  if (cached_steps_ > kMostCachedSteps) {
+    cache_.clear();
+    cached_steps_ = 0;
+  }
+  auto courses = std::make_shared<std::vector<Course>>();
+  build(*courses);
+  for (const Course& course : *courses) cached_steps_ += course.steps.size();
+  return cache_[key] = std::move(courses);
+}
+
+// Every channel needs a full queue to each peer that it sends to.
+size_t Planner::largest_chunk(Algorithm algorithm, Collective kind, int channels) {
+  size_t& far_peers = most_far_peers_[size_t(kind)][size_t(algorithm)];
+  if (far_peers == 0) far_peers = size_t(std::max(most_remote_peers(algorithm, kind, layout_), 1));
+  const size_t per_peer = std::min(sizes_.far_collectives / far_peers,
+                                   sizes_.near_collectives / std::max<size_t>(most_near_peers_, 1));
+  return per_peer / size_t(channels * kQueueDepth) / 128 * 128;
+}
+
+PlannedCall Planner::plan_collective(const Call& call) {
+  // A barrier is an AllReduce of empty messages.
+  const Collective kind = call.kind == Collective::Barrier ? Collective::AllReduce : call.kind;
+  const Choice choice = tuner_.plan(call.kind, call.segment_bytes());
+  int channels = choice.channels;
+  while (channels > 1 && largest_chunk(choice.algorithm, kind, channels) < 4096) channels /= 2;
+  size_t chunk = largest_chunk(choice.algorithm, kind, channels);
+  if (!gated_) chunk = std::min(chunk, std::max<size_t>(choice.chunk_bytes, 128));
+
+  const uint64_t key = uint64_t(call.root) << 24 | uint64_t(channels) << 16 |
+                       uint64_t(choice.algorithm) << 8 | uint64_t(kind);
+  const auto build = [&](std::vector<Course>& courses) {
+    for (int channel = 0; channel < channels; ++channel) {
+      courses.emplace_back(
+          make_schedule(choice.algorithm, kind, layout_, rank_, call.root, channel));
+    }
+  };
+  return {call, find_or_build(key, build), chunk};
+}
+
+PlannedCall Planner::plan_transfer(const Call& call) {
+  if (call.root == rank_) return {call, nullptr, sizes_.piece};
+  const auto build = [&](std::vector<Course>& courses) {
+    using enum Operand::Place;
+    const Operand peer{Peer, call.root};
+    const Step step = call.kind == Collective::Send ? Step{0, {{Input, 0}}, {peer}}
+                                                    : Step{0, {peer}, {{Output, 0}}};
+    courses.emplace_back(Schedule{1, {{step}}});
+  };
+  return {call, find_or_build(uint64_t(call.root) << 24 | uint64_t(call.kind), build),
+          sizes_.piece};
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,150 @@
+#include "cuda/proxy/post.h"
+
+#include <algorithm>
+
+namespace tutti::cuda {
+
+Post::Post(Island& island, Network& network, const PostMemory& memory, const SlotSizes& sizes)
+    : island_(island),
+      network_(network),
+      near_(island),
+      memory_(memory),
+      sizes_(sizes),
+      far_area_(sizes.far_area(island.whole().size())) {
+  const int most = std::max(4, int(SlotSizes::kSpareBytes / 2 / sizes.piece));
+  const auto shape = [&](size_t offset, int peers) {
+    return SlotPool::Shape{offset, sizes.transfers(peers), sizes.piece, peers, 1, most};
+  };
+  transfers_.near.reshape(shape(sizes.near_collectives, island.size()));
+  transfers_.outbound.reshape(shape(sizes.far_collectives, island.whole().size()));
+  transfers_.inbound.reshape(shape(far_area_ + sizes.far_collectives, island.whole().size()));
+}
+
+bool Post::start_collective(int channels, size_t chunk_bytes) {
+  if (!collectives_.near.is_unused() || !collectives_.outbound.is_unused()) return false;
+  const auto shape = [&](size_t offset, size_t bytes, int peers) {
+    const int slots =
+        int(std::min(bytes / chunk_bytes / size_t(channels), size_t(peers) * 2 * kQueueDepth));
+    return SlotPool::Shape{offset, bytes, chunk_bytes, channels, slots, slots};
+  };
+  const int far_peers = island_.whole().size() - island_.size();
+  collectives_.near.reshape(shape(0, sizes_.near_collectives, island_.size()));
+  collectives_.outbound.reshape(shape(0, sizes_.far_collectives, far_peers));
+  collectives_.inbound.reshape(shape(far_area_, sizes_.far_collectives, far_peers));
+  return true;
+}
+
+// A collective's slots belong to its channels, and those for transfers to the peers.
+int Post::owner_of(Route route) const noexcept {
+  if (route.lane != kTransferLane) return route.lane;
+  return is_far(route.peer) ? route.peer : island_.local(route.peer);
+}
+
+int Post::count_far(std::span<const int> peers) const noexcept {
+  return int(std::count_if(peers.begin(), peers.end(), [&](int peer) { return is_far(peer); }));
+}
+
+std::byte* Post::staging_of(int local_rank) const noexcept {
+  return memory_.staging + size_t(local_rank) * sizes_.near_area(island_.size());
+}
+
+Payload Post::payload_in(Slot slot, size_t bytes) const noexcept {
+  return {memory_.far_on_network + SlotPool::offset_of(slot), bytes, memory_.registration};
+}
+
+bool Post::can_expect(std::span<const int> peers, int lane) const noexcept {
+  const int far = count_far(peers);
+  return far == 0 || pools_of(lane).inbound.can_take(owner_of({peers[0], lane}), far);
+}
+
+Post::Arrival Post::expect(Route route, Label label, size_t bytes) {
+  if (!is_far(route.peer)) return {route, near_.expect(on_island(route)), {}};
+  const Slot slot = pools_of(route.lane).inbound.take(owner_of(route), 1);
+  return {route, network_.receive(route, label, payload_in(slot, bytes)), slot};
+}
+
+std::byte* Post::find(const Arrival& arrival, Label label) const noexcept {
+  if (arrival.slot) {
+    if (network_.received(arrival.route) < arrival.number) return nullptr;
+    return memory_.far_on_gpu + SlotPool::offset_of(arrival.slot);
+  }
+  const Route route = on_island(arrival.route);
+  const auto notice = near_.peek(route, arrival.number);
+  // A message of another call is left to the comparison of journals, which knows both calls.
+  if (!notice || notice->label.call_number != label.call_number) return nullptr;
+  if (notice->label.stamp == label.stamp) return staging_of(route.peer) + notice->offset;
+  island_.raise(
+      Mismatch{label.call_number, route.peer, notice->label.stamp, island_.rank(), label.stamp});
+  return nullptr;
+}
+
+void Post::release(const Arrival& arrival) {
+  if (arrival.slot) return SlotPool::release(arrival.slot);
+  near_.release(on_island(arrival.route), arrival.number);
+}
+
+bool Post::can_depart(std::span<const int> peers, int lane) const noexcept {
+  const Pools& pools = pools_of(lane);
+  return std::all_of(peers.begin(), peers.end(), [&](int peer) {
+    const Route route{peer, lane};
+    if (is_far(peer)) return pools.outbound.can_take(owner_of(route), 1);
+    return pools.near.can_take(owner_of(route), 1) && near_.has_room(on_island(route));
+  });
+}
+
+Post::Departure Post::prepare(std::span<const int> peers, int lane,
+                              std::vector<std::byte*>& targets) {
+  Departure departure;
+  Pools& pools = pools_of(lane);
+  const int far = count_far(peers);
+  if (far > 0) {
+    departure.far = pools.outbound.take(owner_of({peers[0], lane}), far);
+    targets.push_back(memory_.far_on_gpu + SlotPool::offset_of(departure.far));
+  }
+  if (const int near = int(peers.size()) - far; near > 0) {
+    departure.near = pools.near.take(owner_of({peers[0], lane}), near);
+    targets.push_back(staging_of(island_.rank()) + SlotPool::offset_of(departure.near));
+  }
+  for (const int peer : peers) {
+    if (!is_far(peer)) near_.reserve(on_island({peer, lane}));
+  }
+  return departure;
+}
+
+void Post::send(const Departure& departure, std::span<const int> peers, int lane, Label label,
+                size_t bytes, bool binds) {
+  // The island's come first, as they cost no system call.
+  for (const int peer : peers) {
+    if (is_far(peer)) continue;
+    const Route route{peer, lane};
+    const uint64_t number =
+        near_.post(on_island(route), {label, SlotPool::offset_of(departure.near)});
+    deliveries_.push_back({route, number, label, departure.near, false});
+  }
+  for (const int peer : peers) {
+    if (!is_far(peer)) continue;
+    const Route route{peer, lane};
+    const uint64_t number = network_.send(route, label, payload_in(departure.far, bytes));
+    deliveries_.push_back({route, number, label, departure.far, binds});
+    ++far_deliveries_;
+    binding_deliveries_ += size_t(binds);
+  }
+}
+
+bool Post::advance() {
+  const bool moved = network_.progress();
+  const size_t delivered = std::erase_if(deliveries_, [&](const Delivery& delivery) {
+    const Route route = delivery.route;
+    const bool far = is_far(route.peer);
+    if ((far ? network_.sent(route) : near_.consumed(on_island(route))) < delivery.number) {
+      return false;
+    }
+    SlotPool::release(delivery.slot);
+    far_deliveries_ -= size_t(far);
+    binding_deliveries_ -= size_t(delivery.binds);
+    return true;
+  });
+  return moved || delivered > 0;
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,107 @@
+#include "cuda/relay.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "control/open_network.h"
+#include "control/survey.h"
+
+namespace tutti::cuda {
+namespace {
+
+Planner make_planner(Session& session, Network& network, Fabric fabric, const Settings& settings,
+                     int most_blocks) {
+  fabric.network = measure_network(session, network, fabric.layout);
+  return {fabric, agree_on_tuner(session, fabric, settings), session.rank(), most_blocks};
+}
+
+}  // namespace
+
+Relay::Relay(Island& island, Resources& resources, const View& view, Fabric fabric,
+             const Settings& settings, std::string_view gpu_bus_id)
+    : island_(island),
+      resources_(resources),
+      view_(view),
+      network_(open_network(island.whole(), fabric.layout, settings, gpu_bus_id)),
+      planner_(make_planner(island.whole(), *network_, std::move(fabric), settings,
+                            view.geometry.channels)),
+      proxy_(island, *network_, provide_memory(), planner_.sizes()) {}
+
+size_t Relay::gpu_bytes() const noexcept {
+  return resources_.network_on_gpu ? resources_.network_on_gpu->physical.bytes() : 0;
+}
+
+bool Relay::provide_on_gpu(PostMemory& memory, size_t bytes) {
+  const int device = resources_.context.device();
+  try {
+    driver::MappedMemory mapped(driver::PhysicalMemory::create_for_network(device, bytes),
+                                {&device, 1});
+    std::byte* const base = mapped.range.get();
+    memory.registration = network_->register_memory(base, bytes, MemoryPlace::Gpu,
+                                                    driver::export_dma_buffer(base, bytes).get());
+    memory.far_on_gpu = memory.far_on_network = base;
+    resources_.network_on_gpu.emplace(std::move(mapped));
+    return true;
+  } catch (const Error& error) {
+    log::info(log::Subsystem::Net, "Rank {}: the network cannot use GPU memory directly: {}",
+              island_.whole().rank(), error.what());
+    return false;
+  }
+}
+
+ProxyMemory Relay::provide_memory() {
+  const size_t bytes = 2 * planner_.sizes().far_area(island_.whole().size());
+  PostMemory post{.staging = view_.staging};
+  const bool on_gpu = network_->reaches_gpu_memory() && provide_on_gpu(post, bytes);
+  if (!on_gpu) {
+    resources_.network_on_host = take_pinned_memory(resources_.context, bytes);
+    post.far_on_network = resources_.network_on_host->pin.get();
+    post.far_on_gpu = driver::device_address(post.far_on_network);
+    post.registration =
+        network_->register_memory(post.far_on_network, bytes, MemoryPlace::Host, -1);
+  }
+  log::info(log::Subsystem::Net, "Rank {}: {} MiB of slots for NET/{} in {}",
+            island_.whole().rank(), bytes >> 20, network_->name(),
+            on_gpu ? "GPU memory (GDRDMA)" : "pinned host memory");
+  Arena& arena = *resources_.arena;
+  return {post,
+          view_.geometry,
+          arena.host_mailbox(island_.rank()),
+          &arena.board(),
+          std::span(view_.state_of(island_.rank())->programs, kProgramBytes),
+          arena.crew_of(island_.rank()).members()};
+}
+
+void Relay::launch(std::span<const Share> shares, CUstream stream, bool captured) {
+  const Relay& lead = *shares[0].relay;
+  std::vector<Errand> errands;
+  uint32_t passes = 0;
+  for (const Share& share : shares) {
+    passes = std::max(passes, errands.emplace_back(share.relay->planner_.plan(share.calls)).passes);
+  }
+  Batch<kBatchCapacity> batch;
+  batch.view = lead.view_;
+  batch.calls = 1;
+  batch.rounds = passes;
+  const auto operands = most_operands(lead.island_.whole().size());
+  Grid grid{1, uint32_t(shares.size()), kBlockThreads, false, uint32_t(operands * sizeof(void*))};
+  for (size_t index = 0; index < shares.size(); ++index) {
+    Errand& errand = errands[index];
+    errand.passes = passes;
+    errand.lead = lead.island_.rank();
+    errand.captured = captured;
+    Relay& relay = *shares[index].relay;
+    Work& work = batch.works[index] = {};
+    work.rank = uint8_t(relay.island_.rank());
+    work.blocks = uint16_t(errand.blocks);
+    work.ticket = relay.proxy_.file(std::move(errand));
+    grid.blocks = std::max<uint32_t>(grid.blocks, work.blocks);
+  }
+  for (batch.step = 0; batch.step <= passes; ++batch.step) {
+    if (batch.step > 0) wait_at_gate(batch.view, lead.island_.rank(), kRoundGate, stream);
+    lead.resources_.context.launch(Kernel::Bulk, grid, &batch, stream);
+  }
+}
+
+}  // namespace tutti::cuda
