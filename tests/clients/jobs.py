@@ -21,6 +21,8 @@ class Job:
     baseline: Path | None = None  # NVIDIA's library, to preload in Tutti's place.
     victim: int | None = None  # The rank that kills itself.
     twin: str | None = None  # The job whose output must equal this one's.
+    hosts: int = 1  # NCCL_HOSTID deals the ranks to this many, in turn.
+    torchrun_workers: int = 0  # If set, each rank is a torchrun that starts this many.
     skip: str | None = None
 
 
@@ -70,6 +72,26 @@ def pytorch_jobs() -> list[Job]:
     ]
 
 
+def two_host_jobs() -> list[Job]:
+    through_tcp = ("NET/Socket", *DESTROYED)
+    killed = HERE / "torch_killed_rank.py"
+    return [
+        Job(
+            "hosts-torchrun",
+            "torch",
+            2,
+            DDP_EXAMPLE,
+            logged=calls("AllReduce") + through_tcp,
+            hosts=2,
+            torchrun_workers=2,
+        ),
+        Job(
+            "hosts-4", "torch", 4, HERE / "torch_suite.py", logged=EVERY_CALL + through_tcp, hosts=2
+        ),
+        Job("hosts-killed-rank", "torch", 4, killed, timed=True, victim=1, hosts=2),
+    ]
+
+
 def step_time_jobs(baseline: Path | None) -> list[Job]:
     jobs = []
     for ranks in (2, 4):
@@ -98,6 +120,7 @@ def all_jobs(baseline: Path | None, vllm_wrapper: Path | None) -> list[Job]:
     return [
         *example_jobs(),
         *pytorch_jobs(),
+        *two_host_jobs(),
         Job("jax", "jax", 2, HERE / "jax_client.py", logged=SHARDED + TRANSFERS),
         Job("cupy", "cupy", 2, HERE / "cupy_client.py", logged=EVERY_CALL + DESTROYED),
         Job(

@@ -57,21 +57,35 @@ class Launch:
             "WORLD_SIZE": str(self.job.ranks),
             "MASTER_PORT": str(self.port.getsockname()[1]),
             "TUTTI_TEST_JOB_FOLDER": str(self.folder),
-            "NCCL_DEBUG_FILE": str(self.path(rank, "log")),
+            "NCCL_DEBUG_FILE": str(self.path(rank, "log")) + ".%p",
             "NCCL_DEBUG_SUBSYS": "INIT" if self.job.timed else "INIT,COLL,REG",
         }
-        command = [sys.executable, str(self.job.program), *self.job.arguments]
+        if self.job.hosts > 1:
+            environment["NCCL_HOSTID"] = f"host{rank % self.job.hosts}"
+        command = [sys.executable, *self.torchrun(rank), str(self.job.program), *self.job.arguments]
         with self.path(rank, "out").open("w") as out, self.path(rank, "err").open("w") as err:
             return subprocess.Popen(
                 command, env=environment, stdin=subprocess.PIPE, stdout=out, stderr=err
             )
 
+    def torchrun(self, node: int) -> list[str]:
+        if self.job.torchrun_workers == 0:
+            return []
+        return [
+            *("-m", "torch.distributed.run"),
+            f"--nnodes={self.job.ranks}",
+            f"--node-rank={node}",
+            f"--nproc-per-node={self.job.torchrun_workers}",
+            "--master-addr=127.0.0.1",
+            f"--master-port={self.port.getsockname()[1]}",
+        ]
+
     def path(self, rank: int, kind: str) -> Path:
         return self.folder / f"{rank}.{kind}"
 
     def read(self, rank: int, kind: str) -> str:
-        path = self.path(rank, kind)
-        return path.read_text(errors="replace") if path.exists() else ""
+        paths = sorted(self.folder.glob(f"{rank}.{kind}*"))
+        return "".join(path.read_text(errors="replace") for path in paths)
 
     def outputs(self) -> list[str]:
         return [self.read(rank, "out") for rank in range(self.job.ranks)]
