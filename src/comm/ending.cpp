@@ -32,6 +32,7 @@ void flush_before_destroy(Communicator& comm) {
   const bool was_busy = !comm.executor().idle();
   try {
     comm.executor().drain();
+    comm.session().settle();
     comm.require_no_fault();
   } catch (...) {
     if (!comm.session().failed()) comm.abort();
@@ -65,6 +66,7 @@ ncclResult_t finalize(ncclComm_t handle) {
   return schedule_step(handle, refuse_if_ended, [](Communicator& comm) {
     comm.set(Communicator::Finalized);
     comm.executor().drain();
+    comm.session().settle();
     if (!comm.is(Communicator::Retired)) comm.require_no_fault();
     log_ending(comm.describe(), "Finalize");
   });

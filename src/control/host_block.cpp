@@ -23,6 +23,14 @@ uint32_t pack_standing(Standing standing) noexcept {
   return uint32_t(standing.presence) | uint32_t(standing.wait_status) << 8;
 }
 
+// True if the word was lower.
+bool raise_to(std::atomic<uint64_t>& word, uint64_t value) noexcept {
+  uint64_t seen = word;
+  while (seen < value && !word.compare_exchange_weak(seen, value)) {
+  }
+  return seen < value;
+}
+
 }  // namespace
 
 Standing standing_after_exit(std::optional<int> wait_status) noexcept {
@@ -31,7 +39,7 @@ Standing standing_after_exit(std::optional<int> wait_status) noexcept {
 }
 
 size_t HostBlock::bytes_for(size_t size, size_t slots) noexcept {
-  return sizeof(Header) + slots * sizeof(Slot) + size * sizeof(RankRecord);
+  return sizeof(Header) + slots * (sizeof(Slot) + sizeof(CallChain)) + size * sizeof(RankRecord);
 }
 
 Fd HostBlock::create(int size, const std::vector<int>& host_ranks) {
@@ -61,6 +69,7 @@ HostBlock::HostBlock(const Fd& memory) {
   }
   slots_ = {reinterpret_cast<Slot*>(header_ + 1), header_->slots};
   ranks_ = {reinterpret_cast<RankRecord*>(slots_.data() + slots_.size()), header_->size};
+  chains_ = {reinterpret_cast<CallChain*>(ranks_.data() + ranks_.size()), header_->slots};
 }
 
 HostBlock::Slot* HostBlock::slot_of(int rank) const noexcept {
@@ -69,19 +78,38 @@ HostBlock::Slot* HostBlock::slot_of(int rank) const noexcept {
   return found != slots_.end() && found->rank == rank ? &*found : nullptr;
 }
 
-std::optional<Alarm> HostBlock::alarm() const {
+RankReport HostBlock::report_on(const Roster& roster, int rank, size_t recent_calls) const {
+  RankReport report;
+  report.rank = rank;
+  report.member = roster.member(rank);
+  report.standing = standing(rank);
+  report.tally = tally(rank);
+  const Slot* slot = slot_of(rank);
+  if (slot == nullptr) return report;
+  const Slot& leader = slots_[slot->leader % slots_.size()];
+  const Moment last_tick = leader.last_tick;
+  report.first_hand = true;
+  report.silent_milliseconds = last_tick == Moment{} ? 0 : milliseconds_since(last_tick);
+  report.calls = slot->journal.recent_calls(recent_calls);
+  if (report.standing.gone()) return report;
+  report.wait = slot->journal.wait();
+  if (!report.wait) report.distraction = slot->distraction.load();
+  return report;
+}
+
+std::optional<Fault> HostBlock::fault() const {
   // Pairs with publish(): the slot that the word names is complete, and never written again.
   const uint32_t word = failure_word().load(std::memory_order_acquire);
   if (word == 0 || word > slots_.size()) return std::nullopt;
   const auto& record = slots_[word - 1].alarm;
   std::string text(record.text.data(), strnlen(record.text.data(), record.text.size()));
-  return Alarm{{record.code, record.culprit, std::move(text)}, record.quiet};
+  return Fault{record.code, record.culprit, std::move(text)};
 }
 
-bool HostBlock::publish(Slot& own, const Alarm& alarm) noexcept {
+bool HostBlock::publish(Slot& own, const Fault& fault) noexcept {
   if (failed()) return false;
-  own.alarm = {alarm.fault.code, alarm.fault.culprit, alarm.quiet, {}};
-  alarm.fault.message.copy(own.alarm.text.data(), own.alarm.text.size());
+  own.alarm = {fault.code, fault.culprit, {}};
+  fault.message.copy(own.alarm.text.data(), own.alarm.text.size());
   uint32_t none = 0;
   if (!header_->first_alarm.compare_exchange_strong(none, uint32_t(&own - slots_.data()) + 1)) {
     return false;
@@ -107,6 +135,19 @@ void HostBlock::advance_standing(int rank, Standing next) noexcept {
 void HostBlock::note_departure(int rank, Standing next) noexcept {
   const bool by_choice = next.gone() && !next.dead() && next.presence != Presence::Unreachable;
   advance_standing(rank, by_choice && failed() ? Standing{Presence::Quit} : next);
+}
+
+Tally HostBlock::tally(int rank) const noexcept {
+  if (const Slot* slot = slot_of(rank)) return slot->journal.tally();
+  const RankRecord& record = ranks_[size_t(rank)];
+  return {record.calls, record.collectives, record.receivers, record.last_call.load()};
+}
+
+void HostBlock::note_tally(int rank, const Tally& tally) noexcept {
+  RankRecord& record = ranks_[size_t(rank)];
+  raise_to(record.collectives, tally.collectives);
+  record.receivers |= tally.receivers;
+  if (raise_to(record.calls, tally.calls)) record.last_call.store(tally.last_call);
 }
 
 std::optional<std::vector<int>> HostBlock::verdict(int epoch) const {
@@ -138,17 +179,26 @@ void HostBlock::settle_verdict(int epoch, const std::vector<int>& ranks) noexcep
   if (settled.compare_exchange_strong(none, length)) ++header_->news;
 }
 
+Moment HostBlock::next_stall_report(int rank, Moment waiting_since,
+                                    double first_pause_seconds) const noexcept {
+  constexpr double kLongestPauseSeconds = 1e9;
+  const RankRecord& record = ranks_[size_t(rank)];
+  const Moment last = record.reported_at;
+  const uint32_t reports = last < waiting_since ? 0 : record.reports.load();
+  const double pause = std::ldexp(first_pause_seconds, int(std::min(reports, 20U)));
+  return seconds_after(std::max(last, waiting_since), std::min(pause, kLongestPauseSeconds));
+}
+
 bool HostBlock::claim_stall_report(int rank, Moment waiting_since,
                                    double first_pause_seconds) noexcept {
   RankRecord& record = ranks_[size_t(rank)];
   Moment last = record.reported_at;
-  const uint32_t reports = last < waiting_since ? 0 : record.reports.load();
-  const double pause = std::ldexp(first_pause_seconds, int(std::min(reports, 20U)));
-  if (seconds_since(std::max(last, waiting_since)) < pause ||
-      !record.reported_at.compare_exchange_strong(last, ControlClock::now())) {
+  const Moment now = ControlClock::now();
+  if (now < next_stall_report(rank, waiting_since, first_pause_seconds) ||
+      !record.reported_at.compare_exchange_strong(last, now)) {
     return false;
   }
-  record.reports = reports + 1;
+  record.reports = last < waiting_since ? 1 : record.reports + 1;
   return true;
 }
 

@@ -120,6 +120,16 @@ void Hub::wait_until_drained(ControlLock& lock) {
   turn_taken_.wait_for(lock, std::chrono::seconds(2), [this] { return is_drained(); });
 }
 
+void Hub::note_wait(const Resident* scene, const Distraction& distraction) {
+  // Many ranks may wait, and there may be thousands of residents.
+  const Moment now = ControlClock::now();
+  if (now - wait_noted_at_ < 2 * kControlTick) return;
+  wait_noted_at_ = now;
+  for (const auto& [key, resident] : residents_) {
+    if (resident.get() != scene) resident->note_distraction(distraction);
+  }
+}
+
 std::shared_ptr<const ExitWatch> Hub::watch_exit_of(const Member& process) {
   std::erase_if(exit_watches_, [](const auto& entry) { return entry.second.expired(); });
   auto watch = exit_watches_[process.process_key].lock();

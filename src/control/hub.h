@@ -30,6 +30,9 @@ class Resident {
   // Each time that the thread wakes; `tick` is true about every 50 ms.
   virtual void look_around(bool tick, Errands& errands) = 0;
   virtual void process_is_exiting(int exit_code) = 0;
+  // This process waits for something else. That counts as over unless it is noted again soon.
+  virtual void note_distraction(const Distraction& distraction) = 0;
+  virtual CommunicatorReport report(size_t recent_calls) = 0;
 };
 
 // All but the constructor need the control mutex.
@@ -45,6 +48,8 @@ class Hub {
   void ring(uint64_t hub_key) const noexcept;
   // Waits, for two seconds at most, until this process could exit without losing a sent message.
   void wait_until_drained(ControlLock& lock);
+  // Tells all residents but `scene`, which may be null.
+  void note_wait(const Resident* scene, const Distraction& distraction);
 
   MeetingPoint& meetings() noexcept { return meetings_; }
   LifelineHolder& lifelines() noexcept { return lifelines_; }
@@ -78,6 +83,7 @@ class Hub {
   std::thread thread_;
   std::condition_variable turn_taken_;
   Moment next_tick_ = ControlClock::now() + kControlTick;
+  Moment wait_noted_at_;
   int users_ = 0;
   std::optional<Moment> retired_at_;
 };

@@ -16,6 +16,7 @@ Layout islands_of(Session& session, const Settings& settings, bool is_device) {
     const uint64_t key = all_alone ? uint64_t(rank) : session.member(rank).host_key;
     layout.host_of_rank.push_back(numbers.try_emplace(key, int(numbers.size())).first->second);
   }
+  if (numbers.size() > 1) session.compare_journals();
   return layout;
 }
 

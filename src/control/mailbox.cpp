@@ -31,9 +31,9 @@ void Mailbox::listen(Site& site, const std::shared_ptr<Link>& link, int peer) {
       [&site, peer](const LinkEnd& end) {
         // These two mean that the peer has gone, which the site finds out for itself.
         if (end.cause == LinkEnd::Cause::Closed || end.cause == LinkEnd::Cause::Refused) return;
-        site.raise({{end.cause == LinkEnd::Cause::Local ? ncclSystemError : ncclRemoteError, peer,
-                     fmt::format("cannot exchange notes with {}: {}", site.roster().name(peer),
-                                 end.detail)}});
+        site.raise({end.cause == LinkEnd::Cause::Local ? ncclSystemError : ncclRemoteError, peer,
+                    fmt::format("cannot exchange notes with {}: {}", site.roster().name(peer),
+                                end.detail)});
       });
 }
 
@@ -45,7 +45,7 @@ void Mailbox::deliver(int peer, ByteString body) {
 
 void Mailbox::deliver_farewells(Site& site) {
   if (const uint64_t news = site.block().news(); std::exchange(news_seen_, news) != news) {
-    for (const auto& [rank, standing] : site.neighbours().known_departures()) {
+    for (const auto& [rank, standing, tally] : site.neighbours().known_departures()) {
       if (standing.gone() && !standing.casualty()) leavers_.emplace(rank, ControlClock::now());
     }
   }

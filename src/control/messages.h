@@ -3,8 +3,8 @@
 
 #include <variant>
 
-#include "control/identity.h"
-#include "control/rank_state.h"
+#include "control/call_chain.h"
+#include "control/reports.h"
 
 namespace tutti {
 
@@ -65,7 +65,7 @@ struct Failure {
   Fault fault{};
 };
 
-// Opens a lasting link between hosts, which then carries News both ways.
+// Opens a lasting link between hosts, which then carries News and Pulses both ways.
 struct Watch {
   SiteKey site;
   int from = 0;
@@ -74,6 +74,7 @@ struct Watch {
 struct Change {
   int rank = 0;
   Standing standing;
+  Tally tally;
 };
 
 struct Verdict {
@@ -83,16 +84,28 @@ struct Verdict {
 
 struct News {
   std::optional<Fault> fault;
-  bool quiet = false;
   std::vector<Change> changes;
   std::vector<Verdict> verdicts;
   std::optional<int> exit_code;  // The sender has begun to exit.
 };
 
-// Answered with an Activity.
-struct AskActivity {
+struct Pulse {
+  enum class Purpose : uint8_t {
+    Question,
+    Answer,
+    Evidence,  // The chains differ, and here is enough of one to say where.
+    Farewell,
+  };
+
+  Purpose purpose = Purpose::Question;
+  uint64_t agreed = 0;
+  std::vector<Change> tallies;  // Of the sender's ranks.
+  Excerpt excerpt;
+};
+
+// Answered with a CommunicatorReport.
+struct AskHost {
   SiteKey site;
-  int rank = 0;
 };
 
 // Answered with a Verdict.
@@ -122,8 +135,8 @@ struct Note {
 };
 
 // The index is the type on the wire: change the list only together with wire::kVersion.
-using Message = std::variant<Attend, Gathered, AskAbsent, Absent, Failure, Watch, News, AskActivity,
-                             Activity, AskVerdict, Verdict, Request, Answer, Note>;
+using Message = std::variant<Attend, Gathered, AskAbsent, Absent, Failure, Watch, News, AskHost,
+                             CommunicatorReport, AskVerdict, Verdict, Request, Answer, Note, Pulse>;
 
 }  // namespace wire
 }  // namespace tutti

@@ -3,26 +3,19 @@
 #include "control/wording.h"
 
 namespace tutti {
-namespace {
 
-constexpr double kInquiryPauseSeconds = 1;
-
-}  // namespace
-
-Neighbours::Neighbours(Hub& hub, const Roster& roster, HostBlock& block, int own_leader,
-                       Origin origin, Raise raise)
+Neighbours::Neighbours(Hub& hub, const Roster& roster, HostBlock& block, Heartbeat& heartbeat,
+                       int own_leader, Origin origin, Raise raise)
     : hub_(hub),
       roster_(roster),
       block_(block),
+      heartbeat_(heartbeat),
       own_leader_(own_leader),
       origin_(origin),
       raise_(std::move(raise)) {}
 
 Neighbours::~Neighbours() {
   for (const Neighbour& neighbour : neighbours_) neighbour.link->close();
-  for (const auto& [rank, inquiry] : inquiries_) {
-    if (inquiry.link) inquiry.link->close();
-  }
 }
 
 void Neighbours::connect() {
@@ -60,32 +53,32 @@ void Neighbours::accept(const std::shared_ptr<Link>& link, int from) {
 
 void Neighbours::befriend(const std::shared_ptr<Link>& link, int rank, bool answered) {
   Neighbour& neighbour = neighbours_.emplace_back(Neighbour{link, rank, answered, std::nullopt});
+  Heartbeat::Partner& partner = heartbeat_.add_partner(link);
   link->listen(
-      [this, &neighbour](wire::Message& message, const SharedFd& /*fd*/) {
+      [this, &neighbour, &partner](wire::Message& message, const SharedFd& /*fd*/) {
+        if (auto* pulse = std::get_if<wire::Pulse>(&message)) heartbeat_.hear(partner, *pulse);
         const auto* news = std::get_if<wire::News>(&message);
         if (news == nullptr) return;
         if (!std::exchange(neighbour.answered, true)) answered_.notify_all();
-        if (news->exit_code) neighbour.exit_code = *news->exit_code & 0xff;
+        if (news->exit_code) neighbour.wait_status = (*news->exit_code & 0xff) << 8;
         learn(*news);
       },
       [this, &neighbour](const LinkEnd& end) {
         if (neighbour.answered || end.cause == LinkEnd::Cause::Closed) {
-          lose_contact(neighbour.rank, neighbour.exit_code, end);
+          lose_contact(neighbour.rank, standing_after_exit(neighbour.wait_status), end);
         } else {
           raise_(
-              {{end.cause == LinkEnd::Cause::Local ? ncclSystemError : ncclRemoteError,
-                neighbour.rank,
-                fmt::format("{} cannot connect to {}: {}; check NCCL_SOCKET_IFNAME and firewalls",
-                            roster_.name(own_leader_), roster_.name(neighbour.rank), end.detail)}});
+              {end.cause == LinkEnd::Cause::Local ? ncclSystemError : ncclRemoteError,
+               neighbour.rank,
+               fmt::format("{} cannot connect to {}: {}; check NCCL_SOCKET_IFNAME and firewalls",
+                           roster_.name(own_leader_), roster_.name(neighbour.rank), end.detail)});
         }
       });
 }
 
-void Neighbours::lose_contact(int rank, std::optional<int> exit_code, const LinkEnd& end) {
+void Neighbours::lose_contact(int rank, Standing standing, const LinkEnd& end) {
   if (end.cause == LinkEnd::Cause::Local) return;
   if (end.cause == LinkEnd::Cause::Unreachable) return declare_unreachable(rank, end);
-  const Standing standing =
-      standing_after_exit(exit_code ? std::optional(*exit_code << 8) : std::nullopt);
   for (const int each : roster_.ranks_at_site_of(rank)) block_.note_departure(each, standing);
 }
 
@@ -95,11 +88,11 @@ void Neighbours::declare_unreachable(int rank, const LinkEnd& end) {
   if (ranks.empty()) return;
   for (const int each : ranks) block_.advance_standing(each, {Presence::Unreachable});
   raise_(
-      {{ncclRemoteError, ranks.front(),
-        fmt::format("{} on host {} {} unreachable ({}); check that host and the network, or raise "
-                    "TUTTI_UNREACHABLE_AFTER",
-                    list_ranks(ranks), roster_.member(rank).host_name,
-                    ranks.size() == 1 ? "is" : "are", end.detail)}});
+      {ncclRemoteError, ranks.front(),
+       fmt::format("{} on host {} {} unreachable ({}); check that host and the network, or raise "
+                   "TUTTI_UNREACHABLE_AFTER",
+                   list_ranks(ranks), roster_.member(rank).host_name,
+                   ranks.size() == 1 ? "is" : "are", end.detail)});
 }
 
 void Neighbours::pass_on_news() {
@@ -112,11 +105,8 @@ void Neighbours::pass_on_news() {
     if (std::exchange(told, change.standing) != change.standing) news.changes.push_back(change);
   }
   // These are read last, so a departure never overtakes the fault or verdict that came before it.
-  if (auto alarm = alarm_told_ ? std::nullopt : block_.alarm()) {
-    alarm_told_ = true;
-    news.fault = std::move(alarm->fault);
-    news.quiet = alarm->quiet;
-  }
+  if (!fault_told_) news.fault = block_.fault();
+  if (news.fault) fault_told_ = true;
   for (int epoch = 0; epoch < HostBlock::kVerdictEpochs; ++epoch) {
     if (auto ranks = verdicts_told_[size_t(epoch)] ? std::nullopt : block_.verdict(epoch)) {
       verdicts_told_[size_t(epoch)] = true;
@@ -128,6 +118,7 @@ void Neighbours::pass_on_news() {
 }
 
 void Neighbours::say_exiting(int exit_code) {
+  heartbeat_.say_farewell();
   pass_on_news();
   wire::News news;
   news.exit_code = exit_code;
@@ -145,39 +136,21 @@ void Neighbours::learn(const wire::News& news) {
   for (const wire::Change& change : news.changes) {
     // This host knows its own ranks best.
     if (exists(change.rank) && !roster_.same_host(change.rank, own_leader_)) {
+      block_.note_tally(change.rank, change.tally);
       block_.advance_standing(change.rank, change.standing);
     }
   }
-  if (news.fault) raise_({*news.fault, news.quiet});
+  if (news.fault) raise_(*news.fault);
 }
 
 std::vector<wire::Change> Neighbours::known_departures() const {
   std::vector<wire::Change> changes;
   for (int rank = 0; rank < roster_.size(); ++rank) {
     const Standing standing = block_.standing(rank);
-    if (standing.presence != Presence::Present) changes.push_back({rank, standing});
+    if (standing.presence != Presence::Present)
+      changes.push_back({rank, standing, block_.tally(rank)});
   }
   return changes;
-}
-
-std::optional<Activity> Neighbours::activity_of(int rank) {
-  Inquiry& inquiry = inquiries_[rank];
-  const double age = seconds_since(inquiry.asked_at);
-  if (age > 3 * kInquiryPauseSeconds) inquiry.answer.reset();
-  if (age > kInquiryPauseSeconds && (!inquiry.link || inquiry.link->closed())) {
-    const Card& card = roster_.card(rank);
-    inquiry.asked_at = ControlClock::now();
-    inquiry.link = hub_.dial(card.endpoint, origin_);
-    inquiry.link->send(wire::AskActivity{{roster_.id, card.member.host_key}, rank});
-    // This also finds a loss that no chain of neighbours is left to tell of.
-    inquiry.link->listen(
-        [&inquiry](wire::Message& message, const SharedFd& /*fd*/) {
-          if (const auto* answer = std::get_if<Activity>(&message)) inquiry.answer = *answer;
-          inquiry.link->close();
-        },
-        [this, rank](const LinkEnd& end) { lose_contact(rank, std::nullopt, end); });
-  }
-  return inquiry.answer;
 }
 
 }  // namespace tutti

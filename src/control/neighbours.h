@@ -3,17 +3,16 @@
 // mutex.
 #pragma once
 
-#include "control/host_block.h"
-#include "control/hub.h"
+#include "control/heartbeat.h"
 
 namespace tutti {
 
 class Neighbours {
  public:
-  using Raise = std::function<void(const Alarm&)>;
+  using Raise = Heartbeat::Raise;
 
-  Neighbours(Hub& hub, const Roster& roster, HostBlock& block, int own_leader, Origin origin,
-             Raise raise);
+  Neighbours(Hub& hub, const Roster& roster, HostBlock& block, Heartbeat& heartbeat, int own_leader,
+             Origin origin, Raise raise);
   Neighbours(const Neighbours&) = delete;
   Neighbours& operator=(const Neighbours&) = delete;
   ~Neighbours();
@@ -30,30 +29,24 @@ class Neighbours {
   // Every rank that is no longer simply present.
   std::vector<wire::Change> known_departures() const;
 
-  // What a rank of another host last said about itself. This asks again, about once a second.
-  std::optional<Activity> activity_of(int rank);
+  // The link to a rank has ended. If its process closed it, the site's ranks get this standing.
+  void lose_contact(int rank, Standing standing, const LinkEnd& end);
 
  private:
   struct Neighbour {
     std::shared_ptr<Link> link;
     int rank = 0;
     bool answered = false;
-    std::optional<int> exit_code;
-  };
-
-  struct Inquiry {
-    std::shared_ptr<Link> link;
-    Moment asked_at;
-    std::optional<Activity> answer;
+    std::optional<int> wait_status;
   };
 
   void befriend(const std::shared_ptr<Link>& link, int rank, bool answered);
-  void lose_contact(int rank, std::optional<int> exit_code, const LinkEnd& end);
   void declare_unreachable(int rank, const LinkEnd& end);
 
   Hub& hub_;
   const Roster& roster_;
   HostBlock& block_;
+  Heartbeat& heartbeat_;
   const int own_leader_;
   const Origin origin_;
   const Raise raise_;
@@ -61,10 +54,9 @@ class Neighbours {
   std::list<Neighbour> neighbours_;
   bool connected_ = false;
   std::condition_variable answered_;
-  std::map<int, Inquiry> inquiries_;
 
   uint64_t news_told_ = 0;
-  bool alarm_told_ = false;
+  bool fault_told_ = false;
   std::vector<Standing> standings_told_;
   std::array<bool, HostBlock::kVerdictEpochs> verdicts_told_{};
 };

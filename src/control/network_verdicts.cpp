@@ -80,7 +80,7 @@ void NetworkVerdicts::suspect(Route route, Direction direction, MessageHeader me
 void NetworkVerdicts::blame_self(ncclResult_t code, std::string_view cause) {
   const int rank = session_.rank();
   if (failed()) return;
-  session_.site().raise({{code, rank, fmt::format("{}: {}", session_.roster().name(rank), cause)}});
+  session_.site().raise({code, rank, fmt::format("{}: {}", session_.roster().name(rank), cause)});
 }
 
 void NetworkVerdicts::deliberate() {
@@ -89,11 +89,12 @@ void NetworkVerdicts::deliberate() {
     if (failed()) break;
     const int peer = suspicion.fault.culprit;
     const double waited = seconds_since(suspicion.since);
+    if (peer >= 0 && waited > kPatienceWithDepartureSeconds) site.inquiries().probe(peer);
     if (peer >= 0 && waited > kPatienceWithDepartureSeconds &&
         site.block().standing(peer).presence != Presence::Present) {
       site.blame_departure(peer, suspicion.missed);
     } else if (waited > suspicion.patience_seconds && !site.blame_the_dead()) {
-      site.raise({suspicion.fault});
+      site.raise(suspicion.fault);
     }
   }
   if (failed()) suspicions_.clear();

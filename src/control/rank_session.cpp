@@ -10,6 +10,7 @@ namespace tutti {
 namespace {
 
 constexpr double kAnswerSeconds = 2;
+constexpr double kSettleSeconds = 0.5;
 constexpr std::chrono::milliseconds kLookForFaultEvery{10};
 
 bool is_interrupted(int (*check)()) noexcept {
@@ -25,7 +26,7 @@ bool is_interrupted(int (*check)()) noexcept {
 RankSession::RankSession(const std::shared_ptr<const Roster>& roster, int rank,
                          const SharedFd& block, Listeners listeners, const Settings& settings)
     : rank_(rank),
-      call_counts_(1 + 2 * roster->cards.size()),
+      transfer_counts_(2 * roster->cards.size()),
       site_(take_seat(roster, block, std::move(listeners), settings)),
       journal_(site_.block().slot_of(rank)->journal),
       failure_word_(site_.block().failure_word()),
@@ -77,25 +78,25 @@ void RankSession::raise(const Fault& fault) noexcept {
   under_control([&] {
     // An executor may trip over a peer's death before the control thread has seen it.
     if (fault.code == ncclRemoteError && site_.blame_the_dead()) return;
-    site_.raise({fault});
+    site_.raise(fault);
   });
 }
 
 void RankSession::raise(const Mismatch& mismatch) noexcept {
-  under_control([&] { site_.raise({mismatch_fault(mismatch)}); });
+  under_control([&] { site_.raise(mismatch_fault(mismatch)); });
 }
 
 std::optional<Fault> RankSession::fault() const {
   // In this order, since an abort sets its own fault before the block's.
-  auto alarm = site_.block().alarm();
+  auto shared = site_.block().fault();
   if (const Presence own = own_fault_; own != Presence::Present) {
     return Fault{ncclInvalidUsage, rank_, fmt::format("rank {} {}", rank_, describe_fate({own}))};
   }
-  if (!alarm) return std::nullopt;
+  if (!shared) return std::nullopt;
   if (seat_->stopped == Presence::Present && !site_.has_announced_fault()) {
     under_control([&] { site_.announce_fault(); });
   }
-  return std::move(alarm->fault);
+  return shared;
 }
 
 void RankSession::throw_if_failed() const {
@@ -109,9 +110,33 @@ bool RankSession::failed() const noexcept {
 }
 
 void RankSession::record_call(Collective kind, Stamp stamp, int peer) noexcept {
-  const size_t counter =
-      is_point_to_point(kind) ? 2 * size_t(peer) + (kind == Collective::Send ? 1 : 2) : 0;
-  journal_.record({++call_counts_[counter], kind, peer, stamp});
+  if (is_point_to_point(kind)) {
+    uint64_t& count = transfer_counts_[2 * size_t(peer) + (kind == Collective::Send ? 0 : 1)];
+    return journal_.record_transfer({++count, kind, peer, stamp});
+  }
+  // First, so that a pulse which counts the call holds it too.
+  if (chain_ != nullptr) chain_->append(stamp);
+  journal_.record_collective(kind, stamp, peer);
+}
+
+void RankSession::compare_journals() noexcept {
+  under_control([&] {
+    chain_ = &site_.block().chain_of(*site_.block().slot_of(rank_));
+    site_.heartbeat().start_comparing();
+  });
+}
+
+void RankSession::settle() noexcept {
+  bool settled = chain_ == nullptr || hub_.inherited();
+  for (const Moment start = ControlClock::now(); !settled;) {
+    under_control([&] {
+      site_.heartbeat().beat();
+      settled = site_.heartbeat().is_settled();
+    });
+    const double waited = seconds_since(start);
+    if (settled || failed() || waited > kSettleSeconds) return;
+    std::this_thread::sleep_for(std::chrono::duration<double>(std::clamp(waited / 4, 1e-4, 1e-2)));
+  }
 }
 
 void RankSession::set_timeout(double seconds) noexcept {

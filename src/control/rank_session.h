@@ -29,10 +29,12 @@ class RankSession final : public Membership {
   void throw_if_failed() const override;
   bool failed() const noexcept override;
   void record_call(Collective kind, Stamp stamp, int peer) noexcept override;
+  void compare_journals() noexcept override;
   void still_waiting(const Wait& wait) noexcept override;
 
   void abort(Executor* executor) noexcept override { stop(Presence::Aborted, executor); }
   void revoke(Executor* executor) noexcept override { stop(Presence::Revoked, executor); }
+  void settle() noexcept override;
   std::vector<int> failed_ranks() override;
 
   void set_timeout(double seconds) noexcept override;
@@ -70,9 +72,10 @@ class RankSession final : public Membership {
   HubUse hub_;
   const int rank_;
   const std::shared_ptr<Seat> seat_ = std::make_shared<Seat>();
-  std::vector<uint64_t> call_counts_;  // Collectives; then sends and receives for each peer.
+  std::vector<uint64_t> transfer_counts_;  // Sends and receives, for each peer.
   Site& site_;
   Journal& journal_;
+  CallChain* chain_ = nullptr;  // Only where journals are compared.
   const std::atomic<uint32_t>& failure_word_;
   StallWatch stall_watch_;
 

@@ -8,6 +8,7 @@ namespace tutti {
 enum class Presence : uint8_t {
   Present,
   Revoked,   // It makes no more calls, but can take part in a new communicator.
+  Gone,      // It no longer answers calls, and no neighbour has said why.
   Vanished,  // Its process has ended, and nobody knows yet how.
   // The rest are final.
   Destroyed,
@@ -23,11 +24,11 @@ struct Standing {
   uint16_t wait_status = 0;  // For Died, as waitpid() gives it.
 
   bool operator==(const Standing&) const = default;
-  bool gone() const noexcept { return presence >= Presence::Vanished; }
+  bool gone() const noexcept { return presence >= Presence::Gone; }
   bool dead() const noexcept {
     return presence == Presence::Vanished || presence == Presence::Died;
   }
-  // Gone in a way that fails the communicator even if nobody waits for the rank.
+  // Gone in a way that counts as a failure of the rank.
   bool casualty() const noexcept { return dead() || presence >= Presence::Aborted; }
 };
 
@@ -39,11 +40,20 @@ struct CallRecord {
   Collective kind = Collective::Barrier;
   int peer = 0;  // In a wait, the first absent rank.
   Stamp stamp{};
+
+  bool is_collective() const noexcept {
+    return !is_point_to_point(kind) && number != kSetupCallNumber;
+  }
 };
 
-struct Activity {
+// How far a rank has come.
+struct Tally {
+  static constexpr uint64_t mark_of(int rank) noexcept { return uint64_t{1} << (rank & 63); }
+
+  uint64_t calls = 0;
+  uint64_t collectives = 0;
+  uint64_t receivers = 0;  // The marks of the ranks that it has ever sent to.
   CallRecord last_call;
-  CallRecord wait;
 };
 
 }  // namespace tutti

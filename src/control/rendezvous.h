@@ -45,12 +45,15 @@ class Membership : public Session {
   // Any thread may call these at any time; they also end this rank's wait in a setup collective.
   //
   // Pass the executor where there is one. If it is idle, no peer can be using this rank's buffers,
-  // so peers may finish their calls: they fail once they wait for this rank, and half a second
-  // after an abort in any case, which they print only if they run into it.
+  // so peers may finish their calls, and fail only once they wait for this rank.
   virtual void abort(Executor* executor) noexcept = 0;
   virtual void revoke(Executor* executor) noexcept = 0;
   void abort() noexcept { abort(nullptr); }
   void revoke() noexcept { revoke(nullptr); }
+
+  // Gives the ranks that compare journals with this one half a second at most to confirm its calls,
+  // so that a rank which never had to wait learns of a mismatch before it leaves.
+  virtual void settle() noexcept = 0;
 
   // The three below block like join(), and work on a failed or revoked session as long as the
   // ranks that take part live. This session is unchanged, and may be destroyed before the new one.

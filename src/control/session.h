@@ -104,8 +104,11 @@ class Session {
   virtual void throw_if_failed() const = 0;
   virtual bool failed() const noexcept = 0;
 
-  // Notes a call for other ranks' stall reports. Only the rank's calling thread may do so.
+  // Notes a call for other ranks' stall reports. One thread at a time may do so.
   virtual void record_call(Collective kind, Stamp stamp, int peer) noexcept = 0;
+  // Before the first call, on all ranks, where they do not all see each other's stamps. Each
+  // collective must then be recorded once for each time that it runs, and differences are a fault.
+  virtual void compare_journals() noexcept {}
 
   // Call about every 50 ms during a wait, having just looked again at who is absent. This reports
   // stalls, and raises the fault for a timeout or for an absent rank that has left.

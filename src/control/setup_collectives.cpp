@@ -63,7 +63,7 @@ Gathering RankSession::meet(const std::vector<int>& ranks, int host, std::string
   } catch (const Error& error) {
     in_setup_ = false;
     if (!failed()) raise(fault_for_peers(error, rank_, member(rank_), "a setup step"));
-    if (const auto alarm = site_.block().alarm()) attendance.call_off(alarm->fault);
+    if (const auto shared = site_.block().fault()) attendance.call_off(*shared);
     // Peers hear of this rank's own error as a remote one.
     if (dynamic_cast<const FaultError*>(&error) != nullptr) throw_if_failed();
     throw;

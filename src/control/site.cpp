@@ -6,8 +6,14 @@
 namespace tutti {
 namespace {
 
-// Time for peers to finish a call that a dead or aborted rank had already done its part in.
+// Time for peers to finish a call that a dead rank had already done its part in.
 constexpr double kGraceSeconds = 0.5;
+constexpr uint64_t kTicksPerHeartbeat = 2;
+
+// Any other departure fails only those who wait for the rank.
+bool fails_all(Standing standing) noexcept {
+  return standing.dead() || standing.presence == Presence::Unreachable;
+}
 
 }  // namespace
 
@@ -27,7 +33,8 @@ Site& Site::take_seat(Hub& hub, const std::shared_ptr<const Roster>& roster, int
 
 void Site::give_up_seat(int rank) noexcept {
   try {
-    announce_unless_quiet();
+    announce_if_concerned();
+    heartbeat_.say_farewell();
     block_.note_departure(rank, {Presence::Destroyed});
     neighbours_.pass_on_news();
   } catch (const std::exception& error) {
@@ -46,21 +53,23 @@ Site::Site(Hub& hub, std::shared_ptr<const Roster> roster, int leader, const Fd&
       block_(block),
       own_slot_(*block_.slot_of(leader)),
       host_watch_(hub, *roster_, block_, leader),
-      neighbours_(hub, *roster_, block_, leader, origin,
-                  [this](const Alarm& alarm) { raise(alarm); }) {}
-
-std::optional<Activity> Site::activity_of(int rank) {
-  if (const HostBlock::Slot* slot = block_.slot_of(rank)) return slot->journal.activity();
-  return block_.standing(rank).gone() ? std::nullopt : neighbours_.activity_of(rank);
+      heartbeat_(*roster_, block_, leader, [this](const Fault& fault) { raise(fault); }),
+      neighbours_(hub, *roster_, block_, heartbeat_, leader, origin,
+                  [this](const Fault& fault) { raise(fault); }),
+      inquiries_(hub, *roster_, block_, neighbours_, leader, origin) {
+  own_slot_.last_tick = ControlClock::now();
+  for (const int rank : roster_->ranks_at_site_of(leader)) {
+    block_.slot_of(rank)->leader = uint32_t(&own_slot_ - block_.slots().data());
+  }
 }
 
-void Site::raise(const Alarm& alarm) {
-  if (block_.publish(own_slot_, alarm)) {
+void Site::raise(const Fault& fault) {
+  if (block_.publish(own_slot_, fault)) {
     hub_.wake();
     host_watch_.wake_others();
     neighbours_.pass_on_news();
   }
-  announce_unless_quiet();
+  announce_if_concerned();
 }
 
 bool Site::blame_the_dead() {
@@ -74,26 +83,27 @@ bool Site::blame_the_dead() {
   for (const auto& [rank, seen_at] : casualties_) {
     if (block_.standing(rank).dead() && (!first || seen_at < first->first)) first = {seen_at, rank};
   }
-  if (first) raise({departure_fault(*roster_, first->second, block_.standing(first->second))});
+  if (first) raise(departure_fault(*roster_, first->second, block_.standing(first->second)));
   return first.has_value();
 }
 
 void Site::blame_departure(int rank, const CallRecord& missed) {
-  if (!blame_the_dead()) raise({departure_fault(*roster_, rank, block_.standing(rank), missed)});
+  heartbeat_.beat();  // It may have left after another call than the one that it is missing from.
+  if (!blame_the_dead()) raise(departure_fault(*roster_, rank, block_.standing(rank), missed));
 }
 
 void Site::stop_rank(int rank, Presence how, bool idle) {
   const bool is_the_cause = !idle && !blame_the_dead();
   block_.note_departure(rank, {how});
-  if (is_the_cause) raise({departure_fault(*roster_, rank, {how})});
+  if (is_the_cause) raise(departure_fault(*roster_, rank, {how}));
   neighbours_.pass_on_news();
   hub_.wake();
 }
 
 void Site::announce_fault() {
-  const auto alarm = announced_ ? std::nullopt : block_.alarm();
-  if (!alarm) return;
-  log::alert("{}", alarm->fault.message);
+  const auto fault = announced_ ? std::nullopt : block_.fault();
+  if (!fault) return;
+  log::alert("{}", fault->message);
   announced_ = true;
   for (const auto& [rank, seat] : seats_) {
     for (const CallRecord& call : block_.slot_of(rank)->journal.recent_calls()) {
@@ -103,21 +113,18 @@ void Site::announce_fault() {
   }
 }
 
-void Site::announce_unless_quiet() {
-  const auto alarm = weighed_fault_ ? std::nullopt : block_.alarm();
-  if (!alarm) return;
-  weighed_fault_ = true;
+void Site::announce_if_concerned() {
+  if (!block_.failed() || std::exchange(weighed_fault_, true)) return;
   const auto cares = [](const auto& entry) { return entry.second->stopped == Presence::Present; };
-  if (!alarm->quiet && std::any_of(seats_.begin(), seats_.end(), cares)) announce_fault();
+  if (std::any_of(seats_.begin(), seats_.end(), cares)) announce_fault();
 }
 
 std::vector<int> Site::decide_verdict(int epoch) {
   host_watch_.look();
-  const auto alarm = block_.alarm();
+  const auto fault = block_.fault();
   std::vector<int> failed;
-  for (const auto& [rank, standing] : neighbours_.known_departures()) {
-    const bool blamed =
-        alarm && alarm->fault.culprit == rank && standing.presence != Presence::Quit;
+  for (const auto& [rank, standing, tally] : neighbours_.known_departures()) {
+    const bool blamed = fault && fault->culprit == rank && standing.presence != Presence::Quit;
     // After a failed Shrink, anyone who has gone for any reason is in the way.
     if (standing.gone() && (standing.casualty() || blamed || epoch > 0)) failed.push_back(rank);
   }
@@ -136,8 +143,8 @@ void Site::receive(const std::shared_ptr<Link>& link, wire::Message& message, co
   } else if (auto* note = std::get_if<wire::Note>(&message); note && roster_->has(note->from)) {
     const auto seat = seats_.find(note->to);
     if (seat != seats_.end()) return seat->second->mailbox.accept(*this, link, std::move(*note));
-  } else if (const auto* inquiry = std::get_if<wire::AskActivity>(&message)) {
-    if (const auto* slot = block_.slot_of(inquiry->rank)) link->send(slot->journal.activity());
+  } else if (std::holds_alternative<wire::AskHost>(message)) {
+    link->send(report(0));
   } else if (auto* plea = std::get_if<wire::AskVerdict>(&message);
              plea && plea->epoch >= 0 && plea->epoch < HostBlock::kVerdictEpochs) {
     wire::News news;
@@ -150,33 +157,53 @@ void Site::receive(const std::shared_ptr<Link>& link, wire::Message& message, co
 
 void Site::look_around(bool tick, Errands& errands) {
   if (tick) {
+    own_slot_.last_tick = ControlClock::now();
     host_watch_.look();
+    if (++ticks_ % kTicksPerHeartbeat == 0) heartbeat_.beat();
+    inquiries_.on_tick();
     count_down_grace();
   }
   neighbours_.pass_on_news();
-  announce_unless_quiet();
+  announce_if_concerned();
   for (const auto& [rank, seat] : seats_) seat->plan_callbacks(block_.failed(), tick, errands);
 }
 
 void Site::count_down_grace() {
   if (block_.failed()) return;
   if (const uint64_t news = block_.news(); std::exchange(news_seen_, news) != news) {
-    for (const auto& [rank, standing] : neighbours_.known_departures()) {
-      if (standing.casualty()) casualties_.emplace(rank, ControlClock::now());
+    for (const auto& [rank, standing, tally] : neighbours_.known_departures()) {
+      if (fails_all(standing)) casualties_.emplace(rank, ControlClock::now());
     }
   }
   for (const auto& [rank, seen_at] : casualties_) {
     const Standing standing = block_.standing(rank);
-    if (!standing.casualty() || seconds_since(seen_at) < kGraceSeconds) continue;
-    // Jobs often end with every rank aborting in its own time.
-    const bool quiet = standing.presence == Presence::Aborted;
-    return raise({departure_fault(*roster_, rank, standing), quiet});
+    if (fails_all(standing) && seconds_since(seen_at) >= kGraceSeconds) {
+      return raise(departure_fault(*roster_, rank, standing));
+    }
   }
 }
 
 void Site::process_is_exiting(int exit_code) {
   own_slot_.exit_code_plus_one = (exit_code & 0xff) + 1;
   neighbours_.say_exiting(exit_code);
+}
+
+void Site::note_distraction(const Distraction& distraction) {
+  // With several ranks in the process, it is unknown whose thread is the one that waits.
+  if (seats_.size() == 1) block_.slot_of(seats_.begin()->first)->distraction.note(distraction);
+}
+
+CommunicatorReport Site::report(size_t recent_calls) {
+  host_watch_.look();
+  CommunicatorReport report{roster_->id, roster_->size(), heartbeat_.compares(), {}, {}};
+  for (int rank = 0; rank < roster_->size(); ++rank) {
+    if (block_.slot_of(rank) != nullptr || block_.tally(rank).calls > 0 ||
+        block_.standing(rank).presence != Presence::Present) {
+      report.ranks.push_back(block_.report_on(*roster_, rank, recent_calls));
+    }
+  }
+  report.fault = block_.fault();  // Last, so that no departure overtakes the fault behind it.
+  return report;
 }
 
 }  // namespace tutti

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "control/host_watch.h"
-#include "control/neighbours.h"
+#include "control/inquiries.h"
 #include "control/seat.h"
 
 namespace tutti {
@@ -27,9 +27,10 @@ class Site final : public Resident {
   const Origin& origin() const noexcept { return origin_; }
 
   Neighbours& neighbours() noexcept { return neighbours_; }
-  std::optional<Activity> activity_of(int rank);
+  Heartbeat& heartbeat() noexcept { return heartbeat_; }
+  Inquiries& inquiries() noexcept { return inquiries_; }
 
-  void raise(const Alarm& alarm);
+  void raise(const Fault& fault);
   // Raises the fault for a rank that has died, if one has. True if there is a fault now.
   bool blame_the_dead();
   // A rank that has died is named in place of one that merely left, which may be its victim.
@@ -47,10 +48,12 @@ class Site final : public Resident {
                const SharedFd& fd) override;
   void look_around(bool tick, Errands& errands) override;
   void process_is_exiting(int exit_code) override;
+  void note_distraction(const Distraction& distraction) override;
+  CommunicatorReport report(size_t recent_calls) override;
 
  private:
   void count_down_grace();
-  void announce_unless_quiet();
+  void announce_if_concerned();
 
   Hub& hub_;
   const std::shared_ptr<const Roster> roster_;
@@ -59,9 +62,12 @@ class Site final : public Resident {
   HostBlock block_;
   HostBlock::Slot& own_slot_;
   HostWatch host_watch_;
+  Heartbeat heartbeat_;
   Neighbours neighbours_;
+  Inquiries inquiries_;
   std::map<int, std::shared_ptr<Seat>> seats_;
 
+  uint64_t ticks_ = 0;
   uint64_t news_seen_ = 0;
   std::map<int, Moment> casualties_;  // When each was first seen.
   bool weighed_fault_ = false;

@@ -8,117 +8,147 @@ namespace {
 
 constexpr int kStrikesToBeOut = 3;
 constexpr size_t kMaxRanksDescribed = 3;
-constexpr size_t kMaxChainLength = 64;
+// By now a rank that was stopped before the wait began shows as such, and other waits are noted.
+constexpr double kLongWaitSeconds = 0.5;
 // Other hosts are asked ahead of a report, so that their answers are there when it is due.
-constexpr double kAskOtherHostsAfterSeconds = 0.5;
+constexpr double kCensusLeadSeconds = 1;
+constexpr double kLeastDeliverySeconds = 2;
+constexpr double kEndlessSeconds = 1e9;
 
 template <typename List>
 bool lists_rank(const List& ranks, int rank) {
   return std::find(ranks.begin(), ranks.end(), rank) != ranks.end();
 }
 
+double or_endless(double seconds) noexcept { return seconds > 0 ? seconds : kEndlessSeconds; }
+
 }  // namespace
 
-bool Strikes::is_out(int rank, const CallRecord& wait) {
+bool Strikes::is_out(int rank, const CallRecord& wait, double patience_seconds) {
   Count& count = counts_[{rank, wait.kind, wait.number}];
-  return ++count.strikes >= kStrikesToBeOut && ControlClock::now() - count.first >= kControlTick;
+  return ++count.strikes >= kStrikesToBeOut &&
+         ControlClock::now() >= seconds_after(count.first + kControlTick, patience_seconds);
 }
 
 StallWatch::StallWatch(Site& site, int rank, const Settings& settings)
     : site_(site),
       rank_(rank),
-      stall_seconds_(settings.stall_seconds),
-      timeout_seconds_(settings.timeout_seconds) {}
+      stall_seconds_(or_endless(settings.stall_seconds)),
+      timeout_seconds_(or_endless(settings.timeout_seconds)),
+      delivery_seconds_(std::max(kLeastDeliverySeconds, or_endless(settings.unreachable_seconds))),
+      shares_no_memory_(settings.shm_disable),
+      spans_hosts_(site.block().slots().size() < site.roster().cards.size()) {}
 
 void StallWatch::still_waiting(const Wait& wait) {
-  HostBlock& block = site_.block();
   const auto exists = [&](int rank) { return site_.roster().has(rank); };
   const auto& absent = wait.absent_ranks;
   if (absent.empty() || !std::all_of(absent.begin(), absent.end(), exists)) return;
   const CallRecord call{wait.call_number, wait.kind, absent.front(), wait.stamp};
-  block.slot_of(rank_)->journal.note_wait(call);
-
-  for (const int rank : absent) {
-    if (block.standing(rank).presence != Presence::Present && strikes_.is_out(rank, call)) {
-      return site_.blame_departure(rank, call);
+  site_.block().slot_of(rank_)->journal.note_wait(call, absent, wait.since);
+  if (blame_departure(wait, call)) return;
+  tell_other_communicators(wait, call);
+  if (seconds_since(wait.since) >= kLongWaitSeconds) {
+    for (const int rank : absent.first(std::min(absent.size(), kMaxRanksDescribed))) {
+      site_.inquiries().probe(rank);
     }
   }
-
-  const double waited = seconds_since(wait.since);
-  const bool stalled = stall_seconds_ > 0 && waited >= stall_seconds_;
-  const bool past_own_timeout = own_timeout_seconds_ > 0 && waited >= own_timeout_seconds_;
-  const bool timed_out = past_own_timeout || (timeout_seconds_ > 0 && waited >= timeout_seconds_);
-  if (!stalled && !timed_out && waited < kAskOtherHostsAfterSeconds) return;
-  for (const int rank : absent.first(std::min(absent.size(), kMaxRanksDescribed))) {
-    site_.activity_of(rank);
-  }
-  const Chain chain = follow_waits(absent.front());
-  if (timed_out) {
-    const int culprit = chain.loops_back_to ? -1 : chain.root_cause;
-    const std::string stall = describe(wait, call, chain);
-    site_.raise({past_own_timeout ? Fault{ncclTimeout, culprit, "timed out: " + stall}
-                                  : timeout_fault(culprit, timeout_seconds_, stall)});
-  } else if (stalled && block.claim_stall_report(chain.root_cause, wait.since, stall_seconds_)) {
-    log::alert("stall: {}", describe(wait, call, chain));
-  }
+  judge(wait, call);
 }
 
-StallWatch::Chain StallWatch::follow_waits(int first_absent) {
-  Chain chain{{rank_}, std::nullopt, first_absent};
-  for (int next = first_absent; site_.roster().has(next) && chain.ranks.size() < kMaxChainLength;) {
-    const auto seen = std::find(chain.ranks.begin(), chain.ranks.end(), next);
-    if (seen != chain.ranks.end()) {
-      chain.loops_back_to = next;
-      chain.root_cause = *std::min_element(seen, chain.ranks.end());
-      break;
+bool StallWatch::blame_departure(const Wait& wait, const CallRecord& call) {
+  for (const int rank : wait.absent_ranks) {
+    if (site_.block().standing(rank).presence == Presence::Present) continue;
+    const bool under_way = has_bytes_under_way(rank, call);
+    if (strikes_.is_out(rank, call, under_way ? delivery_seconds_ : 0) &&
+        (!under_way || seconds_since(wait.since) >= delivery_seconds_)) {
+      site_.blame_departure(rank, call);
+      return true;
     }
-    chain.ranks.push_back(chain.root_cause = next);
-    // A chain is followed one step into another host, to bound the connections that a wait opens.
-    const bool in_reach = next == first_absent || site_.roster().same_host(next, rank_);
-    const auto activity = in_reach ? site_.activity_of(next) : std::nullopt;
-    if (!activity || activity->wait.number == 0) break;
-    next = activity->wait.peer;
   }
-  return chain;
+  return false;
 }
 
-std::string StallWatch::describe(const Wait& wait, const CallRecord& call, const Chain& chain) {
+// A rank may finish its part and leave while the network still holds what it sent. If that is less
+// than is needed, the end of its data connection tells.
+bool StallWatch::has_bytes_under_way(int rank, const CallRecord& call) const {
+  const bool over_network =
+      !site_.roster().same_host(rank, rank_) || (shares_no_memory_ && site_.heartbeat().compares());
+  const Standing standing = site_.block().standing(rank);
+  if (!over_network || standing.dead() || standing.presence == Presence::Unreachable) return false;
+  const Tally tally = site_.block().tally(rank);
+  if (is_point_to_point(call.kind)) return (tally.receivers & Tally::mark_of(rank_)) != 0;
+  return call.is_collective() && tally.collectives >= call.number;
+}
+
+void StallWatch::tell_other_communicators(const Wait& wait, const CallRecord& call) {
+  if (site_.hub().residents().size() == 1) return;
+  const Roster& roster = site_.roster();
   const auto& absent = wait.absent_ranks;
+  Distraction distraction{fmt::format("{} of communicator {:#x} for that one's {}",
+                                      describe_call(call), roster.id, roster.name(absent.front())),
+                          {}};
+  for (const int rank : absent.first(std::min(absent.size(), WaitReport::kMaxAbsentListed))) {
+    distraction.awaited_processes.push_back(roster.member(rank).process_key);
+  }
+  site_.hub().note_wait(&site_, distraction);
+}
+
+void StallWatch::judge(const Wait& wait, const CallRecord& call) {
+  if (std::exchange(judged_wait_, wait.since) != wait.since) {
+    next_report_ = seconds_after(wait.since, stall_seconds_);
+  }
+  const double limit = std::min(timeout_seconds_, or_endless(own_timeout_seconds_));
+  const Moment deadline = seconds_after(wait.since, limit);
+  const Moment due = std::min(next_report_, deadline);
+  const Moment now = ControlClock::now();
+  if (spans_hosts_) {
+    const Moment census_due = std::max(seconds_after(due, -kCensusLeadSeconds),
+                                       seconds_after(wait.since, kLongWaitSeconds));
+    if (now < census_due || !site_.inquiries().take_census(census_due)) return;
+  }
+  if (now < due || site_.block().failed()) return;
+
+  WaitGraph graph(site_.roster(), site_.heartbeat().compares(),
+                  [this](int rank) { return site_.inquiries().report_on(rank); });
+  const Diagnosis diagnosis = graph.diagnose(rank_, call, wait.absent_ranks);
+  if (now >= deadline) {
+    const int culprit = diagnosis.cycle.empty() ? diagnosis.root_cause : -1;
+    const std::string stall = describe(wait, call, graph, diagnosis);
+    return site_.raise(limit < timeout_seconds_ ? Fault{ncclTimeout, culprit, "timed out: " + stall}
+                                                : timeout_fault(culprit, limit, stall));
+  }
+  HostBlock& block = site_.block();
+  if (block.claim_stall_report(diagnosis.root_cause, wait.since, stall_seconds_)) {
+    log::alert("stall: {}", describe(wait, call, graph, diagnosis));
+  }
+  next_report_ = block.next_stall_report(diagnosis.root_cause, wait.since, stall_seconds_);
+}
+
+std::string StallWatch::describe(const Wait& wait, const CallRecord& call, WaitGraph& graph,
+                                 const Diagnosis& diagnosis) const {
+  const std::span missing(diagnosis.missing);
   std::string text = fmt::format("{} has waited {:.1f} s on rank {} for {}", describe_call(call),
-                                 seconds_since(wait.since), rank_, list_ranks(absent));
-  const auto described = absent.first(std::min(absent.size(), kMaxRanksDescribed));
-  for (const int rank : described) text += "; " + describe_rank(rank);
-  if (chain.loops_back_to) {
-    std::vector<int> cycle(std::find(chain.ranks.begin(), chain.ranks.end(), *chain.loops_back_to),
-                           chain.ranks.end());
-    std::sort(cycle.begin(), cycle.end());
-    if (cycle.size() > 1) {
-      text +=
-          fmt::format("; {} wait for each other, which cannot end unless they call in one order",
-                      list_ranks(cycle));
+                                 seconds_since(wait.since), rank_, list_ranks(missing));
+  const auto described = missing.first(std::min(missing.size(), kMaxRanksDescribed));
+  for (const int rank : described) text += "; " + describe_activity(graph.report_on(rank));
+  if (diagnosis.cycle.size() > 1) {
+    const auto is_in_this_call = [&](int rank) {
+      const auto& other = graph.report_on(rank).wait;
+      return other && other->call.is_collective() && other->call.number == call.number;
+    };
+    text += "; " + describe_cycle(list_ranks(diagnosis.cycle),
+                                  std::all_of(diagnosis.cycle.begin(), diagnosis.cycle.end(),
+                                              is_in_this_call));
+  } else if (const int root = diagnosis.root_cause; diagnosis.cycle.empty()) {
+    if (!lists_rank(described, root)) {
+      text += "; at the end of the chain of waits, " + describe_activity(graph.report_on(root));
     }
-  } else {
-    if (!lists_rank(described, chain.root_cause)) {
-      text += "; at the end of the chain of waits, " + describe_rank(chain.root_cause);
-    }
-    if (site_.roster().same_site(chain.root_cause, rank_)) {
-      text += fmt::format("; rank {} is in this process, and {}", chain.root_cause, kGroupAdvice);
+    if (site_.roster().member(root).process_key == site_.roster().member(rank_).process_key) {
+      text += fmt::format("; rank {} is in this process, and {}", root, kGroupAdvice);
     }
   }
   if (wait.advice != nullptr) text += fmt::format("; {}", wait.advice);
   return text;
-}
-
-std::string StallWatch::describe_rank(int rank) {
-  const std::string name = site_.roster().name(rank);
-  const auto activity = site_.activity_of(rank);
-  if (!activity) return name + " has not said what it is doing";
-  if (activity->wait.number != 0) {
-    return fmt::format("{} waits in {} for rank {}", name, describe_call(activity->wait),
-                       activity->wait.peer);
-  }
-  if (activity->last_call.number == 0) return name + " has made no call yet";
-  return fmt::format("the last call of {} was {}", name, describe_call(activity->last_call));
 }
 
 }  // namespace tutti

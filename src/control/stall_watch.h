@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/site.h"
+#include "control/wait_graph.h"
 
 namespace tutti {
 
@@ -9,7 +10,8 @@ namespace tutti {
 // describe an earlier moment, and on a GPU so may the second.
 class Strikes {
  public:
-  bool is_out(int rank, const CallRecord& wait);
+  // It is out no sooner than `patience_seconds` after its first strike.
+  bool is_out(int rank, const CallRecord& wait, double patience_seconds = 0);
 
  private:
   struct Count {
@@ -27,23 +29,24 @@ class StallWatch {
   void set_own_timeout(double seconds) noexcept { own_timeout_seconds_ = seconds; }
 
  private:
-  // Who the first absent rank waits for, and so on.
-  struct Chain {
-    std::vector<int> ranks;
-    std::optional<int> loops_back_to;
-    int root_cause = 0;
-  };
-
-  Chain follow_waits(int first_absent);
-  std::string describe(const Wait& wait, const CallRecord& call, const Chain& chain);
-  std::string describe_rank(int rank);
+  bool blame_departure(const Wait& wait, const CallRecord& call);
+  bool has_bytes_under_way(int rank, const CallRecord& call) const;
+  void tell_other_communicators(const Wait& wait, const CallRecord& call);
+  void judge(const Wait& wait, const CallRecord& call);
+  std::string describe(const Wait& wait, const CallRecord& call, WaitGraph& graph,
+                       const Diagnosis& diagnosis) const;
 
   Site& site_;
   const int rank_;
   const double stall_seconds_;
   const double timeout_seconds_;
   double own_timeout_seconds_ = 0;
+  const double delivery_seconds_;
+  const bool shares_no_memory_;
+  const bool spans_hosts_;
   Strikes strikes_;
+  Moment judged_wait_;  // When the wait began to which the member below belongs.
+  Moment next_report_;
 };
 
 }  // namespace tutti

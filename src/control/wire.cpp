@@ -26,8 +26,20 @@ auto members(Fault& v) { return std::tie(v.code, v.culprit, v.message); }
 auto members(MeetingKey& v) { return std::tie(v.scope, v.occasion, v.number); }
 auto members(SiteKey& v) { return std::tie(v.communicator, v.host_key); }
 auto members(CallRecord& v) { return std::tie(v.number, v.kind, v.peer, v.stamp); }
-auto members(Activity& v) { return std::tie(v.last_call, v.wait); }
-auto members(Change& v) { return std::tie(v.rank, v.standing.presence, v.standing.wait_status); }
+auto members(Standing& v) { return std::tie(v.presence, v.wait_status); }
+auto members(Tally& v) { return std::tie(v.calls, v.collectives, v.receivers, v.last_call); }
+auto members(Change& v) { return std::tie(v.rank, v.standing, v.tally); }
+auto members(Excerpt& v) { return std::tie(v.rank, v.first, v.links); }
+auto members(Pulse& v) { return std::tie(v.purpose, v.agreed, v.tallies, v.excerpt); }
+auto members(WaitReport& v) { return std::tie(v.call, v.milliseconds, v.absent_count, v.absent); }
+auto members(Distraction& v) { return std::tie(v.text, v.awaited_processes); }
+auto members(RankReport& v) {
+  return std::tie(v.rank, v.member, v.standing, v.tally, v.first_hand, v.silent_milliseconds,
+                  v.calls, v.wait, v.distraction);
+}
+auto members(CommunicatorReport& v) {
+  return std::tie(v.id, v.size, v.counts_replays, v.fault, v.ranks);
+}
 auto members(Attend& v) {
   return std::tie(v.key, v.seat, v.seats, v.rank, v.member, v.purpose, v.last_round,
                   v.has_descriptor, v.contribution);
@@ -38,8 +50,8 @@ auto members(Absent& v) { return std::tie(v.first_present_rank, v.host_rank, v.c
 auto members(Failure& v) { return std::tie(v.fault); }
 auto members(Watch& v) { return std::tie(v.site, v.from); }
 auto members(Verdict& v) { return std::tie(v.epoch, v.ranks); }
-auto members(News& v) { return std::tie(v.fault, v.quiet, v.changes, v.verdicts, v.exit_code); }
-auto members(AskActivity& v) { return std::tie(v.site, v.rank); }
+auto members(News& v) { return std::tie(v.fault, v.changes, v.verdicts, v.exit_code); }
+auto members(AskHost& v) { return std::tie(v.site); }
 auto members(AskVerdict& v) { return std::tie(v.site, v.epoch, v.changes); }
 auto members(Request& v) { return std::tie(v.site, v.from, v.to, v.body); }
 auto members(Answer& v) { return std::tie(v.value); }
@@ -128,6 +140,9 @@ class Reader {
   }
   bool get(Presence& value) {
     return get_between<uint8_t>(value, Presence::Present, Presence::Unreachable);
+  }
+  bool get(Pulse::Purpose& value) {
+    return get_between<uint8_t>(value, Pulse::Purpose::Question, Pulse::Purpose::Farewell);
   }
   bool get(ncclResult_t& value) {
     return get_between<uint32_t>(value, ncclUnhandledCudaError, ncclTimeout) &&

@@ -74,6 +74,8 @@ std::string describe_fate(Standing standing) {
       return "is running";
     case Presence::Revoked:
       return "revoked the communicator";
+    case Presence::Gone:
+      return "has left or died";
     case Presence::Vanished:
       return "died";
     case Presence::Destroyed:
@@ -91,6 +93,45 @@ std::string describe_fate(Standing standing) {
       break;
   }
   return "is unreachable";
+}
+
+std::string describe_activity(const RankReport& report) {
+  const std::string name = introduce(report.rank, report.member);
+  const CallRecord& last = report.tally.last_call;
+  if (report.wait) {
+    return fmt::format("{} waits in {} for {}", name, describe_call(report.wait->call),
+                       list_ranks(report.wait->absent, size_t(report.wait->absent_count)));
+  }
+  const bool is_present = report.standing.presence == Presence::Present;
+  if (!report.first_hand && is_present) {
+    return fmt::format("{} does not answer, so it is stopped or cut off, and {}", name,
+                       last.number == 0 ? "has made no call that is known"
+                                        : "its last call that is known was " + describe_call(last));
+  }
+  std::string text = last.number == 0
+                         ? name + " has made no call yet"
+                         : fmt::format("the last call of {} was {}", name, describe_call(last));
+  if (!is_present) return fmt::format("{}, and it {}", text, describe_fate(report.standing));
+  if (report.stopped()) {
+    return fmt::format("{}, and its process has not run for {:.1f} s", text,
+                       report.silent_milliseconds / 1e3);
+  }
+  if (report.distraction) text += ", and its process waits in " + report.distraction->text;
+  return text;
+}
+
+std::string describe_cycle(const std::string& ranks, bool in_one_call) {
+  return in_one_call
+             ? ranks +
+                   " have all made this call, and wait for each other's data, which does not move"
+             : ranks + " wait for each other, which cannot end unless they call in one order";
+}
+
+Fault forgotten_mismatch_fault(uint64_t latest_call_number, int rank, int other_rank) {
+  return {ncclInvalidUsage, -1,
+          fmt::format("mismatch in call {} or before: ranks {} and {} differed in a call too far "
+                      "back to describe; all ranks must make the same calls in the same order",
+                      latest_call_number, std::min(rank, other_rank), std::max(rank, other_rank))};
 }
 
 Fault mismatch_fault(const Mismatch& mismatch) {

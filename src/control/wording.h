@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "control/rank_state.h"
+#include "control/reports.h"
 #include "control/roster.h"
 
 namespace tutti {
@@ -20,8 +20,14 @@ std::string list_ranks(std::span<const int> ranks, size_t total = 0);
 std::string describe_call(const CallRecord& call);
 // "was killed by signal 9", to follow a rank's name.
 std::string describe_fate(Standing standing);
+// "the last call of rank 1 (host node7, pid 4711) was call 1 (...)", or what it waits for.
+std::string describe_activity(const RankReport& report);
+// `in_one_call` is for ranks that all wait in the same collective.
+std::string describe_cycle(const std::string& ranks, bool in_one_call);
 
 Fault mismatch_fault(const Mismatch& mismatch);
+// For a difference that lies further back than the ranks' chains reach.
+Fault forgotten_mismatch_fault(uint64_t latest_call_number, int rank, int other_rank);
 // `missed` is the call in which another rank still needs it, if there is one.
 Fault departure_fault(const Roster& roster, int rank, Standing standing,
                       const CallRecord& missed = {});

@@ -179,15 +179,17 @@ TEST(Abort, OfABusyRankFailsPeersBeforeItReturns) {
   EXPECT_EQ(count_occurrences(log, "aborted"), 2);
 }
 
-TEST(Abort, OfIdleRanksInTheirOwnTimeIsQuiet) {
-  const std::string log = run_job({3}, [](Actor& actor) {
+TEST(Abort, OfAnIdleRankFailsOnlyThoseWhoWaitForIt) {
+  run_job({3, 1, 2}, [](Actor& actor) {
     const auto session = actor.join();
     IdleExecutor executor;
-    EXPECT_TRUE(actor.rank != 2 || eventually([&] { return session->failed(); }));
-    session->abort(&executor);
-    EXPECT_TRUE(session->failed());
+    if (actor.rank == 1) return session->abort(&executor);
+    wait_for_ranks(*session, {2 - actor.rank}, kBeyondGraceSeconds);
+    EXPECT_EQ(fault_of(*session), "none");
+    actor.barrier();
+    wait_for_ranks(*session, {1});
+    EXPECT_THAT(fault_of(*session), is_error(ncclRemoteError, "rank 1", "aborted"));
   });
-  EXPECT_EQ(log, "");
 }
 
 TEST(Stall, NamesAStoppedRankAndItsLastCallButIsNoFault) {

@@ -13,8 +13,11 @@ Endpoint sample_endpoint() {
 std::vector<wire::Message> sample_messages() {
   const Fault fault{ncclRemoteError, 2, "rank 2 died"};
   const ByteString bytes{std::byte{1}, std::byte{0}, std::byte{255}};
-  const std::vector<wire::Change> changes{{3, {Presence::Died, 9}}};
+  const CallRecord call{4, Collective::Recv, 1, Stamp{99}};
+  const std::vector<wire::Change> changes{{3, {Presence::Died, 9}, {5, 4, 2, call}}};
   const wire::Verdict verdict{1, {0, 5}};
+  const RankReport rank{
+      1, {1, 2, 3, "node"}, {}, {}, true, 8, {call}, {{call, 9, 1, {2}}}, {{"Split", {6}}}};
   return {
       wire::Attend{{7, Occasion::Split, 8}, 1, 4, 1, {1, 2, 3, "node"}, "init", true, false, bytes},
       wire::Gathered{9, true, bytes},
@@ -22,14 +25,15 @@ std::vector<wire::Message> sample_messages() {
       wire::Absent{0, -1, 2, {1, 3}},
       wire::Failure{fault},
       wire::Watch{{1, 2}, 3},
-      wire::News{fault, true, changes, {verdict}, 1},
-      wire::AskActivity{{1, 2}, 3},
-      Activity{{4, Collective::Recv, 1, Stamp{99}}, {}},
+      wire::News{fault, changes, {verdict}, 1},
+      wire::AskHost{{1, 2}},
+      CommunicatorReport{7, 4, true, fault, {rank}},
       wire::AskVerdict{{1, 2}, 0, changes},
       verdict,
       wire::Request{{1, 2}, 0, 1, bytes},
       wire::Answer{42},
-      wire::Note{{1, 2}, 0, 1, bytes}};
+      wire::Note{{1, 2}, 0, 1, bytes},
+      wire::Pulse{wire::Pulse::Purpose::Evidence, 3, changes, {1, 2, {3, 4}}}};
 }
 
 ByteString body_of(const wire::Message& message) {
@@ -37,7 +41,7 @@ ByteString body_of(const wire::Message& message) {
   return {frame.begin() + wire::kLengthBytes, frame.end()};
 }
 
-TEST(Wire, HasTheLayoutOfVersionOne) {
+TEST(Wire, KeepsItsLayout) {
   const ByteString frame = wire::to_frame(wire::Verdict{1, {258}});
   const std::array<uint8_t, 17> expected{13, 0, 0, 0, 10, 1, 0, 0, 0, 1, 0, 0, 0, 2, 1, 0, 0};
   ASSERT_EQ(frame.size(), expected.size());
