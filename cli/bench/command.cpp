@@ -119,6 +119,9 @@ void declare_ranks(Usage& usage, Request& request) {
   usage.flag("--threads", "Each rank is a thread (default)", request.as_threads);
   usage.flag("--processes", "Each rank is a process", request.as_processes);
   usage.flag("--group", "One thread drives all ranks, in groups", request.as_group);
+  usage.option("--hosts", "N",
+               "Pretend that the processes are on N hosts, so that ranks use the network",
+               request.hosts, integer_in(1, kMostRepeats));
   usage.option("-t,--nthreads", "N", "Threads per process", request.threads, rank_count);
   usage.option("-g,--ngpus", "N", "Ranks per thread", request.ranks_per_thread, rank_count);
   usage.option("-p,--parallel_init", "0|1", "No effect: threads always connect side by side",

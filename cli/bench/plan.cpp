@@ -35,7 +35,8 @@ uint64_t Plan::digest() const {
   for (const Series& each : series) add(each.benchmark, each.type, each.op, each.root);
   for (const size_t size : sizes) add(size);
   for (const Placement placement : placements) add(placement);
-  add(measures_copy, layout.processes, layout.threads, layout.ranks_per_thread);
+  add(measures_copy, layout.processes, layout.threads, layout.ranks_per_thread,
+      layout.pretended_hosts);
   add(method.iterations.value_or(0), method.batches.value_or(0), method.budget_seconds * 1e6,
       method.warmups, method.calls_per_iteration, method.graph_launches, method.checks,
       method.unaligned_elements, method.blocking, method.average);

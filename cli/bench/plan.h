@@ -28,11 +28,15 @@ struct Layout {
   int processes = 1;
   int threads = 1;  // Per process.
   int ranks_per_thread = 1;
+  int pretended_hosts = 0;           // Among which the processes are divided, in order; 0 is off.
   std::optional<Launcher> launcher;  // Absent where this program starts the processes.
   MeetingPoint meeting_point;
 
   int all_threads() const { return processes * threads; }
   int ranks() const { return all_threads() * ranks_per_thread; }
+  int pretended_host_of(int process) const {
+    return int(int64_t{process} * pretended_hosts / processes);
+  }
 };
 
 // How one size is timed.

@@ -57,23 +57,32 @@ void lay_out_launched(const Request& request, const Launcher& launcher, Layout& 
            launcher.name, launcher.processes);
   }
   layout.meeting_point = choose_meeting_point(launcher, request.meeting_point);
+  if (request.hosts && !layout.meeting_point.host.empty()) {
+    refuse("--hosts is for one machine, and {} may have used several", launcher.name);
+  }
 }
 
 void lay_out_own(const Request& request, Layout& layout) {
   if (request.meeting_point) refuse("--rendezvous needs a launcher that starts several processes");
   const int per_process = layout.ranks();
   const bool is_spelled_out = request.threads || request.ranks_per_thread;
-  const int ranks = request.ranks.value_or(is_spelled_out ? per_process : 2);
+  const int hosts = request.hosts.value_or(1);
+  if (hosts > Request::kMostOwnRanks) refuse("at most {} hosts can start", Request::kMostOwnRanks);
+  const int ranks =
+      request.ranks.value_or(is_spelled_out ? per_process * hosts : std::max(2, hosts));
   if (ranks > Request::kMostOwnRanks) refuse("at most {} ranks can start", Request::kMostOwnRanks);
   if (is_spelled_out && (request.as_threads || request.as_group)) {
     refuse("-t and -g cannot be combined with --threads or --group");
   }
-  if (is_spelled_out || request.as_processes) {
+  const bool fills_one_process = request.as_threads || request.as_group || !request.hosts;
+  if (is_spelled_out || request.as_processes || !fills_one_process) {
     if (ranks % per_process != 0)
       refuse("{} ranks do not fill processes of {}", ranks, per_process);
     layout.processes = ranks / per_process;
   } else {
-    (request.as_group ? layout.ranks_per_thread : layout.threads) = ranks;
+    if (ranks % hosts != 0) refuse("{} ranks do not fill {} hosts; use --processes", ranks, hosts);
+    layout.processes = hosts;
+    (request.as_group ? layout.ranks_per_thread : layout.threads) = ranks / hosts;
   }
   const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
   layout.meeting_point = {"", fmt::format("{}-{}", getpid(), now)};
@@ -94,6 +103,11 @@ Layout plan_layout(const Request& request) {
     lay_out_launched(request, *launcher, layout);
   } else {
     lay_out_own(request, layout);
+  }
+  layout.pretended_hosts = request.hosts.value_or(0);
+  if (layout.pretended_hosts > layout.processes) {
+    refuse("{} hosts need a process each, and the run has {}", layout.pretended_hosts,
+           layout.processes);
   }
   return layout;
 }

@@ -30,6 +30,7 @@ struct Request {
   std::optional<int> size_factor;
 
   std::optional<int> ranks;
+  std::optional<int> hosts;
   std::optional<int> threads;
   std::optional<int> ranks_per_thread;
   bool as_threads = false;

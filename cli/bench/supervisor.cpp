@@ -96,8 +96,15 @@ void check_progress(const Plan& plan, WatchedThread& thread, FirstFailure& failu
                                   thread.name, thread.progress.activity(), plan.timeout_seconds));
 }
 
+// Tutti and NCCL both tell hosts apart by NCCL_HOSTID.
+void pretend_host(const Layout& layout, int process) {
+  setenv("NCCL_HOSTID", fmt::format("pretended-{}", layout.pretended_host_of(process)).c_str(), 1);
+  setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+}
+
 Exit run_threads(const Plan& plan, int process, FirstFailure& failure) {
   const Layout& layout = plan.layout;
+  if (layout.pretended_hosts > 0) pretend_host(layout, process);
   std::vector<WatchedThread> threads(size_t(layout.threads));
   int member = process * layout.threads;
   for (WatchedThread& thread : threads) {

@@ -47,6 +47,9 @@ void print_method_lines(const Plan& plan) {
              kAverages.at(size_t(method.average)));
   if (!method.iterations) fmt::print("; a size gets about {}", format_time(method.budget_seconds));
   fmt::print("\n");
+  if (const int hosts = plan.layout.pretended_hosts; hosts > 1) {
+    fmt::print("# The processes pretend to be on {} hosts, by NCCL_HOSTID\n", hosts);
+  }
 }
 
 void print_rank_lines(const std::vector<RankInfo>& roster) {

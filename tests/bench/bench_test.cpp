@@ -44,6 +44,8 @@ TEST(Bench, VerifiesEveryCollectiveInEveryLayout) {
                                                     {"--ranks 3 --processes -R 1", 3},
                                                     {"--ranks 3 --group -m 2", 1},
                                                     {"--ranks 8 -t 2 -g 2 -R 2 -z 3", 2},
+                                                    {"--ranks 3 --hosts 2", 3},
+                                                    {"--ranks 4 --hosts 2 --group", 2},
                                                     {"--ranks 1", 1}};
   for (const auto& [layout, processes] : layouts) {
     SCOPED_TRACE(layout);
@@ -51,6 +53,13 @@ TEST(Bench, VerifiesEveryCollectiveInEveryLayout) {
     expect_all_verified(outcome, 9);
     EXPECT_EQ(count_processes(outcome.json()), processes);
   }
+}
+
+TEST(Bench, PretendedHostsUseTheNetwork) {
+  const Outcome outcome =
+      run_script(fmt::format("NCCL_DEBUG=INFO tutti bench {} --hosts 2 --sizes 8 2>&1", kBriefly));
+  EXPECT_THAT(outcome.output, HasSubstr("via NET/Socket"));
+  EXPECT_THAT(run_bench("--ranks 2 --hosts 3").errors, HasSubstr("3 hosts need a process each"));
 }
 
 TEST(Bench, VerifiesEveryTypeAndOperator) {
