@@ -1,5 +1,4 @@
 // Network interfaces and RDMA ports.
-#include <glob.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 
@@ -51,41 +50,14 @@ Check check_interfaces(const Settings& settings, Facts& facts) {
   }
 }
 
-std::vector<RdmaPort> list_rdma_ports(const std::string& root) {
-  glob_t found{};
-  glob((root + "/sys/class/infiniband/*/ports/*").c_str(), 0, nullptr, &found);
-  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
-  std::vector<RdmaPort> ports;
-  for (size_t index = 0; index < found.gl_pathc; ++index) {
-    const std::string folder = found.gl_pathv[index];
-    const std::vector<std::string> parts = split_list(folder, '/');
-    ports.push_back(
-        {parts[parts.size() - 3] + ":" + parts.back(),
-         first_line_of(folder + "/state") == "4: ACTIVE",
-         first_line_of(folder + "/link_layer") + ", " + first_line_of(folder + "/rate")});
-  }
-  return ports;
-}
-
-std::string describe_active_ports(const std::vector<RdmaPort>& ports) {
-  std::map<std::string, int> counts;
-  for (const RdmaPort& port : ports) {
-    if (port.is_active) ++counts[port.link];
-  }
-  std::string text;
-  for (const auto& [link, count] : counts) {
-    text += fmt::format("{}{} x {}", text.empty() ? "" : "; ", count, link);
-  }
-  return text;
-}
-
 Checks check_rdma(const std::vector<RdmaPort>& ports) {
   if (ports.empty()) return {{Status::Ok, "rdma", "there is no RDMA device"}};
   Checks checks;
   if (const std::string active = describe_active_ports(ports); !active.empty()) {
-    checks.push_back({Status::Note, "rdma",
-                      fmt::format("active ports: {}. Tutti does not use RDMA", active),
-                      "between hosts, use a library that does, such as NCCL"});
+    checks.push_back(
+        {Status::Note, "rdma",
+         fmt::format("active ports: {}. Tutti uses them only through a network plugin", active),
+         advise_on_plugin(ports)});
   }
   std::vector<std::string> idle;
   for (const RdmaPort& port : ports) {

@@ -5,6 +5,7 @@
 
 #include "base/settings.h"
 #include "doctor/report.h"
+#include "transport/rdma_ports.h"
 
 namespace tutti::cli::doctor {
 
@@ -24,15 +25,6 @@ struct Limits {  // Infinite where there is none.
 Limits read_limits(const std::string& root = "");
 Checks check_limits(const Limits& limits, size_t gpus, bool has_rdma);
 
-struct RdmaPort {
-  std::string name;  // "mlx5_0:1"
-  bool is_active = false;
-  std::string link;  // "InfiniBand, 400 Gb/sec (4X NDR)"
-};
-
-std::vector<RdmaPort> list_rdma_ports(const std::string& root = "");
-// "8 x InfiniBand, 400 Gb/sec (4X NDR)", or nothing if no port is active.
-std::string describe_active_ports(const std::vector<RdmaPort>& ports);
 Checks check_rdma(const std::vector<RdmaPort>& ports);
 
 // Of the interface that the library would choose. Adds its MTU to the facts.

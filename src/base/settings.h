@@ -11,6 +11,8 @@ enum class DeviceChoice { Auto, Host, Gpu };
 enum class GpuWait { Auto, Kernel, Stream };
 enum class CpuIsa { Auto, Avx512, Avx2, Portable };
 enum class SocketFamily { Any, Ipv4, Ipv6 };
+// The position of a name in the settings table.
+enum class GdrLevel { Loc = 0, Pxb = 5 };
 
 struct Settings {
   DeviceChoice device = DeviceChoice::Auto;  // TUTTI_DEVICE
@@ -30,6 +32,11 @@ struct Settings {
   std::string host_id;                             // NCCL_HOSTID
   bool p2p_disable = false;                        // NCCL_P2P_DISABLE
   bool shm_disable = false;                        // NCCL_SHM_DISABLE
+  std::string net;                                 // NCCL_NET
+  std::string net_plugin;                          // NCCL_NET_PLUGIN
+  GdrLevel gdr_level = GdrLevel::Pxb;              // NCCL_NET_GDR_LEVEL
+  bool ib_disable = false;                         // NCCL_IB_DISABLE
+  std::optional<int> traffic_class;                // From ncclConfig_t
   std::string algorithms;                          // NCCL_ALGO
   std::string protocols;                           // NCCL_PROTO
   std::optional<size_t> buffer_bytes;              // NCCL_BUFFSIZE

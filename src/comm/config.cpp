@@ -89,6 +89,12 @@ Config read_config(const ncclConfig_t* config) {
   if (full.version >= NCCL_VERSION(2, 27, 0) && full.commName != nullptr) {
     result.name.assign(full.commName, strnlen(full.commName, kMaxNameLength));
   }
+  if (full.version >= NCCL_VERSION(2, 17, 0) && full.netName != nullptr) {
+    result.net_name.assign(full.netName, strnlen(full.netName, kMaxNameLength));
+  }
+  if (full.version >= NCCL_VERSION(2, 25, 0) && full.trafficClass != kUnset) {
+    result.traffic_class = full.trafficClass;
+  }
   return result;
 }
 

@@ -14,6 +14,8 @@ struct Config {
   std::optional<int> min_ctas;
   std::optional<int> max_ctas;
   std::string name;
+  std::string net_name;
+  std::optional<int> traffic_class;
 };
 
 // Each throws ncclInvalidArgument for a struct that is not initialized or holds a bad value.

@@ -15,6 +15,8 @@ Setup setup_with(const Config& config) {
   setup.config = config;
   Settings& settings = setup.settings = current_settings();
   if (!settings.blocking) settings.blocking = config.blocking;
+  if (settings.net.empty()) settings.net = config.net_name;
+  settings.traffic_class = config.traffic_class;
   if (!settings.min_ctas) settings.min_ctas = config.min_ctas;
   if (!settings.max_ctas) settings.max_ctas = config.max_ctas;
   if (settings.min_ctas && settings.max_ctas) {

@@ -1,45 +1,68 @@
 #include "control/open_network.h"
 
 #include "base/log.h"
+#include "control/network_choice.h"
 #include "control/network_switchboard.h"
-#include "transport/interfaces.h"
 #include "transport/tcp_network.h"
 
 namespace tutti {
 namespace {
 
-constexpr log::Subsystem kNetworkLines = log::Subsystem::Init | log::Subsystem::Net;
+// What each rank tells the others.
+struct NetworkOffer {
+  Token token{};
+  std::array<char, 47> name{};
+  bool reaches_gpu_memory = false;
+};
 
-void log_sockets(const RankSession& session) {
-  if (!log::enabled(kNetworkLines)) return;
-  const Roster& roster = session.roster();
-  if (int(roster.ranks_on_host_of(session.rank()).size()) == session.size()) {
-    return log::info(kNetworkLines, "NET/Socket : Using Unix sockets, as all ranks share a host");
+void insist_on_one_network(const Roster& roster, const std::vector<NetworkOffer>& offers) {
+  for (int rank = 1; rank < roster.size(); ++rank) {
+    const auto& name = offers[size_t(rank)].name;
+    if (name == offers[0].name) continue;
+    fail(ncclInvalidUsage,
+         "{} uses the network {}, but {} uses {}; install the same network plugin on every host "
+         "(NCCL_DEBUG=INFO says why one is not used), or set NCCL_NET=Socket on all",
+         roster.name(0), offers[0].name.data(), roster.name(rank), name.data());
   }
-  const std::vector<Interface> interfaces = list_interfaces();
-  std::string names;
-  int number = 0;
-  for (SocketAddress address : roster.card(session.rank()).endpoint.addresses) {
-    const uint16_t port = std::exchange(address.port, 0);
-    const auto found = std::find_if(interfaces.begin(), interfaces.end(),
-                                    [&](const Interface& each) { return each.address == address; });
-    names += fmt::format(" [{}]{}:{}<{}>", number++, found != interfaces.end() ? found->name : "?",
-                         ip_text(address), port);
-  }
-  log::info(kNetworkLines, "NET/Socket : Using{}", names);
 }
 
 }  // namespace
 
-std::unique_ptr<Network> open_network(Session& session, const Layout& /*layout*/,
-                                      const Settings& settings, std::string_view /*gpu_bus_id*/) {
-  auto& own = dynamic_cast<RankSession&>(session);
-  auto switchboard = std::make_unique<Switchboard>(own);
-  switchboard->learn_tokens(session.all_gather(switchboard->token()));
-  log_sockets(own);
-  log::info(log::Subsystem::Init, "Using network Socket");
-  return make_tcp_network(std::move(switchboard), session.rank(), session.size(),
-                          settings.unreachable_seconds);
+std::unique_ptr<Network> open_network(Session& whole, const Layout& /*layout*/,
+                                      const Settings& settings, std::string_view gpu_bus_id) {
+  auto& session = dynamic_cast<RankSession&>(whole);
+  PluginUse use;
+  std::unique_ptr<Switchboard> switchboard;
+  try {
+    use = choose_network(session, settings, gpu_bus_id);
+    switchboard = std::make_unique<Switchboard>(session);
+  } catch (const Error& error) {
+    const int rank = session.rank();
+    session.raise(Fault{error.code(), rank,
+                        fmt::format("{}: {}", session.roster().name(rank), error.what())});
+    session.throw_if_failed();
+    throw;
+  }
+
+  const std::string_view name = use.plugin ? use.plugin->name() : "Socket";
+  NetworkOffer mine{switchboard->token(), {}, use.reaches_gpu_memory};
+  name.copy(mine.name.data(), mine.name.size() - 1);
+  const std::vector<NetworkOffer> offers = session.all_gather(mine);
+  insist_on_one_network(session.roster(), offers);
+  log::info(log::Subsystem::Init, "Using network {}", name);
+
+  std::vector<Token> tokens;
+  for (const NetworkOffer& offer : offers) {
+    tokens.push_back(offer.token);
+    use.any_rank_reaches_gpu_memory |= offer.reaches_gpu_memory;
+  }
+  switchboard->learn_tokens(std::move(tokens));
+  NetworkFaults& faults = switchboard->faults();
+  auto sockets = make_tcp_network(std::move(switchboard), session.rank(), session.size(),
+                                  settings.unreachable_seconds);
+  if (!use.plugin) return sockets;
+  return make_plugin_network(std::move(use), std::move(sockets), faults, session.rank(),
+                             session.size());
 }
 
 }  // namespace tutti

@@ -56,6 +56,22 @@ void log_for_env_plugin(ncclDebugLogLevel level, unsigned long flags, const char
   log::warn("out of memory while logging for the environment plugin");
 }
 
+void log_for_plugin(ncclDebugLogLevel level, unsigned long flags, const char* file, int line,
+                    const char* format, ...) {
+  const bool warns = level == NCCL_LOG_WARN;
+  if (format == nullptr || level == NCCL_LOG_NONE || level == NCCL_LOG_TRACE) return;
+  if (!warns && !log::enabled(log::Subsystem(uint32_t(flags)))) return;
+  std::array<char, 4096> buffer{};
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(buffer.data(), buffer.size(), format, arguments);
+  va_end(arguments);
+  const char* text = buffer.data();
+  if (!warns) return log::write_info("{}", fmt::make_format_args(text));
+  log::write_warning(false, {file != nullptr ? file : "plugin", line, nullptr}, "{}",
+                     fmt::make_format_args(text));
+}
+
 void hold_plugin_lines() {
   const std::lock_guard guard(held_lines_lock);
   held_lines = new std::vector<PluginLine>;

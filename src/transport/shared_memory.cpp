@@ -36,4 +36,10 @@ Mapping map_shared_memory(const Fd& memory, size_t bytes) {
   return Mapping(static_cast<std::byte*>(base), Unmap{bytes});
 }
 
+Mapping map_private_memory(size_t bytes) {
+  void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) fail_with_errno(fmt::format("mapping {} bytes of memory", bytes));
+  return Mapping(static_cast<std::byte*>(base), Unmap{bytes});
+}
+
 }  // namespace tutti

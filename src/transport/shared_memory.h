@@ -17,5 +17,7 @@ using Mapping = std::unique_ptr<std::byte, Unmap>;
 Fd create_shared_memory(const char* purpose, size_t bytes);
 void resize_shared_memory(int memory, size_t bytes);
 Mapping map_shared_memory(const Fd& memory, size_t bytes);
+// Whole pages that hold nothing else, as a network card may pin them and keep them from a fork.
+Mapping map_private_memory(size_t bytes);
 
 }  // namespace tutti

@@ -1,2 +1,26 @@
 tutti_test(network tutti_control)
 target_sources(test_network PRIVATE ../control/job.cpp)
+
+# libnccl-net-strict.so exports every version, and libnccl-net-strict-vN.so only that one.
+add_library(strict_net OBJECT strict/gpu.cpp strict/plugin.cpp strict/wire.cpp)
+target_link_libraries(strict_net PUBLIC tutti_options ${CMAKE_DL_LIBS})
+set_target_properties(strict_net PROPERTIES POSITION_INDEPENDENT_CODE ON)
+foreach(version "" -v8 -v9 -v10 -v11)
+  set(plugin nccl-net-strict${version})
+  string(REPLACE "-" "_" suffix "${version}")
+  set(exports ${CMAKE_CURRENT_BINARY_DIR}/${plugin}.map)
+  file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: ncclNetPlugin${suffix}*; local: *; };\n")
+  add_library(${plugin} MODULE)
+  target_link_libraries(${plugin} PRIVATE strict_net)
+  target_link_options(${plugin} PRIVATE LINKER:--version-script=${exports})
+  add_dependencies(test_network ${plugin})
+endforeach()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # The parser is compiled in, so that it carries the fuzzer's instrumentation.
+  add_executable(fuzz_messages EXCLUDE_FROM_ALL fuzz/fuzz_messages.cpp
+                 ${PROJECT_SOURCE_DIR}/src/transport/tcp_connection.cpp)
+  target_compile_options(fuzz_messages PRIVATE -fsanitize=fuzzer,address,undefined)
+  target_link_options(fuzz_messages PRIVATE -fsanitize=fuzzer,address,undefined)
+  target_link_libraries(fuzz_messages PRIVATE tutti_control)
+endif()

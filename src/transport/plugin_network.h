@@ -1,0 +1,19 @@
+#pragma once
+
+#include "plugin/net_plugin.h"
+#include "transport/network_control.h"
+
+namespace tutti {
+
+struct PluginUse {
+  std::unique_ptr<NetPlugin> plugin;
+  std::vector<int> devices;  // Lanes take them in turn.
+  bool reaches_gpu_memory = false;
+  bool any_rank_reaches_gpu_memory = false;
+};
+
+// `sockets` carries each receiver's handle to its sender, and keeps `faults` alive.
+std::unique_ptr<Network> make_plugin_network(PluginUse use, std::unique_ptr<Network> sockets,
+                                             NetworkFaults& faults, int rank, int ranks);
+
+}  // namespace tutti

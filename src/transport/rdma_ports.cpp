@@ -1,0 +1,59 @@
+#include "transport/rdma_ports.h"
+
+#include <fmt/core.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "base/settings_forms.h"
+#include "plugin/text_file.h"
+
+namespace tutti {
+namespace {
+
+std::string port_attribute(const std::string& folder, const char* name) {
+  return std::string(trim_blanks(read_text_file(folder + '/' + name).text));
+}
+
+}  // namespace
+
+std::vector<RdmaPort> list_rdma_ports(const std::string& root) {
+  glob_t found{};
+  glob((root + "/sys/class/infiniband/*/ports/*").c_str(), 0, nullptr, &found);
+  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
+  std::vector<RdmaPort> ports;
+  for (size_t index = 0; index < found.gl_pathc; ++index) {
+    const std::string folder = found.gl_pathv[index];
+    const std::vector<std::string_view> parts = split_list(folder, '/');
+    ports.push_back({fmt::format("{}:{}", parts[parts.size() - 3], parts.back()),
+                     port_attribute(folder, "state") == "4: ACTIVE",
+                     port_attribute(folder, "link_layer") + ", " + port_attribute(folder, "rate")});
+  }
+  return ports;
+}
+
+std::string describe_active_ports(const std::vector<RdmaPort>& ports) {
+  std::map<std::string, int> counts;
+  for (const RdmaPort& port : ports) {
+    if (port.is_active) ++counts[port.link];
+  }
+  std::string text;
+  for (const auto& [link, count] : counts) {
+    text += fmt::format("{}{} x {}", text.empty() ? "" : "; ", count, link);
+  }
+  return text;
+}
+
+std::string advise_on_plugin(const std::vector<RdmaPort>& ports) {
+  // EFA is neither of the two link layers that the kernel has a name for.
+  const bool has_efa = std::any_of(ports.begin(), ports.end(), [](const RdmaPort& port) {
+    return port.is_active && (port.name.starts_with("efa") || port.link.starts_with("Unknown"));
+  });
+  return fmt::format(
+      "install {}, and put its libnccl-net.so on the library path or in NCCL_NET_PLUGIN",
+      has_efa ? "aws-ofi-nccl" : "nccl-rdma-sharp-plugins (part of HPC-X)");
+}
+
+}  // namespace tutti
