@@ -1,0 +1,28 @@
+"""Collective communication on CPUs and GPUs that names the rank at fault instead of hanging."""
+
+from tutti._arrays import Stream
+from tutti._communicator import Communicator, init, unique_id
+from tutti._elements import Op
+from tutti._errors import ArgumentError, RemoteError, TimedOutError, TuttiError, UsageError
+from tutti._group import group
+from tutti._library import include_dir, library_path
+from tutti._torch import register_torch_backend
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "Communicator",
+    "Op",
+    "RemoteError",
+    "Stream",
+    "TimedOutError",
+    "TuttiError",
+    "UsageError",
+    "group",
+    "include_dir",
+    "init",
+    "library_path",
+    "register_torch_backend",
+    "unique_id",
+]

@@ -1,0 +1,174 @@
+"""How a Communicator begins and ends."""
+
+import contextlib
+import ctypes
+import operator
+import re
+from collections.abc import Callable, Iterable
+from types import TracebackType
+from typing import Any
+
+from tutti import _cuda
+from tutti._collectives import Collectives
+from tutti._errors import ArgumentError
+from tutti._group import wait_for_gpu
+from tutti._handle import Handle, create_handle
+from tutti._library import DEVICE, HOST, UniqueId, check, library
+
+_NO_COLOR = -1
+_SHRINK_ABORT = 1
+
+
+def _c_int(value: int, name: str, least: int = 0) -> int:
+    if not least <= operator.index(value) < 2**31:
+        raise ArgumentError(f"{name} is {value}, outside {least} to {2**31 - 1}")
+    return operator.index(value)
+
+
+def _connect(create: Callable[[Any, int], int], device: object, timeout: float | None) -> Handle:
+    """`create` gets the address for the new handle, and its kind."""
+    named = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))
+    if named is None:
+        raise ArgumentError(f'device is {device!r}; give "cpu", "cuda" or "cuda:N"')
+    if timeout is not None and not timeout > 0:
+        raise ArgumentError(f"timeout is {timeout}; give seconds above 0, or None")
+    kind, ordinal = HOST, None
+    if named[0] != "cpu":
+        kind, ordinal = DEVICE, int(named[1]) if named[1] else _cuda.current_device()
+
+    def create_on_device(slot: Any) -> int:
+        with contextlib.nullcontext() if ordinal is None else _cuda.on_device(ordinal):
+            return create(slot, kind)
+
+    handle = create_handle(create_on_device, timeout)
+    assert handle is not None
+    return handle
+
+
+def unique_id() -> bytes:
+    """An id for one communicator. Hand it to all ranks, and stay alive until they have joined."""
+    made = UniqueId()
+    check(library().ncclGetUniqueId(ctypes.byref(made)))
+    return bytes(made)
+
+
+def join(id: bytes, rank: int, size: int, device: object, timeout: float | None) -> Handle:
+    if len(id) != ctypes.sizeof(UniqueId):
+        raise ArgumentError(f"id has {len(id)} bytes; give all 128 that unique_id() returned")
+    whom = _c_int(size, "size", 1), UniqueId.from_buffer_copy(id), _c_int(rank, "rank")
+    init_rank = library().tuttiCommInitRank
+    return _connect(lambda slot, kind: init_rank(slot, *whom, kind, None), device, timeout)
+
+
+def init(*, device: object = "cpu", timeout: float | None = None) -> "Communicator":
+    """Joins the job that `tutti run`, torchrun, mpirun or srun started."""
+    init_from_env = library().tuttiCommInitFromEnv
+    handle = _connect(lambda slot, kind: init_from_env(slot, kind, None), device, timeout)
+    return Communicator._around(handle, timeout)
+
+
+class Communicator(Collectives):
+    """One rank. All ranks make the same collective calls, in the same order."""
+
+    __module__ = "tutti"
+
+    def __init__(
+        self,
+        id: bytes,
+        *,
+        rank: int,
+        size: int,
+        device: object = "cpu",
+        timeout: float | None = None,
+    ) -> None:
+        """Waits for all ranks. `timeout` limits that and each later wait, in seconds."""
+        self._adopt(join(id, rank, size, device, timeout), timeout)
+
+    @classmethod
+    def _around(cls, handle: Handle, timeout: float | None) -> "Communicator":
+        made = cls.__new__(cls)
+        made._adopt(handle, timeout)
+        return made
+
+    def _adopt(self, handle: Handle, timeout: float | None) -> None:
+        ordinal = handle.ask(library().ncclCommCuDevice)
+        self._handle = handle
+        self._gpu = _cuda.Gpu(ordinal) if ordinal >= 0 else None
+        self._timeout = timeout
+
+    @property
+    def device(self) -> str:
+        return f"cuda:{self._gpu.ordinal}" if self._gpu else "cpu"
+
+    def synchronize(self) -> None:
+        """Waits for the calls that were given a stream, and raises the communicator's fault."""
+        if self._gpu is not None and self._handle.ending is None:
+            wait_for_gpu(self._handle, self._gpu)
+        self._handle.raise_fault()
+
+    def split(self, color: int | None, key: int = 0) -> "Communicator | None":
+        """All ranks call. Those of one color form a communicator, in the order of their keys."""
+        wish = _NO_COLOR if color is None else _c_int(color, "color"), _c_int(key, "key", -(2**31))
+        split, parent = library().ncclCommSplit, self._handle
+        child = create_handle(
+            lambda slot: split(parent.pointer, *wish, slot, None), self._timeout, parent
+        )
+        return None if child is None else self._around(child, self._timeout)
+
+    def failed_ranks(self) -> list[int]:
+        """The ranks that have died or left. All survivors get the same answer."""
+        ranks, count = (ctypes.c_int * self.size)(), ctypes.c_int()
+        ask = library().tuttiCommGetFailedRanks
+        self._handle.check(ask(self._handle.pointer, ranks, self.size, ctypes.byref(count)))
+        return ranks[: count.value]
+
+    def shrink(self, excluded: Iterable[int]) -> "Communicator":
+        """The other ranks call, and form a communicator. This one then only needs closing."""
+        ranks = [self._checked_rank(rank, "an excluded rank") for rank in excluded]
+        listed = (ctypes.c_int * len(ranks))(*ranks), len(ranks)
+        shrink, parent = library().ncclCommShrink, self._handle
+        child = create_handle(
+            lambda slot: shrink(parent.pointer, *listed, slot, None, _SHRINK_ABORT),
+            self._timeout,
+            parent,
+        )
+        assert child is not None
+        return self._around(child, self._timeout)
+
+    def close(self) -> None:
+        """Waits until this rank's calls are done, and leaves. Later calls do nothing."""
+        try:
+            if self._gpu is not None and self._handle.ending is None:
+                self._gpu.wait()
+            self._handle.close()
+        except BaseException:
+            self.abort()
+            raise
+        if self._gpu is not None:
+            self._gpu.close()
+
+    def abort(self) -> None:
+        """Leaves at once, and fails the ranks that wait for this one. Any thread may call it."""
+        self._handle.abort()
+        if self._gpu is not None:
+            self._gpu.close()
+
+    def __enter__(self) -> "Communicator":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self.close()
+        else:
+            self.abort()
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Communicator cannot be copied or pickled; send a unique_id() instead")
+
+    def __repr__(self) -> str:
+        return f"<tutti.Communicator, rank {self.rank} of {self.size} on {self.device}>"

@@ -1,0 +1,36 @@
+"""The torch.distributed backend. Every `import torch` loads this file, so it imports little."""
+
+from typing import Any
+
+NAME = "tutti"
+
+
+def _has_python_backends() -> bool:
+    """Before 2.16, a device's backend cannot be a Python class, or its Work loses methods."""
+    import torch
+
+    major, minor = str(torch.__version__).split(".")[:2]
+    return (int(major), int(minor)) >= (2, 16)
+
+
+def _create(options: Any, _backend_options: object) -> Any:
+    if _has_python_backends():
+        from tutti._torch.backend import create_backend
+
+        return create_backend(options)
+    from tutti._torch.process_group import create_process_group
+
+    return create_process_group(options)
+
+
+def register_torch_backend() -> None:
+    """Makes "tutti" a backend of torch.distributed. An installed package does so by itself."""
+    import torch.distributed as dist
+
+    if not dist.is_available() or NAME in dist.Backend.backend_list:
+        return
+    dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
+    if not _has_python_backends():
+        from tutti._torch.older_pytorch import adapt
+
+        adapt()

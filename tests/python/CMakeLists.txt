@@ -1,0 +1,12 @@
+# These use the package as it lies in the build. scripts/test-wheel runs them on the wheel.
+foreach(suite api_arrays api_faults torch)
+  set(name python_${suite})
+  if(NOT TUTTI_TEST_PYTHON OR TUTTI_SANITIZE)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped=1: needs Python, and no sanitizer")
+  else()
+    add_test(NAME ${name} COMMAND ${TUTTI_TEST_PYTHON} -B -m unittest discover --verbose
+             --start-directory ${CMAKE_CURRENT_SOURCE_DIR} --pattern test_${suite}*.py)
+  endif()
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_REGULAR_EXPRESSION "skipped=[0-9]"
+                       ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endforeach()
