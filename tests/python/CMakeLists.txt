@@ -1,5 +1,5 @@
 # These use the package as it lies in the build. scripts/test-wheel runs them on the wheel.
-foreach(suite api_arrays api_faults torch)
+foreach(suite api_arrays api_faults torch gpu)
   set(name python_${suite})
   if(NOT TUTTI_TEST_PYTHON OR TUTTI_SANITIZE)
     add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped=1: needs Python, and no sanitizer")

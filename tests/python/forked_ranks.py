@@ -5,6 +5,7 @@ import faulthandler
 import importlib.util
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -88,3 +89,17 @@ def signal_soon(handler: Callable[[int, Any], object] = signal.default_int_handl
     """By default, with the effect of Ctrl-C."""
     signal.signal(signal.SIGALRM, handler)
     signal.setitimer(signal.ITIMER_REAL, 0.2)
+
+
+def run_launched(size: int, *words: str, preloaded: bool = True) -> str:
+    """Runs Python as the ranks of `tutti run`, and gives what they printed."""
+    launcher = [sys.executable, "-m", "tutti", "run", "-n", str(size)]
+    launcher += [] if preloaded else ["env", "-u", "LD_PRELOAD"]
+    job = subprocess.run(
+        [*launcher, sys.executable, *words],
+        capture_output=True,
+        text=True,
+        timeout=DEADLINE_SECONDS,
+    )
+    check.assertEqual(job.returncode, 0, job.stdout + job.stderr)
+    return job.stdout

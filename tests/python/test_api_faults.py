@@ -4,7 +4,6 @@ import array
 import os
 import pickle
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -13,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import tutti
-from forked_ranks import check, raises, run_communicators, run_forked, signal_soon
+from forked_ranks import check, raises, run_communicators, run_forked, run_launched, signal_soon
 
 EXITS_DURING_A_CALL = """
 import sys, threading, time, tutti
@@ -72,12 +71,7 @@ class Faults(unittest.TestCase):
         run_communicators(2, body)
 
     def test_exit_during_a_daemon_threads_call(self) -> None:
-        command = [sys.executable, "-m", "tutti", "run", "-n", "2", sys.executable]
-        job = subprocess.run(
-            [*command, "-c", EXITS_DURING_A_CALL], capture_output=True, text=True, timeout=120
-        )
-        self.assertEqual(job.returncode, 0, job.stderr)
-        self.assertIn("culprit 1", job.stdout)
+        self.assertIn("culprit 1", run_launched(2, "-c", EXITS_DURING_A_CALL))
 
     def test_errors_survive_pickling(self) -> None:
         copy = pickle.loads(pickle.dumps(tutti.TimedOutError("late", rank=3)))

@@ -5,6 +5,7 @@ import itertools
 import unittest
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import tutti
 from forked_groups import dist, run_group, same, torch
@@ -233,6 +234,12 @@ class Calls(unittest.TestCase):
         ):
             with self.subTest(body.__name__):
                 run_group(3, body)
+
+    def test_as_older_pytorch_would_have_it(self) -> None:
+        def prepare(rank: int) -> None:
+            mock.patch("tutti._torch._has_python_backends", return_value=False).start()
+
+        run_group(3, copies, uneven_and_coalesced, objects, futures, subgroups, prepare=prepare)
 
     def test_beside_another_devices_backend(self) -> None:
         def body(rank: int, size: int) -> None:
