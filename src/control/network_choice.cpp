@@ -58,8 +58,8 @@ void explain_sockets(const RankSession& session, const Settings& settings,
         kNetworkLines,
         "NET/Socket : Using Unix sockets within this host, as NCCL_SHM_DISABLE is set");
   }
-  log::info(kNetworkLines, "NET/Plugin: Using TCP, as there is no plugin to use ({})",
-            choice.why_not);
+  log::info(kNetworkLines, "NET/Plugin: Using TCP, as {}",
+            choice.sockets_were_asked_for ? choice.why_not : "no plugin works");
   log_sockets(session);
   if (!choice.sockets_were_asked_for && here.front() == session.rank()) {
     warn_of_sockets(session.member(session.rank()).host_name, settings, choice.why_not);

@@ -22,8 +22,11 @@ constexpr uint32_t kProbePieceBytes = 128 * 1024;
 constexpr uint32_t kMostPieces = 32;
 constexpr double kLongEnoughSeconds = 0.01;
 constexpr double kLongEnoughRoundTrips = 4;
-constexpr double kBulkBudgetSeconds = 0.6;
-// Waking from a sleep would count as latency, so a short wait is spent awake.
+constexpr int kMostBulkTries = 4;
+constexpr double kAgreement = 0.15;
+constexpr std::chrono::milliseconds kBulkBudget{500};
+// Waking from a sleep would count as latency, so a short wait for small messages is spent awake.
+// In bulk a sleeper is better off, as it gets its core back sooner on a busy machine.
 constexpr double kStayAwakeSeconds = 200e-6;
 
 // One round, as the leading rank announces it. The other rank answers with a copy.
@@ -56,6 +59,7 @@ class Probe {
   void wait();
   double time_round(ProbeRound round);
   double time_pings(ProbeRound round);
+  double time_bulk(ProbeRound round, Moment deadline);
   double find_bandwidth(double round_trip);
 
   Session& session_;
@@ -79,6 +83,7 @@ void Probe::post_pieces(const ProbeRound& round) {
 }
 
 void Probe::wait() {
+  const bool is_bulk = announcement_.piece_bytes == kProbePieceBytes;
   const Moment since = ControlClock::now();
   Moment last_moved = since;
   Moment next_look = since + kControlTick;
@@ -87,7 +92,7 @@ void Probe::wait() {
     const Moment now = ControlClock::now();
     if (network_.progress()) {
       last_moved = now;
-    } else if (seconds_since(last_moved) < kStayAwakeSeconds) {
+    } else if (!is_bulk && seconds_since(last_moved) < kStayAwakeSeconds) {
       std::this_thread::yield();
     } else if (now < next_look) {
       network_.sleep(kControlTick);
@@ -133,21 +138,28 @@ double Probe::time_pings(ProbeRound round) {
   return least;
 }
 
+// Other work can only add to a time, so the least counts, once two agree or enough are in.
+double Probe::time_bulk(ProbeRound round, Moment deadline) {
+  double least = time_round(round);
+  for (int tries = 1; tries < kMostBulkTries && ControlClock::now() < deadline; ++tries) {
+    const double seconds = time_round(round);
+    const bool agrees = std::abs(seconds - least) < kAgreement * least;
+    least = std::min(least, seconds);
+    if (agrees) break;
+  }
+  return least;
+}
+
 double Probe::find_bandwidth(double round_trip) {
-  const Moment start = ControlClock::now();
+  const Moment deadline = ControlClock::now() + kBulkBudget;
   const double long_enough = std::max(kLongEnoughSeconds, kLongEnoughRoundTrips * round_trip);
   for (uint32_t pieces = 1;; pieces *= 2) {
     const ProbeRound round{pieces, kProbePieceBytes};
     double seconds = time_round(round);
-    const bool in_budget = seconds_since(start) + 2 * seconds < kBulkBudgetSeconds;
     const auto is_conclusive = [&] { return seconds > long_enough || pieces == kMostPieces; };
-    if (is_conclusive() && in_budget) {
-      // The median, since one try may have had the last of a burst, and one may have lost its core.
-      std::array tries{seconds, time_round(round), time_round(round)};
-      std::sort(tries.begin(), tries.end());
-      seconds = tries[1];
-    }
-    if (is_conclusive() || !in_budget) {
+    // That first time may have had the last of a rate limiter's burst.
+    if (is_conclusive() && ControlClock::now() < deadline) seconds = time_bulk(round, deadline);
+    if (is_conclusive() || ControlClock::now() > deadline) {
       return double(pieces) * kProbePieceBytes / std::max(seconds - round_trip, seconds / 4);
     }
   }
