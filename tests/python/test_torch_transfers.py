@@ -111,11 +111,9 @@ def timeouts(rank: int, size: int) -> None:
             work.get_future().wait()
         with raises(tutti.TimedOutError, "for ranks 1, 2", rank=1):
             work.wait()
-    dist.barrier()
-    if rank == 0:
         with raises(tutti.TimedOutError, "rank 1 did not join", rank=1):
             dist.new_group([0, 1], timeout=BRIEF)
-    dist.barrier()
+    dist.monitored_barrier()
 
 
 class Transfers(unittest.TestCase):

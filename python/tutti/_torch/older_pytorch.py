@@ -14,12 +14,18 @@ def _create_tutti_last() -> None:
     """PyTorch makes no more of a group's backends once one turns out to be a whole group."""
     config = distributed_c10d.BackendConfig
     original = config.get_device_backend_map
+    plugins = dist.Backend._plugins
+    plugin = plugins[NAME.upper()]
+    # Up to 2.13, any plugin at all leaves a "cpu:gloo" group without its default backend.
+    if not hasattr(dist.Backend, "_ensure_backend_registered"):
+        del plugins[NAME.upper()]
 
     @functools.wraps(original)
     def get_device_backend_map(self: Any) -> Any:
         backends = original(self)
         if NAME not in backends.values():
             return backends
+        plugins[NAME.upper()] = plugin
         return dict(sorted(backends.items(), key=lambda entry: entry[1] == NAME))
 
     config.get_device_backend_map = get_device_backend_map
