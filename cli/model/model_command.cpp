@@ -94,6 +94,9 @@ class ModelCommand : public Command {
     cluster.ranks = int(ranks);
     cluster.hosts = int(hosts);
     cluster.ranks_per_host = int(std::min(per_host, ranks - hosts + 1));
+    const size_t on_full_hosts = (hosts - 1) * per_host;
+    cluster.fewest_ranks_per_host =
+        ranks > on_full_hosts ? int(ranks - on_full_hosts) : int(ranks / hosts);
   }
 
   Cluster described_cluster() const {

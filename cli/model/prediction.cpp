@@ -16,10 +16,11 @@ struct ModelColumn {
 };
 
 // The first implements every collective, and wins a tie.
-constexpr std::array<ModelColumn, 4> kModelColumns{{{Algorithm::Direct, "direct"},
+constexpr std::array<ModelColumn, 5> kModelColumns{{{Algorithm::Direct, "direct"},
                                                     {Algorithm::Ring, "ring"},
                                                     {Algorithm::Tree, "tree"},
-                                                    {Algorithm::Hierarchical, "hierarchical"}}};
+                                                    {Algorithm::Hierarchical, "hierarchical"},
+                                                    {Algorithm::Butterfly, "butterfly"}}};
 
 Collective collective_of(Benchmark benchmark) {
   switch (benchmark) {
@@ -60,7 +61,7 @@ PredictedRow predict_row(const Scenario& scenario, uint64_t size) {
   for (size_t i = 0; i < kModelColumns.size(); ++i) {
     const Algorithm algorithm = kModelColumns[i].algorithm;
     if (!implements(algorithm, kind)) continue;
-    row.seconds[i] = predict_collective_seconds(scenario.cluster, algorithm, kind, segment);
+    row.seconds[i] = predict_best(scenario.cluster, algorithm, kind, segment).seconds;
     if (row.seconds[i] < row.seconds[row.fastest]) row.fastest = i;
   }
   row.algbw = double(size) / *row.seconds[row.fastest] / 1e9;

@@ -5,6 +5,7 @@
 // Channel c of C carries part_of(segment, C, c) of each segment, independently of the others.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "base/types.h"
@@ -44,9 +45,9 @@ struct Schedule {
 
 // How the ranks of a host reach each other. The worst host counts.
 enum class Wiring : uint8_t {
-  Full,         // Every pair equally well: shared memory, one GPU, NVSwitch, or a complete mesh.
-  PartialMesh,  // NVLink joins only some pairs.
-  Pcie,
+  Full,         // Every pair directly.
+  PartialMesh,  // NVLink joins some pairs, and others have no peer access.
+  Pcie,         // No NVLink, and some pairs have no peer access.
 };
 
 struct Layout {
@@ -55,6 +56,11 @@ struct Layout {
   // Without any, it goes in rank order, starting at the host's rank number c.
   std::vector<std::vector<int>> rings = {};
   Wiring wiring = Wiring::Full;
+  int nics = 1;                  // That every host's ranks use side by side.
+  bool peers_use_nvlink = true;  // No two GPUs of a host have peer access through PCIe.
+  // For each rank, those of its host whose GPU memory it must not use, as bits that count the
+  // host's ranks in order. Empty if there are none.
+  std::vector<uint64_t> forbidden_peers = {};
 
   static Layout on_one_host(int ranks) { return {std::vector<int>(size_t(ranks), 0)}; }
   int ranks() const noexcept { return int(host_of_rank.size()); }
@@ -73,5 +79,12 @@ int most_remote_peers(Algorithm algorithm, Collective kind, const Layout& layout
 
 // All ranks, in the order in which this channel's ring visits them.
 std::vector<int> ring_of(const Layout& layout, int channel);
+
+struct TreeLinks {
+  int parent;  // -1 at the top.
+  std::vector<int> children;
+};
+// A rank's place in the two trees of this channel's AllReduce.
+std::array<TreeLinks, 2> trees_of(const Layout& layout, int rank, int channel);
 
 }  // namespace tutti

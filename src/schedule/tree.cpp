@@ -167,3 +167,13 @@ Schedule tree(const Request& request) {
 }
 
 }  // namespace tutti::algorithms
+
+std::array<tutti::TreeLinks, 2> tutti::trees_of(const Layout& layout, int rank, int channel) {
+  std::array<TreeLinks, 2> trees{};
+  for (const auto& node : algorithms::nodes_of({Collective::AllReduce, layout, rank, 0, channel})) {
+    TreeLinks& links = trees[node.part];
+    links.parent = node.parent ? node.parent->index : -1;
+    for (const Operand& child : node.children) links.children.push_back(child.index);
+  }
+  return trees;
+}

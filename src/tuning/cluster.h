@@ -1,6 +1,9 @@
-// The constants of the cost model. Times are in seconds, and rates in bytes per second each way.
+// What the cost model knows. Times are in seconds, and rates in bytes per second each way.
 #pragma once
 
+#include <array>
+
+#include "schedule/pattern.h"
 #include "schedule/schedule.h"
 
 namespace tutti {
@@ -16,15 +19,31 @@ enum class Medium : uint8_t {
 
 struct LinkCosts {
   double latency = 0;    // From a write until the peer sees it.
-  double gap = 0;        // What each message costs its sender.
+  double gap = 0;        // What each message costs one end.
   double bandwidth = 0;  // Of one rank within a host; of one host on the network.
 };
 
+// As multiples of the bulk link's.
+struct ProtocolCosts {
+  double latency = 1;
+  double bandwidth = 1;
+};
+
+// Every constant of the model, for one medium.
 struct MediumCosts {
   double call = 0;  // Entering the library, or launching a kernel.
   LinkCosts one_shot;
   LinkCosts bulk;
   bool shares_bandwidth = false;  // The bulk bandwidth is for all ranks of a host together.
+
+  // The rest counts only across hosts.
+  std::array<ProtocolCosts, kProtocolCount> protocols = {};
+  double handover = 0;              // Added to a network hop, to and from the thread that sends.
+  double channel_bandwidth = 1e30;  // The most that one channel copies.
+  double link_share = 1;  // Of a rank's reads and writes, the share that uses the bulk link.
+  double socket_bandwidth = 1e30;  // At which a rank itself copies to or from the network.
+  double cache_bytes = 1e30;       // What a rank may have in flight before copies slow down.
+  double overlap_loss = 0;  // Of two things that overlap, this share of the shorter still counts.
 };
 
 MediumCosts costs_of(Medium medium) noexcept;
@@ -39,6 +58,9 @@ struct Cluster {
   int ranks = 1;
   int hosts = 1;
   int ranks_per_host = 1;  // On the fullest host.
+  int fewest_ranks_per_host = 1;
+  int nics = 1;  // They share the network's bandwidth, and a rank can fill only one.
+  Wiring wiring = Wiring::Full;
 };
 
 Cluster describe_cluster(Medium medium, const Layout& layout);

@@ -1,188 +1,167 @@
+// Across hosts, a channel runs one slice of its schedule after the other. So a call takes as long
+// as one channel's chain of slices, or as the work of all channels on the busiest rank and link.
 #include "tuning/cost_model.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
+#include <limits>
 
-#include "schedule/pattern.h"
+#include "tuning/one_host_model.h"
+#include "tuning/slice_profile.h"
 
 namespace tutti {
 namespace {
 
-// What a rank takes in before it passes anything on.
-constexpr double kModelSliceBytes = 128 << 10;
-// What processes that share a GPU exchange between two context switches.
-constexpr double kTimeSlicedRoundBytes = 64 << 20;
+// More channels or larger chunks must gain this much, since they also take memory and connections.
+constexpr double kWorthwhileGain = 0.02;
 
-// What one call asks of one kind of link.
-struct LinkLoad {
-  double hops = 0;          // Messages that wait for each other.
-  double messages = 0;      // Sent by the busiest rank.
-  double bytes = 0;         // Through the busiest link, while the other kind works too.
-  double serial_bytes = 0;  // While everything else waits.
-};
-
-struct Load {
-  LinkLoad local;
-  LinkLoad network;
-};
-
-LinkLoad operator+(const LinkLoad& a, const LinkLoad& b) {
-  return {a.hops + b.hops, a.messages + b.messages, a.bytes + b.bytes,
-          a.serial_bytes + b.serial_bytes};
-}
-
-Load operator+(const Load& a, const Load& b) { return {a.local + b.local, a.network + b.network}; }
-
-double seconds_for(const Load& load, const LinkCosts& local, const LinkCosts& network) {
-  const auto waiting = [](const LinkLoad& use, const LinkCosts& link) {
-    return use.hops * link.latency + use.messages * link.gap + use.serial_bytes / link.bandwidth;
-  };
-  return waiting(load.local, local) + waiting(load.network, network) +
-         std::max(load.local.bytes / local.bandwidth, load.network.bytes / network.bandwidth);
-}
-
-class LoadModel {
+class PipelineModel {
  public:
-  LoadModel(const Cluster& cluster, Collective kind, size_t segment_bytes)
-      : kind_(kind),
-        pattern_(pattern_of(kind)),
-        bytes_(double(segment_bytes)),
-        ranks_(cluster.ranks),
-        hosts_(cluster.hosts),
-        locals_(cluster.ranks_per_host),
-        shared_(cluster.local.shares_bandwidth) {}
+  PipelineModel(const Cluster& cluster, Algorithm algorithm, Collective kind, size_t segment_bytes)
+      : cluster_(cluster),
+        local_(cluster.local),
+        profile_(profile_of(cluster, algorithm, kind)),
+        bytes_(double(segment_bytes)) {}
 
-  Load of(Algorithm algorithm) const {
-    switch (algorithm) {
-      case Algorithm::OneShot:
-        return one_shot();
-      case Algorithm::Direct:
-        return direct();
-      case Algorithm::Ring:
-        return has_root() ? chain() : twice_for_all_reduce(lap());
-      case Algorithm::Tree:
-      case Algorithm::Butterfly:
-        return tree();
-      case Algorithm::Hierarchical:
-        return hierarchical();
+  double part_bytes(int channels) const { return bytes_ / (profile_.parts * channels); }
+
+  double seconds(const Choice& choice) const {
+    const double channels = choice.channels;
+    const double part = part_bytes(choice.channels);
+    const double slices = std::max(1.0, std::ceil(part / double(choice.chunk_bytes)));
+    const double message = part / slices;
+    const LinkCosts link = local_link(choice.protocol, channels * message);
+
+    const double path = path_seconds(link, message);
+    const double turn = turn_seconds(link, message, channels);
+    const double chain = profile_.flows ? path : slices * path;
+    const double work = slices * channels * turn + std::max(path - turn, hop_seconds());
+    // Both count the first slice, which overlaps with nothing.
+    const double first = std::min(path, work);
+    return local_.call + first + overlapped(chain - first, work - first);
+  }
+
+  Protocol best_protocol(ProtocolSet allowed, double message) const {
+    const bool has_local_hops = cluster_.ranks_per_host > 1;
+    Protocol best = Protocol::Simple;
+    double least = std::numeric_limits<double>::infinity();
+    for (const Protocol protocol : {Protocol::Simple, Protocol::LL128, Protocol::LL}) {
+      if (!allowed[size_t(protocol)]) continue;
+      const LinkCosts link = local_link(protocol, 0);
+      const double cost = std::max(profile_.local_hops, 1.0) * link.latency +
+                          profile_.path.copies * message / link.bandwidth;
+      if (cost >= least) continue;
+      best = protocol;
+      least = has_local_hops ? cost : 0;
     }
-    return {};
+    return best;
   }
 
  private:
-  bool has_root() const { return pattern_.root_gives || pattern_.root_gets; }
-  bool has_segment_per_rank() const { return pattern_.scatters || pattern_.gathers; }
-  double share() const { return has_segment_per_rank() ? bytes_ : bytes_ / ranks_; }
-  double if_local(double amount) const { return locals_ > 1 ? amount : 0; }
-  double if_remote(double amount) const { return hosts_ > 1 ? amount : 0; }
-
-  Load twice_for_all_reduce(const Load& load) const {
-    return kind_ == Collective::AllReduce ? load + load : load;
+  double overlapped(double a, double b) const {
+    return std::max(a, b) + local_.overlap_loss * std::min(a, b);
   }
 
-  // Every pair of ranks moves `bytes` at once, or every pair with the root.
-  Load exchange(double bytes, bool with_root_only) const {
-    const double senders = with_root_only ? 1 : locals_;
-    const double remotes = ranks_ - locals_;
-    // In shared memory bandwidth, a rank's own copy costs as much as a peer's.
-    const double copies = shared_ ? senders : locals_ - 1;
-    return {{1 - if_remote(1), locals_ - 1, copies * bytes},
-            {if_remote(1), remotes, senders * remotes * bytes}};
+  double hop_seconds() const { return cluster_.network.latency + local_.handover; }
+
+  double rank_rate() const {
+    return local_.bulk.bandwidth / local_.link_share /
+           (local_.shares_bandwidth ? cluster_.ranks_per_host : 1);
   }
 
-  Load one_shot() const {
-    Load load = exchange(bytes_, has_root());
-    load.local.bytes = locals_ * bytes_;
-    return load;
+  // What misses the cache takes twice as long.
+  double cache_slowdown(double bytes_in_flight) const {
+    return bytes_in_flight > local_.cache_bytes ? 2 - local_.cache_bytes / bytes_in_flight : 1;
   }
 
-  Load direct() const {
-    if (kind_ == Collective::AllReduce) return twice_for_all_reduce(exchange(share(), false));
-    if (has_segment_per_rank() || ranks_ == 2) return exchange(bytes_, has_root());
-    // The root's slices overlap those among the other ranks.
-    return exchange(0, true) + exchange(bytes_ / (ranks_ - 1), false);
+  LinkCosts local_link(Protocol protocol, double bytes_in_flight) const {
+    const ProtocolCosts& factors = local_.protocols[size_t(protocol)];
+    return {local_.bulk.latency * factors.latency, local_.bulk.gap,
+            rank_rate() * factors.bandwidth / cache_slowdown(bytes_in_flight)};
   }
 
-  // Every share goes once round the ring.
-  Load lap() const {
-    const double steps = ranks_ - 1;
-    const double crossings = if_remote(steps * hosts_ / ranks_);
-    return {{steps - crossings, steps - if_remote(steps), if_local(steps * share())},
-            {crossings, if_remote(steps), if_remote(steps * share())}};
+  double network_rate(double gateways) const {
+    return cluster_.network.bandwidth * std::min(1.0, gateways / cluster_.nics);
   }
 
-  Load chain() const {
-    const double slice = std::min(bytes_, kModelSliceBytes);
-    const auto along = [&](double hops) {
-      return hops > 0 ? LinkLoad{hops, hops, bytes_ - slice, hops * slice} : LinkLoad{};
-    };
-    return {along(ranks_ - hosts_), along(hosts_ - 1)};
+  // One slice from start to end, if nothing else ran. A hop's latency covers its own two ends.
+  double path_seconds(const LinkCosts& link, double message) const {
+    const SliceWork& path = profile_.path;
+    const double copy_rate = link.bandwidth * std::min(1.0, local_.channel_bandwidth / rank_rate());
+    return profile_.network_hops * hop_seconds() + profile_.local_hops * link.latency +
+           std::max(0.0, path.handled - 2 * profile_.network_hops) * cluster_.network.gap +
+           path.carried * message / network_rate(profile_.gateways) +
+           path.copies * (link.gap + message / copy_rate);
   }
 
-  // At each level a parent moves two children's halves. An all-reduce sends a slice up and down
-  // before it starts the next, so its levels never overlap.
-  Load tree() const {
-    const double serial = has_root() ? std::min(bytes_, 2 * kModelSliceBytes) : bytes_;
-    const auto through = [&](double nodes, bool from_root) {
-      const double levels = double(std::bit_width(unsigned(nodes))) - (from_root ? 0 : 1);
-      const double children = nodes > 2 ? 2 : 1;
-      if (levels == 0) return LinkLoad{};
-      return LinkLoad{levels, levels * children, bytes_ - serial, levels * serial * children / 2};
-    };
-    Load load{through(locals_, has_root() && hosts_ == 1),
-              through(hosts_, has_root() && hosts_ > 1)};
-    // A root's host sends the whole message, and then takes its part in the trees too.
-    load.network.bytes += if_local(load.network.bytes);
-    return twice_for_all_reduce(load);
+  // For how long one slice of one channel occupies the busiest rank and link, on average.
+  double turn_seconds(const LinkCosts& link, double message, double channels) const {
+    const SliceWork& busiest = profile_.busiest;
+    const double spread =
+        std::clamp(cluster_.fewest_ranks_per_host / profile_.gateways, 1.0, channels);
+    const double copies = (busiest.copies + (spread - 1) * profile_.copies_elsewhere) / spread;
+    const double handling = cluster_.network.gap +
+                            message * cache_slowdown(channels * message) / local_.socket_bandwidth;
+    return overlapped(
+        busiest.carried * message / network_rate(profile_.gateways * spread),
+        busiest.handled / spread * handling + copies * (link.gap + message / link.bandwidth));
   }
 
-  Load hierarchical() const {
-    if (hosts_ == 1 || hosts_ == ranks_) return direct();
-    const double local_messages = (locals_ - 1) * hosts_;
-    const Load stage{{hosts_, local_messages, local_messages * share()},
-                     {1, hosts_ - 1, locals_ * (hosts_ - 1) * share()}};
-    return has_root() ? stage + exchange(share(), true) : twice_for_all_reduce(stage);
-  }
-
-  Collective kind_;
-  Pattern pattern_;
+  const Cluster& cluster_;
+  const MediumCosts& local_;
+  SliceProfile profile_;
   double bytes_;
-  double ranks_;
-  double hosts_;
-  double locals_;
-  bool shared_;
 };
 
-// Each rank stages its input, then reads what every giver staged and writes its output.
-double time_sliced_seconds(const Cluster& cluster, Collective kind, size_t segment_bytes) {
-  const Pattern pattern = pattern_of(kind);
-  const double ranks = cluster.ranks;
-  const double staged = double(segment_bytes) * pattern.input_segments(cluster.ranks);
-  const double written = double(segment_bytes) * pattern.output_segments(cluster.ranks);
-  const double read = pattern.reduces ? double(segment_bytes) * ranks : written;
-  const double bytes = (pattern.root_gives ? 1 : ranks) * 2 * staged +
-                       (pattern.root_gets ? 1 : ranks) * (read + written);
-  const double rounds = std::max(1.0, std::ceil(staged / kTimeSlicedRoundBytes));
-  const LinkCosts& link = cluster.local.one_shot;
-  return rounds * (cluster.local.call + (ranks - 1) * link.gap) + bytes / link.bandwidth;
+template <typename Count>
+Count doubled_up_to(Count count, Count most) {
+  return count < most ? std::min(2 * count, most) : most + 1;
+}
+
+Prediction search(const PipelineModel& model, Algorithm algorithm, const Freedom& freedom) {
+  Prediction best{{}, std::numeric_limits<double>::infinity()};
+  for (int channels = freedom.fewest_channels; channels <= freedom.most_channels;
+       channels = doubled_up_to(channels, freedom.most_channels)) {
+    const double part = model.part_bytes(channels);
+    for (size_t chunk = freedom.least_chunk_bytes; chunk <= freedom.most_chunk_bytes;
+         chunk = doubled_up_to(chunk, freedom.most_chunk_bytes)) {
+      const Protocol protocol =
+          model.best_protocol(freedom.protocols, std::min(part, double(chunk)));
+      const Choice choice{algorithm, protocol, channels, chunk};
+      const double seconds = model.seconds(choice);
+      if (seconds < best.seconds * (1 - kWorthwhileGain)) best = {choice, seconds};
+      if (double(chunk) >= part) break;
+    }
+    constexpr double kSmallestPartToSplit = 16 << 10;
+    if (part < kSmallestPartToSplit) break;
+  }
+  return best;
+}
+
+// On one host, flags in the data are for OneShot, unless nothing else is allowed.
+Protocol one_host_protocol(Algorithm algorithm, ProtocolSet allowed) {
+  if (algorithm == Algorithm::OneShot) return Protocol::LL;
+  if (allowed[size_t(Protocol::Simple)]) return Protocol::Simple;
+  return allowed[size_t(Protocol::LL128)] ? Protocol::LL128 : Protocol::LL;
 }
 
 }  // namespace
 
-double predict_collective_seconds(const Cluster& cluster, Algorithm algorithm, Collective kind,
-                                  size_t segment_bytes) noexcept {
-  const MediumCosts& local = cluster.local;
-  if (cluster.ranks == 1) return local.call + double(segment_bytes) / local.bulk.bandwidth;
-  if (cluster.medium == Medium::TimeSlicedGpu && cluster.hosts == 1) {
-    return time_sliced_seconds(cluster, kind, segment_bytes);
+double predict_seconds(const Cluster& cluster, const Choice& choice, Collective kind,
+                       size_t segment_bytes) noexcept {
+  if (cluster.hosts == 1) return one_host_seconds(cluster, choice.algorithm, kind, segment_bytes);
+  return PipelineModel(cluster, choice.algorithm, kind, segment_bytes).seconds(choice);
+}
+
+Prediction predict_best(const Cluster& cluster, Algorithm algorithm, Collective kind,
+                        size_t segment_bytes, const Freedom& freedom) noexcept {
+  if (cluster.hosts > 1) {
+    return search(PipelineModel(cluster, algorithm, kind, segment_bytes), algorithm, freedom);
   }
-  Load load = LoadModel(cluster, kind, segment_bytes).of(algorithm);
-  const bool is_one_shot = algorithm == Algorithm::OneShot;
-  LinkCosts link = is_one_shot ? local.one_shot : local.bulk;
-  if (local.shares_bandwidth) link.bandwidth /= cluster.ranks_per_host;
-  if (!is_one_shot) load.local.hops += 1;  // Ranks tell each other when their buffers are free.
-  return local.call + seconds_for(load, link, cluster.network);
+  const bool follows_rings = algorithm == Algorithm::Ring || algorithm == Algorithm::Tree;
+  return {{algorithm, one_host_protocol(algorithm, freedom.protocols),
+           follows_rings ? freedom.most_channels : 1, freedom.most_chunk_bytes},
+          one_host_seconds(cluster, algorithm, kind, segment_bytes)};
 }
 
 double predict_transfer_seconds(const Cluster& cluster, size_t bytes) noexcept {

@@ -10,11 +10,6 @@
 namespace tutti {
 namespace {
 
-struct SelectableName {
-  const char* name;
-  AlgorithmSet algorithms;
-};
-
 std::string_view without_blanks(std::string_view text) {
   while (text.starts_with(' ')) text.remove_prefix(1);
   while (text.ends_with(' ')) text.remove_suffix(1);
@@ -41,20 +36,20 @@ bool same_but_for_case(std::string_view a, std::string_view b) {
 
 class SelectionParser {
  public:
-  SelectionParser(const char* setting, std::string_view text, std::vector<SelectableName> names)
+  SelectionParser(const char* setting, std::string_view text, std::vector<const char*> names)
       : setting_(setting), text_(text), names_(std::move(names)) {}
 
   Selection parse() const {
     Selection selection;
-    selection.fill(AlgorithmSet().set());
+    selection.fill({all_names(), false});
     const std::vector<std::string_view> entries = items_of(text_, ';');
     for (size_t i = 0; i < entries.size(); ++i) {
       const size_t colon = entries[i].find(':');
       if (colon != std::string_view::npos) {
         const size_t kind = find_collective(without_blanks(entries[i].substr(0, colon)));
-        selection[kind] = parse_list(without_blanks(entries[i].substr(colon + 1)));
+        selection[kind] = {parse_list(without_blanks(entries[i].substr(colon + 1))), true};
       } else if (i == 0) {
-        selection.fill(parse_list(entries[i]));
+        selection.fill({parse_list(entries[i]), false});
       } else {
         fail(ncclInvalidUsage,
              "{}={}: \"{}\" names no collective, which only the first entry may omit; write it "
@@ -81,47 +76,39 @@ class SelectionParser {
                 [](size_t i) { return name_of(Collective(i)); });
   }
 
-  AlgorithmSet parse_list(std::string_view list) const {
+  unsigned all_names() const { return (1U << names_.size()) - 1; }
+
+  unsigned parse_list(std::string_view list) const {
     const bool inverted = list.starts_with('^');
-    std::vector<bool> allowed(names_.size(), inverted);
+    unsigned listed = 0;
     for (const std::string_view word : items_of(list.substr(inverted ? 1 : 0), ',')) {
-      allowed[find(word, "name", names_.size(), [&](size_t i) { return names_[i].name; })] =
-          !inverted;
+      listed |= 1U << find(word, "name", names_.size(), [&](size_t i) { return names_[i]; });
     }
-    if (std::find(allowed.begin(), allowed.end(), true) == allowed.end()) {
+    const unsigned allowed = inverted ? all_names() & ~listed : listed;
+    if (allowed == 0) {
       fail(ncclInvalidUsage, "{}={}: an entry leaves nothing to use; allow at least one name",
            setting_, text_);
     }
-    AlgorithmSet algorithms;
-    for (size_t i = 0; i < names_.size(); ++i) {
-      if (allowed[i]) algorithms |= names_[i].algorithms;
-    }
-    return algorithms;
+    return allowed;
   }
 
   const char* setting_;
   std::string_view text_;
-  std::vector<SelectableName> names_;
+  std::vector<const char*> names_;
 };
 
 }  // namespace
 
 Selection parse_algorithms(std::string_view text) {
-  std::vector<SelectableName> names;
-  names.reserve(kAlgorithmCount);
-  for (size_t i = 0; i < kAlgorithmCount; ++i) {
-    names.push_back({name_of(Algorithm(i)), AlgorithmSet().set(i)});
-  }
-  for (const char* lacking : {"CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT"}) {
-    names.push_back({lacking, {}});
-  }
+  std::vector<const char*> names(kAlgorithmCount);
+  for (size_t i = 0; i < names.size(); ++i) names[i] = name_of(Algorithm(i));
+  names.insert(names.end(), {"CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT"});
   return SelectionParser("NCCL_ALGO", text, std::move(names)).parse();
 }
 
 Selection parse_protocols(std::string_view text) {
-  const AlgorithmSet one_shot = AlgorithmSet().set(size_t(Algorithm::OneShot));
-  return SelectionParser("NCCL_PROTO", text,
-                         {{"LL", one_shot}, {"LL128", {}}, {"Simple", ~one_shot}})
+  using enum Protocol;
+  return SelectionParser("NCCL_PROTO", text, {name_of(LL), name_of(LL128), name_of(Simple)})
       .parse();
 }
 

@@ -2,17 +2,20 @@
 #pragma once
 
 #include <array>
-#include <bitset>
 #include <string_view>
 
-#include "schedule/schedule.h"
+#include "tuning/choice.h"
 
 namespace tutti {
 
-using AlgorithmSet = std::bitset<kAlgorithmCount>;
+struct Selected {
+  // A bit for each Algorithm or Protocol. The bits above stand for algorithms that Tutti lacks.
+  unsigned names;
+  bool is_specific;  // An entry named this collective.
+};
 
-// What a setting allows for each collective. A set is empty if it names only what Tutti lacks.
-using Selection = std::array<AlgorithmSet, kScheduledCollectiveCount>;
+// What a setting allows for each collective.
+using Selection = std::array<Selected, kScheduledCollectiveCount>;
 
 // Empty text allows everything. Both throw ncclInvalidUsage for text that they do not understand.
 Selection parse_algorithms(std::string_view text);

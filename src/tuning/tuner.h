@@ -2,46 +2,21 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <vector>
 
 #include "base/settings.h"
-#include "schedule/pattern.h"
-#include "schedule/schedule.h"
-#include "tuning/cluster.h"
+#include "tuning/rules.h"
 
 namespace tutti {
 
-inline constexpr int kMostChannels = 16;
-
-// What an executor runs on. Equal on all ranks.
-struct Fabric {
-  Medium medium = Medium::CpuMemory;
-  Layout layout;
-  // The largest segment that the executor's one-shot path holds. Across hosts there is no limit.
-  size_t one_shot_capacity = 0;
-  LinkCosts network = kDefaultNetwork;
-  bool keeps_lines_whole = false;  // A 128-byte store arrives in one piece, as LL128 needs.
-  int most_channels = kMostChannels;
-  size_t most_chunk_bytes = size_t{4} << 20;  // The largest message that the executor would send.
-};
-
-struct Choice {
-  Algorithm algorithm = Algorithm::OneShot;
-  Protocol protocol = Protocol::LL;  // Of hops within a host. The network carries plain bytes.
-  // On one host, how many different schedules to run; each may be spread over more thread blocks.
-  int channels = 1;
-  size_t chunk_bytes = 0;  // The most that one message should hold: a multiple of 128.
-
-  bool operator==(const Choice&) const = default;
-};
-
-struct SizeRange {
-  size_t up_to_bytes;
-  Choice choice;
-};
+using ChoiceTable = std::array<SizeRanges, kScheduledCollectiveCount>;
 
 class Tuner {
  public:
+  // Sees what plan() answers, on the thread that asks. It must not throw.
+  using Observer = std::function<void(Collective, size_t segment_bytes, const Choice&)>;
+
   // Throws if NCCL_ALGO or NCCL_PROTO cannot be understood.
   Tuner(const Fabric& fabric, const Settings& settings);
 
@@ -49,29 +24,35 @@ class Tuner {
   // except on TimeSlicedGpu, which has nothing else. A Barrier gets the choice of an empty
   // AllReduce across hosts, and OneShot on one.
   const Choice& plan(Collective kind, size_t segment_bytes) const noexcept {
-    if (size_t(kind) >= ranges_.size()) return barrier_;
-    const SizeRange* range = ranges_[size_t(kind)].data();
-    while (segment_bytes > range->up_to_bytes) ++range;
-    return range->choice;
-  }
-  Algorithm choose(Collective kind, size_t segment_bytes) const noexcept {
-    return plan(kind, segment_bytes).algorithm;
+    if (size_t(kind) >= table_.size()) return barrier_;
+    const Choice& choice = look_up(table_[size_t(kind)], segment_bytes);
+    if (observer_) [[unlikely]] {
+      observer_(kind, segment_bytes, choice);
+    }
+    return choice;
   }
 
   // Everything that plan() can return for a scheduled collective.
-  const std::vector<SizeRange>& ranges(Collective kind) const { return ranges_[size_t(kind)]; }
-
-  // Every algorithm that choose() can return for this collective.
+  const SizeRanges& ranges(Collective kind) const { return table_[size_t(kind)]; }
   std::vector<Algorithm> candidates(Collective kind) const;
 
   // For any Collective, Send, Recv and Barrier included.
   double predict_seconds(Collective kind, size_t segment_bytes) const noexcept;
 
+  const Cluster& cluster() const noexcept { return cluster_; }
+  const Rules& rules() const noexcept { return rules_; }
+  const ChoiceTable& table() const noexcept { return table_; }
+
+  // Both are for setup, before any call.
+  void adopt(ChoiceTable table);
+  void set_observer(Observer observer) { observer_ = std::move(observer); }
+
  private:
-  Cluster cluster_;
+  ChoiceTable table_;
+  Observer observer_;
   Choice barrier_;
-  // Ascending, and the last reaches SIZE_MAX.
-  std::array<std::vector<SizeRange>, kScheduledCollectiveCount> ranges_;
+  Cluster cluster_;
+  Rules rules_;
 };
 
 }  // namespace tutti

@@ -57,7 +57,7 @@ TEST(Programs, HoldEveryScheduleThatTheTunerCanChoose) {
       const Programs programs(tuner, layout, rank);
       for (int index = 0; index < kScheduledCollectiveCount; ++index) {
         const auto kind = Collective(index);
-        const Algorithm algorithm = tuner.choose(kind, size_t{1} << 30);
+        const Algorithm algorithm = tuner.plan(kind, size_t{1} << 30).algorithm;
         const Pattern pattern = pattern_of(kind);
         const int root = pattern.root_gives || pattern.root_gets ? ranks - 1 : 0;
         SCOPED_TRACE(testing::Message() << name_of(algorithm) << name_of(kind) << ranks);

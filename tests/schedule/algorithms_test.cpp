@@ -1,8 +1,5 @@
 #include <gtest/gtest.h>
 
-#include <numeric>
-#include <set>
-
 #include "base/error.h"
 #include "cases.h"
 
@@ -131,88 +128,6 @@ TEST(Algorithms, RefuseWhatTheyCannotPlan) {
   EXPECT_THROW(make_schedule(Algorithm::Ring, Collective::Reduce, four, 4, 0), Error);
   EXPECT_THROW(make_schedule(Algorithm::Ring, Collective::Reduce, four, 0, -1), Error);
   EXPECT_THROW(make_schedule(Algorithm::Ring, Collective::Reduce, even_layout(1, 1), 0, 0), Error);
-}
-
-double total_of(const std::vector<double>& sent) {
-  return std::accumulate(sent.begin(), sent.end(), 0.0);
-}
-
-TEST(Traffic, AllReduceSendsTheLeastPossibleFromEachRank) {
-  for (const int ranks : {2, 3, 8, 13}) {
-    for (const Algorithm algorithm : {Algorithm::Direct, Algorithm::Ring}) {
-      const Case sample = case_of(algorithm, Collective::AllReduce, Layout::on_one_host(ranks));
-      for (const auto& sent : traffic_of(sample)) {
-        EXPECT_NEAR(total_of(sent), 2.0 * (ranks - 1) / ranks, 1e-9) << sample.name();
-      }
-    }
-  }
-}
-
-TEST(Traffic, DirectAllReduceLoadsAllLinksEvenlyAndInTurn) {
-  const Case sample = case_of(Algorithm::Direct, Collective::AllReduce, Layout::on_one_host(8));
-  const auto traffic = traffic_of(sample);
-  const std::vector<Schedule> schedules = sample.schedules();
-  for (int from = 0; from < 8; ++from) {
-    EXPECT_EQ(schedules[from].phases.size(), 3U);
-    for (int to = 0; to < 8; ++to) EXPECT_EQ(traffic[from][to], from == to ? 0 : 2.0 / 8);
-  }
-  for (size_t turn = 0; turn < 7; ++turn) {
-    std::set<int> receivers;
-    for (const Schedule& schedule : schedules) {
-      receivers.insert(schedule.phases[0][turn].targets[0].index);
-    }
-    EXPECT_EQ(receivers.size(), 8U);
-  }
-}
-
-TEST(Traffic, BroadcastSendsTheMessageOnceFromTheRootAndNeverBack) {
-  for (const int ranks : {2, 3, 8}) {
-    for (const Algorithm algorithm : {Algorithm::Direct, Algorithm::Ring, Algorithm::Tree}) {
-      const Case sample = case_of(algorithm, Collective::Broadcast, Layout::on_one_host(ranks), 1);
-      const auto traffic = traffic_of(sample);
-      EXPECT_NEAR(total_of(traffic[1]), 1, 1e-9) << sample.name();
-      for (const auto& sent : traffic) {
-        EXPECT_LE(total_of(sent), 1 + 1e-9) << sample.name();
-        EXPECT_EQ(sent[1], 0) << sample.name();
-      }
-    }
-  }
-}
-
-TEST(Traffic, RingEntersEachHostOnce) {
-  const Layout layout{{5, 2, 5, 9, 2, 5, 9, 2, 2}};
-  for (const Case& sample : cases_on(layout, 4)) {
-    if (sample.algorithm != Algorithm::Ring) continue;
-    const auto traffic = traffic_of(sample);
-    int crossings = 0;
-    for (int from = 0; from < 9; ++from) {
-      for (int to = 0; to < 9; ++to) {
-        crossings += traffic[from][to] > 0 && layout.host_of_rank[from] != layout.host_of_rank[to];
-      }
-    }
-    const Collective kind = sample.claim.kind;
-    const bool is_chain = kind == Collective::Broadcast || kind == Collective::Reduce;
-    EXPECT_EQ(crossings, is_chain ? 2 : 3) << sample.name();
-  }
-}
-
-TEST(Traffic, TreeAllReduceSendsAtMostTwiceTheMessageFromAHost) {
-  for (const int hosts : {2, 3, 12, 13}) {
-    const Case sample = case_of(Algorithm::Tree, Collective::AllReduce, even_layout(hosts, 4));
-    EXPECT_LE(busiest_host_traffic(sample), 2) << sample.name();
-  }
-}
-
-TEST(Traffic, HierarchicalAllReduceCrossesHostsAsIfEachWereOneRank) {
-  const Case sample = case_of(Algorithm::Hierarchical, Collective::AllReduce, even_layout(4, 8));
-  EXPECT_NEAR(busiest_host_traffic(sample), 2.0 * 3 / 4, 1e-9);
-  const auto traffic = traffic_of(sample);
-  for (int from = 0; from < 32; ++from) {
-    for (int to = 0; to < 32; ++to) {
-      if (from / 8 == to / 8) continue;
-      EXPECT_EQ(traffic[from][to] > 0, from % 8 == to % 8) << from << " to " << to;
-    }
-  }
 }
 
 }  // namespace

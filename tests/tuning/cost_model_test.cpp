@@ -23,7 +23,7 @@ TEST(CostModel, ChargesTheBytesThatTheSchedulesSendBetweenHosts) {
     for (const auto& sample : schedule_cases::cases_on(layout, 0)) {
       const double sent = schedule_cases::busiest_host_traffic(sample);
       const double charged =
-          predict_collective_seconds(cluster, sample.algorithm, sample.claim.kind, kBytes);
+          predict_best(cluster, sample.algorithm, sample.claim.kind, kBytes).seconds;
       EXPECT_GE(charged, 0.999 * sent) << sample.name();
       // A tree also pays for levels that wait for each other.
       if (sample.algorithm == Algorithm::Tree) continue;
@@ -35,12 +35,24 @@ TEST(CostModel, ChargesTheBytesThatTheSchedulesSendBetweenHosts) {
 TEST(CostModel, ChargesTheTextbookLatencies) {
   const Cluster cluster = limited_by({1, 0, 1e30}, schedule_cases::even_layout(64, 1));
   const auto hops = [&](Algorithm algorithm) {
-    return predict_collective_seconds(cluster, algorithm, Collective::AllReduce, 8);
+    return predict_best(cluster, algorithm, Collective::AllReduce, 8).seconds;
   };
   EXPECT_DOUBLE_EQ(hops(Algorithm::OneShot), 1);
   EXPECT_DOUBLE_EQ(hops(Algorithm::Direct), 2);
   EXPECT_DOUBLE_EQ(hops(Algorithm::Ring), 2 * 63);
   EXPECT_DOUBLE_EQ(hops(Algorithm::Tree), 2 * 6);
+  EXPECT_DOUBLE_EQ(hops(Algorithm::Butterfly), 3);
+}
+
+TEST(CostModel, ChargesEachSliceItsLatencyUnlessDataFlowsOneWay) {
+  const Cluster cluster = limited_by({1, 0, 1e30}, schedule_cases::even_layout(4, 1));
+  const auto seconds = [&](Collective kind, int channels) {
+    return predict_seconds(cluster, {Algorithm::Ring, Protocol::Simple, channels, 1 << 20}, kind,
+                           size_t{64} << 20);
+  };
+  EXPECT_NEAR(seconds(Collective::AllReduce, 1), 16 * 6, 1e-6);
+  EXPECT_NEAR(seconds(Collective::AllReduce, 8), 2 * 6, 1e-6);
+  EXPECT_NEAR(seconds(Collective::Broadcast, 1), 3, 1e-6);
 }
 
 TEST(CostModel, DescribesUnevenHosts) {

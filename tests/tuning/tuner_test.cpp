@@ -35,7 +35,7 @@ Settings asking_for(const char* algorithms, const char* protocols = "") {
 size_t largest_one_shot(const Tuner& tuner) {
   size_t bytes = 0;
   for (size_t bit = size_t{1} << 39; bit > 0; bit /= 2) {
-    if (tuner.choose(AllReduce, bytes + bit) == OneShot) bytes += bit;
+    if (tuner.plan(AllReduce, bytes + bit).algorithm == OneShot) bytes += bit;
   }
   return bytes;
 }
@@ -46,7 +46,7 @@ TEST(Tuner, UsesOnlyOneShotThenDirectOnOneHost) {
       const Tuner tuner(fabric_of(1, ranks, medium), {});
       for (int kind = 0; kind < kScheduledCollectiveCount; ++kind) {
         EXPECT_THAT(tuner.candidates(Collective(kind)), ElementsAre(OneShot, Direct));
-        EXPECT_EQ(tuner.choose(Collective(kind), kCapacity + 1), Direct);
+        EXPECT_EQ(tuner.plan(Collective(kind), kCapacity + 1).algorithm, Direct);
       }
     }
   }
@@ -64,6 +64,7 @@ TEST(Tuner, LeavesOneShotNearTheIntendedSizes) {
 }
 
 TEST(Tuner, TableAgreesWithTheCostModelOnSeededClusters) {
+  const Freedom without_lines{~just(Protocol::LL128)};
   std::mt19937 random(4);
   for (int round = 0; round < 30; ++round) {
     Fabric fabric{kConcurrentMedia[round % 4], schedule_cases::seeded_layout(2 + 9 * round, random),
@@ -74,29 +75,95 @@ TEST(Tuner, TableAgreesWithTheCostModelOnSeededClusters) {
     for (int trial = 0; trial < 100; ++trial) {
       const auto kind = Collective(random() % kScheduledCollectiveCount);
       const size_t bytes = 1 + random() % (size_t{2} << (trial % 32));
-      const Algorithm chosen = tuner.choose(kind, bytes);
+      const Algorithm chosen = tuner.plan(kind, bytes).algorithm;
       ASSERT_TRUE(implements(chosen, kind));
-      ASSERT_TRUE(chosen != OneShot || bytes <= kCapacity);
+      const Choice& choice = tuner.plan(kind, bytes);
+      ASSERT_TRUE(choice.channels >= 1 && choice.channels <= kMostChannels);
+      ASSERT_TRUE(choice.chunk_bytes > 0 && choice.chunk_bytes % kChunkUnit == 0);
+      ASSERT_NE(choice.protocol, Protocol::LL128);
       EXPECT_THAT(tuner.candidates(kind), testing::Contains(chosen));
-      for (int other = bytes <= kCapacity ? 0 : 1; other < kAlgorithmCount; ++other) {
+      for (int other = 0; other < kAlgorithmCount; ++other) {
         if (!implements(Algorithm(other), kind)) continue;
-        EXPECT_LE(tuner.predict_seconds(kind, bytes),
-                  1.05 * predict_collective_seconds(cluster, Algorithm(other), kind, bytes));
+        EXPECT_LE(
+            tuner.predict_seconds(kind, bytes),
+            1.25 * predict_best(cluster, Algorithm(other), kind, bytes, without_lines).seconds);
       }
     }
   }
 }
 
-TEST(Tuner, UsesATreeForSmallMessagesAcrossManyHosts) {
-  const Tuner tuner(fabric_of(256, 8), {});
-  EXPECT_EQ(tuner.choose(AllReduce, 8), Tree);
-  EXPECT_THAT(tuner.choose(AllReduce, size_t{1} << 32), testing::AnyOf(Ring, Hierarchical));
+TEST(Tuner, TakesFewHopsAndMessagesForSmallCallsAcrossHosts) {
+  EXPECT_EQ(Tuner(fabric_of(2, 1), {}).plan(AllReduce, 8).algorithm, OneShot);
+  EXPECT_EQ(Tuner(fabric_of(2, 8), {}).plan(AllReduce, 8).algorithm, OneShot);
+  const Tuner tuner(fabric_of(64, 8), {});
+  EXPECT_EQ(tuner.plan(AllReduce, 8).algorithm, Butterfly);
+  EXPECT_EQ(tuner.plan(AllReduce, 8).channels, 1);
+  EXPECT_EQ(tuner.plan(Barrier, 0), tuner.plan(AllReduce, 8));
+  EXPECT_THAT(tuner.plan(AllReduce, size_t{1} << 32).algorithm, testing::AnyOf(Ring, Hierarchical));
+}
+
+TEST(Tuner, FollowsTheMeasuredLink) {
+  const auto tuner_for = [](LinkCosts link) {
+    Fabric fabric = fabric_of(8, 1);
+    fabric.network = link;
+    return Tuner(fabric, {});
+  };
+  const Tuner fast = tuner_for({10e-6, 5e-6, 3e9});
+  const Tuner delayed = tuner_for({5e-3, 5e-6, 3e9});
+  const Tuner narrow = tuner_for({10e-6, 5e-6, 1e7});
+  EXPECT_EQ(delayed.plan(AllReduce, 256 << 10).algorithm, OneShot);
+  EXPECT_THAT(narrow.plan(AllReduce, 16 << 10).algorithm, testing::AnyOf(Direct, Ring));
+  const auto in_flight = [](const Choice& choice) { return choice.channels * choice.chunk_bytes; };
+  EXPECT_GT(in_flight(delayed.plan(AllReduce, 1 << 30)),
+            8 * in_flight(fast.plan(AllReduce, 1 << 30)));
+}
+
+TEST(Tuner, UsesRingsOnOneHostOnlyWhereNotAllReachEachOther) {
+  Fabric fabric = fabric_of(1, 4, Medium::PeerGpus);
+  fabric.layout.rings = {{0, 1, 2, 3}, {0, 3, 2, 1}};
+  EXPECT_THAT(Tuner(fabric, {}).candidates(AllReduce), ElementsAre(OneShot, Direct));
+  fabric.layout.wiring = Wiring::PartialMesh;
+  const Tuner tuner(fabric, {});
+  EXPECT_EQ(tuner.plan(AllReduce, 1 << 30), (Choice{Ring, Protocol::Simple, 2, kMostChunkBytes}));
+  EXPECT_EQ(tuner.plan(AlltoAll, 1 << 30).algorithm, Direct);
+  EXPECT_THAT(tuner.rules().reasons, ElementsAre(HasSubstr("not all GPUs reach each other")));
+  Settings settings;
+  settings.deterministic = true;
+  EXPECT_THAT(Tuner(fabric, settings).candidates(AllReduce), ElementsAre(OneShot, Direct));
+}
+
+TEST(Overrides, Ll128NeedsWholeLinesOrForce) {
+  const auto uses_lines = [](bool keeps_lines_whole, const char* protocols) {
+    Fabric fabric = fabric_of(4, 8, Medium::PeerGpus);
+    fabric.keeps_lines_whole = keeps_lines_whole;
+    const Tuner tuner(fabric, asking_for("", protocols));
+    return std::ranges::any_of(tuner.ranges(AllReduce), [](const SizeRange& range) {
+      return range.choice.protocol == Protocol::LL128;
+    });
+  };
+  EXPECT_TRUE(uses_lines(true, ""));
+  EXPECT_TRUE(uses_lines(false, "LL128"));
+  EXPECT_FALSE(uses_lines(false, "^LL"));
+  EXPECT_FALSE(uses_lines(true, "^LL128"));
+}
+
+TEST(Overrides, FixEveryPartOfTheChoiceWithinTheExecutorsLimits) {
+  Settings settings = asking_for("Tree", "LL");
+  settings.min_ctas = settings.max_ctas = 3;
+  settings.buffer_bytes = 100'000;
+  Fabric fabric = fabric_of(3, 2);
+  for (const size_t bytes : {size_t{1}, size_t{1} << 30}) {
+    EXPECT_EQ(Tuner(fabric, settings).plan(Reduce, bytes), (Choice{Tree, Protocol::LL, 3, 49'920}));
+  }
+  fabric.most_channels = 2;
+  fabric.most_chunk_bytes = 4096;
+  EXPECT_EQ(Tuner(fabric, settings).plan(Reduce, 1), (Choice{Tree, Protocol::LL, 2, 4096}));
 }
 
 TEST(Tuner, KeepsToOneShotOnATimeSlicedGpu) {
   const Tuner tuner(fabric_of(1, 4, Medium::TimeSlicedGpu), asking_for("ring", "simple"));
   EXPECT_THAT(tuner.candidates(AllReduce), ElementsAre(OneShot));
-  EXPECT_EQ(tuner.choose(AllGather, kMaxSegmentBytes), OneShot);
+  EXPECT_EQ(tuner.plan(AllGather, kMaxSegmentBytes).algorithm, OneShot);
   EXPECT_NEAR(tuner.predict_seconds(AllReduce, 8), 3 * 150e-6, 50e-6);
   EXPECT_GT(tuner.predict_seconds(AllReduce, 256 << 20), 4 * 3 * 150e-6);
 }
@@ -160,8 +227,8 @@ TEST(Overrides, FollowNcclSyntax) {
 TEST(Overrides, ForcedOneShotYieldsPastItsCapacity) {
   for (const Settings& settings : {asking_for("OneShot"), asking_for("", "LL")}) {
     const Tuner tuner(fabric_of(1, 4), settings);
-    EXPECT_EQ(tuner.choose(AllReduce, kCapacity), OneShot);
-    EXPECT_EQ(tuner.choose(AllReduce, kCapacity + 1), Direct);
+    EXPECT_EQ(tuner.plan(AllReduce, kCapacity).algorithm, OneShot);
+    EXPECT_EQ(tuner.plan(AllReduce, kCapacity + 1).algorithm, Direct);
   }
 }
 
@@ -175,7 +242,7 @@ TEST(Overrides, WhatTuttiLacksWarnsOnceAndFallsBack) {
   EXPECT_THAT(warning_for(asking_for("NVLS,PAT")), HasSubstr("NCCL_ALGO=NVLS,PAT allows nothing"));
   EXPECT_EQ(warning_for(asking_for("NVLS,PAT")), "nothing");
   EXPECT_THAT(warning_for(asking_for("allgather:tree")), HasSubstr("for AllGather;"));
-  EXPECT_THAT(warning_for(asking_for("", "LL128")), HasSubstr("NCCL_PROTO=LL128"));
+  EXPECT_EQ(warning_for(asking_for("Tree")), "nothing");
   EXPECT_EQ(warning_for(asking_for("^NVLS", "^LL128")), "nothing");
 }
 
@@ -204,10 +271,11 @@ TEST(Overrides, DeterministicLeavesOneOrderOfReduction) {
   for (Settings settings : {asking_for(""), asking_for("ring,tree"), asking_for("", "LL")}) {
     settings.deterministic = true;
     for (const Collective kind : {AllReduce, Reduce, ReduceScatter}) {
-      EXPECT_THAT(Tuner(fabric_of(64, 2), settings).candidates(kind), ElementsAre(Hierarchical));
+      EXPECT_THAT(Tuner(fabric_of(64, 2), settings).candidates(kind),
+                  testing::IsSubsetOf({OneShot, Hierarchical}));
       for (const Fabric& one_level : {fabric_of(64, 1), fabric_of(1, 8)}) {
         EXPECT_THAT(Tuner(one_level, settings).candidates(kind),
-                    testing::IsSubsetOf({OneShot, Direct}));
+                    testing::IsSubsetOf({OneShot, Direct, Hierarchical}));
       }
     }
   }

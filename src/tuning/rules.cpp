@@ -1,0 +1,202 @@
+#include "tuning/rules.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <mutex>
+#include <set>
+
+#include "base/fork_safe_lock.h"
+#include "base/log.h"
+#include "tuning/selection.h"
+
+namespace tutti {
+namespace {
+
+void add_to_list(std::string& list, Collective kind) {
+  list += fmt::format("{}{}", list.empty() ? "" : ", ", name_of(kind));
+}
+
+bool is_first_time(const std::string& message) {
+  static ForkSafeLock lock;
+  static auto* const said = new std::set<std::string>;
+  const std::lock_guard guard(lock);
+  return said->insert(message).second;
+}
+
+AlgorithmSet implementations_of(Collective kind) {
+  AlgorithmSet found;
+  for (size_t i = 0; i < found.size(); ++i) found[i] = implements(Algorithm(i), kind);
+  return found;
+}
+
+// The collectives for which one setting cannot be followed.
+struct Ignored {
+  std::string lacking;     // It asks only for what Tutti lacks.
+  std::string impossible;  // It asks for what cannot run here.
+  std::string beside;      // Its general list is about other collectives, which is no mistake.
+};
+
+class RuleMaker {
+ public:
+  RuleMaker(const Fabric& fabric, const Cluster& cluster, const Settings& settings)
+      : fabric_(fabric),
+        cluster_(cluster),
+        settings_(settings),
+        algorithms_(parse_algorithms(settings.algorithms)),
+        protocols_(parse_protocols(settings.protocols)),
+        has_one_host_(cluster.hosts == 1),
+        is_time_sliced_(has_one_host_ && fabric.medium == Medium::TimeSlicedGpu),
+        capacity_(has_one_host_ && !is_time_sliced_ ? fabric.one_shot_capacity : SIZE_MAX) {}
+
+  Rules make() {
+    Rules rules;
+    for (size_t i = 0; i < rules.collectives.size(); ++i) {
+      rules.collectives[i] = rules_for(Collective(i));
+    }
+    warn("NCCL_ALGO", settings_.algorithms, ignored_algorithms_);
+    warn("NCCL_PROTO", settings_.protocols, ignored_protocols_);
+    rules.reasons = reasons();
+    return rules;
+  }
+
+ private:
+  AlgorithmSet possible_algorithms(Collective kind) const {
+    using enum Algorithm;
+    if (is_time_sliced_) return just(OneShot);
+    AlgorithmSet possible = implementations_of(kind);
+    if (capacity_ == 0) possible &= ~just(OneShot);
+    if (!settings_.deterministic || !pattern_of(kind).reduces) return possible;
+    // With two levels, Direct's plain rank order gives other bits than the promised order does.
+    const bool has_two_levels = !has_one_host_ && cluster_.ranks_per_host > 1;
+    return possible &
+           (just(OneShot) | just(Hierarchical) | (has_two_levels ? AlgorithmSet() : just(Direct)));
+  }
+
+  AlgorithmSet named_algorithms(Collective kind, AlgorithmSet possible) {
+    const Selected& selected = algorithms_[size_t(kind)];
+    const AlgorithmSet named(selected.names);
+    if ((named & possible).any()) return named & possible;
+    const bool is_beside = !selected.is_specific && (named & implementations_of(kind)).none();
+    add_to_list(named.none() ? ignored_algorithms_.lacking
+                : is_beside  ? ignored_algorithms_.beside
+                             : ignored_algorithms_.impossible,
+                kind);
+    return possible;
+  }
+
+  ProtocolSet allowed_protocols(Collective kind) const {
+    const ProtocolSet named(protocols_[size_t(kind)].names);
+    const bool may_use_lines = fabric_.keeps_lines_whole || named == just(Protocol::LL128);
+    return may_use_lines ? named : named & ~just(Protocol::LL128);
+  }
+
+  Freedom freedom_for(Collective kind) const {
+    Freedom freedom{allowed_protocols(kind)};
+    const int rings = std::max(1, int(fabric_.layout.rings.size()));
+    freedom.most_channels = std::min({fabric_.most_channels, has_one_host_ ? rings : kMostChannels,
+                                      settings_.max_ctas.value_or(kMostChannels)});
+    freedom.fewest_channels = std::min(settings_.min_ctas.value_or(1), freedom.most_channels);
+    size_t most_chunk = fabric_.most_chunk_bytes;
+    if (settings_.buffer_bytes) {
+      most_chunk = std::min(most_chunk, *settings_.buffer_bytes / kQueueDepth);
+      freedom.least_chunk_bytes = most_chunk;
+    }
+    freedom.most_chunk_bytes = std::max(most_chunk / kChunkUnit, size_t{1}) * kChunkUnit;
+    freedom.least_chunk_bytes = std::min(freedom.least_chunk_bytes, freedom.most_chunk_bytes);
+    return freedom;
+  }
+
+  // Only Direct keeps a result's bits the same at every size, so one host uses it if it can.
+  AlgorithmSet bulk_among(AlgorithmSet allowed) const {
+    if (!has_one_host_) return allowed & ~just(Algorithm::OneShot);
+    if (cluster_.wiring != Wiring::Full && allowed[size_t(Algorithm::Ring)]) {
+      return just(Algorithm::Ring);
+    }
+    if (allowed[size_t(Algorithm::Direct)]) return just(Algorithm::Direct);
+    return allowed & ~just(Algorithm::OneShot);
+  }
+
+  CollectiveRules rules_for(Collective kind) {
+    const AlgorithmSet one_shot = just(Algorithm::OneShot);
+    const AlgorithmSet possible = possible_algorithms(kind);
+    const AlgorithmSet named = named_algorithms(kind, possible);
+    CollectiveRules rules{named, bulk_among(named), 0, 0, freedom_for(kind)};
+    // On one host, OneShot is the protocol LL.
+    const ProtocolSet protocols = rules.freedom.protocols;
+    const bool may_use_one_shot = !has_one_host_ || protocols[size_t(Protocol::LL)];
+    if (named == one_shot) {
+      if (!may_use_one_shot) add_to_list(ignored_protocols_.impossible, kind);
+      rules.bulk = bulk_among(possible);  // For the sizes that it cannot hold.
+      rules.one_shot_always = capacity_;
+    } else if ((named & one_shot).none() || !may_use_one_shot) {
+      return rules;
+    } else if (has_one_host_ && protocols == just(Protocol::LL)) {
+      rules.one_shot_always = capacity_;
+    } else {
+      rules.one_shot_always = std::min(capacity_, settings_.one_shot_bytes.value_or(0));
+      rules.one_shot_limit = settings_.one_shot_bytes ? 0 : capacity_;
+    }
+    return rules;
+  }
+
+  void warn(const char* setting, const std::string& text, const Ignored& ignored) const {
+    if (!ignored.lacking.empty()) {
+      const std::string message =
+          fmt::format("{}={} allows nothing that Tutti implements for {}; ignoring it for those",
+                      setting, text, ignored.lacking);
+      if (is_first_time(message)) log::alert("{}", message);
+    }
+    if (!ignored.impossible.empty() && cluster_.ranks > 1) {
+      const std::string message = fmt::format(
+          "{}={} allows nothing that Tutti can use here{} for {}; ignoring it for those", setting,
+          text, settings_.deterministic ? " with TUTTI_DETERMINISTIC" : "", ignored.impossible);
+      if (is_first_time(message)) log::warn("{}", message);
+    }
+  }
+
+  std::vector<std::string> reasons() const {
+    std::vector<std::string> found;
+    const auto note_if = [&](bool applies, const std::string& reason) {
+      if (applies) found.push_back(reason);
+    };
+    const std::string& beside = ignored_algorithms_.beside;
+    note_if(
+        is_time_sliced_,
+        "processes share a GPU, so every round costs context switches and only OneShot is used");
+    note_if(has_one_host_ && !is_time_sliced_ && cluster_.wiring != Wiring::Full,
+            "not all GPUs reach each other, so large messages follow rings where they may");
+    note_if(settings_.deterministic,
+            "TUTTI_DETERMINISTIC keeps reductions to one order, even where another is faster");
+    note_if(!settings_.algorithms.empty(),
+            fmt::format("NCCL_ALGO={} limits the algorithms{}{}", settings_.algorithms,
+                        beside.empty() ? "" : ", and does not apply to ", beside));
+    note_if(!settings_.protocols.empty(),
+            fmt::format("NCCL_PROTO={} limits the protocols", settings_.protocols));
+    note_if(!has_one_host_ && cluster_.ranks_per_host > 1 && !fabric_.keeps_lines_whole &&
+                fabric_.medium != Medium::CpuMemory,
+            "LL128 is not used unless forced, as these links may split a 128-byte store");
+    note_if(!has_one_host_ && (settings_.min_ctas || settings_.max_ctas),
+            "NCCL_MIN_NCHANNELS, NCCL_MAX_NCHANNELS or their CTAS forms limit the channels");
+    note_if(!has_one_host_ && settings_.buffer_bytes, "NCCL_BUFFSIZE fixes the chunk");
+    return found;
+  }
+
+  const Fabric& fabric_;
+  const Cluster& cluster_;
+  const Settings& settings_;
+  Selection algorithms_;
+  Selection protocols_;
+  bool has_one_host_;
+  bool is_time_sliced_;
+  size_t capacity_;  // Of OneShot.
+  Ignored ignored_algorithms_;
+  Ignored ignored_protocols_;
+};
+
+}  // namespace
+
+Rules make_rules(const Fabric& fabric, const Cluster& cluster, const Settings& settings) {
+  return RuleMaker(fabric, cluster, settings).make();
+}
+
+}  // namespace tutti
