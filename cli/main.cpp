@@ -13,6 +13,7 @@
   X(model) \
   /* Setting up */ \
   X(doctor) \
+  X(topo) \
   X(run) \
   X(config)
 // clang-format on

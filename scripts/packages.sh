@@ -31,5 +31,5 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev \
-    libtomlplusplus-dev libgtest-dev libgmock-dev
+    libtomlplusplus-dev libgtest-dev libgmock-dev libhwloc-dev
 }

@@ -1,5 +1,5 @@
 # One static library per layer, in dependency order.
-set(TUTTI_LAYERS base reduce driver schedule protocol topology tuning plugin transport control host cuda comm)
+set(TUTTI_LAYERS base reduce driver schedule protocol tuning plugin topology transport control host cuda comm)
 
 add_library(tutti_internal INTERFACE)
 target_include_directories(tutti_internal INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})

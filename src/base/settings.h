@@ -39,11 +39,14 @@ struct Settings {
   std::optional<int> traffic_class;                // From ncclConfig_t
   std::string algorithms;                          // NCCL_ALGO
   std::string protocols;                           // NCCL_PROTO
-  std::optional<size_t> buffer_bytes;              // NCCL_BUFFSIZE
-  std::optional<bool> blocking;                    // NCCL_COMM_BLOCKING
-  std::optional<int> min_ctas;                     // NCCL_MIN_CTAS
-  std::optional<int> max_ctas;                     // NCCL_MAX_CTAS
-  bool graph_mixing = true;                        // NCCL_GRAPH_MIXING_SUPPORT
+  std::string tuner_plugin;                        // NCCL_TUNER_PLUGIN
+  std::string topology_file;                       // NCCL_TOPO_FILE
+  std::optional<int> p2p_level;        // NCCL_P2P_LEVEL, as a position among its choices
+  std::optional<size_t> buffer_bytes;  // NCCL_BUFFSIZE
+  std::optional<bool> blocking;        // NCCL_COMM_BLOCKING
+  std::optional<int> min_ctas;         // NCCL_MIN_CTAS
+  std::optional<int> max_ctas;         // NCCL_MAX_CTAS
+  bool graph_mixing = true;            // NCCL_GRAPH_MIXING_SUPPORT
 };
 
 // Reads every setting, and puts the logging ones into effect. A bad value warns once and keeps its

@@ -119,7 +119,6 @@ Placement choose_placement(std::span<const Site> sites, std::span<const RankSet>
   if (placement.in_host_memory && !placement.gated) {
     placement.direct_pairs = find_direct_pairs(sites, reachable, settings.p2p_disable);
   }
-  placement.one_gpu = one_gpu;
   placement.one_process = ranks_of_process(sites, 0) == all_ranks(ranks);
   placement.one_context = ranks_of_context(sites, 0) == all_ranks(ranks);
   placement.system_scope = !placement.one_context || placement.in_host_memory || as_if_apart;

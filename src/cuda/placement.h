@@ -48,7 +48,6 @@ struct Placement {
   bool gated = false;           // Streams wait, since the GPU is time-sliced.
   bool in_host_memory = false;  // Some pair of GPUs has no peer access.
   bool system_scope = false;
-  bool one_gpu = false;
   bool one_process = false;
   bool one_context = false;
   bool single_copy = false;  // Ranks may work on each other's buffers, where they reach them.

@@ -86,8 +86,10 @@ bool open_arena(Surroundings& surroundings, const Context& context, const Settin
   Island& island = *surroundings.island;
   const Site own = describe_site(island, context, settings);
   const std::vector<Site> sites = island.all_gather(own);
+  const std::vector<RankSet>& forbidden = surroundings.fabric.layout.forbidden_peers;
+  const RankSet allowed = forbidden.empty() ? ~RankSet{0} : ~forbidden[island.whole().rank()];
   const std::vector<RankSet> reachable =
-      island.all_gather(tries_peers ? ask_about_peer_access(sites, island.rank())
+      island.all_gather(tries_peers ? ask_about_peer_access(sites, island.rank()) & allowed
                                     : ranks_of_context(sites, island.rank()));
   Placement& placement = surroundings.placement = choose_placement(sites, reachable, settings);
   if (!surroundings.all_sites.empty()) {
@@ -123,7 +125,9 @@ Surroundings explore(Session& session, const Context& context, const Settings& s
     const std::vector<Medium> media = session.all_gather(found.placement.medium);
     found.fabric.medium = *std::max_element(media.begin(), media.end());
   }
-  found.fabric.keeps_lines_whole = found.placement.one_gpu && !found.placement.in_host_memory;
+  const bool keeps_lines_whole = layout.peers_use_nvlink && !found.placement.in_host_memory;
+  found.fabric.keeps_lines_whole =
+      has_others ? all_agree(session, keeps_lines_whole) : keeps_lines_whole;
   return found;
 }
 

@@ -1,3 +1,3 @@
 if(NOT TUTTI_HAS_CUDA)
-  set_property(TARGET tutti_driver PROPERTY SOURCES driver/probe.cpp)
+  set_property(TARGET tutti_driver PROPERTY SOURCES driver/nvml.cpp driver/probe.cpp)
 endif()

@@ -15,10 +15,10 @@ namespace tutti {
 namespace {
 
 // Stops soon after the size limit. Returns an errno value, or 0.
-int read_bounded(int fd, std::string& bytes) {
+int read_bounded(int fd, size_t most_bytes, std::string& bytes) {
   constexpr int kPipePatienceMilliseconds = 1000;
   std::array<char, 16384> chunk{};
-  while (bytes.size() <= kMaxConfigBytes) {
+  while (bytes.size() <= most_bytes) {
     const ssize_t count = read(fd, chunk.data(), chunk.size());
     pollfd readable{fd, POLLIN, 0};
     if (count == 0) break;
@@ -78,21 +78,21 @@ std::string as_plain_text(std::string bytes) {
 
 }  // namespace
 
-TextFile read_text_file(const std::string& path) {
+TextFile read_text_file(const std::string& path, size_t most_bytes) {
   TextFile file;
   file.path = path;
   std::string bytes;
   // Without O_NONBLOCK, opening a named pipe that nobody writes would hang.
   const Fd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (const int cause = fd ? read_bounded(fd.get(), bytes) : errno; cause != 0) {
+  if (const int cause = fd ? read_bounded(fd.get(), most_bytes, bytes) : errno; cause != 0) {
     file.missing = cause == ENOENT || cause == ENOTDIR;
     file.error = "cannot be read: " + std::generic_category().message(cause);
     return file;
   }
   struct stat status {};
   file.stream = fstat(fd.get(), &status) == 0 && !S_ISREG(status.st_mode);
-  if (bytes.size() > kMaxConfigBytes) {
-    file.error = fmt::format("is larger than the limit of {} MiB", kMaxConfigBytes >> 20);
+  if (bytes.size() > most_bytes) {
+    file.error = fmt::format("is larger than the limit of {} MiB", most_bytes >> 20);
   } else if (std::string text = as_plain_text(bytes); text.find('\0') != std::string::npos) {
     file.error = "is not text, as it holds zero bytes; save it as UTF-8";
   } else {

@@ -18,7 +18,7 @@ struct TextFile {
   bool operator==(const TextFile&) const = default;
 };
 
-TextFile read_text_file(const std::string& path);
+TextFile read_text_file(const std::string& path, size_t most_bytes = kMaxConfigBytes);
 
 // Something wrong with a configuration file.
 struct ConfigProblem {

@@ -1,14 +1,72 @@
 #include "topology/nearest.h"
 
+#include <algorithm>
 #include <numeric>
 
-namespace tutti::topology {
+#include "topology/discovery.h"
 
-NearestNics nearest_nics(std::string_view /*gpu_bus_id*/, std::span<const std::string> nics,
-                         const Settings& /*settings*/) {
-  NearestNics nearest{std::vector<int>(nics.size())};
-  std::iota(nearest.indices.begin(), nearest.indices.end(), 0);
+namespace tutti::topology {
+namespace {
+
+NearestNics equally_near(const Machine& machine, const std::string& gpu,
+                         std::span<const std::string> nics) {
+  NearestNics nearest;
+  for (int index = 0; index < int(nics.size()); ++index) {
+    const Path path = pci_path(machine, gpu, nics[index]);
+    if (path < nearest.path) nearest = {{}, path};
+    if (path == nearest.path) nearest.indices.push_back(index);
+  }
   return nearest;
+}
+
+// Empty for what is no PCI device, such as the loopback interface.
+std::string bus_id_of_nic(const std::string& nic) {
+  if (nic.empty()) return "";
+  if (auto id = parse_bus_id(nic)) return *id;
+  for (const std::string& path : {nic, "/sys/class/net/" + nic, "/sys/class/infiniband/" + nic}) {
+    if (!path.starts_with('/')) continue;
+    if (const auto ids = bus_ids_along(path); !ids.empty()) return ids.back();
+  }
+  return "";
+}
+
+}  // namespace
+
+NearestNics nearest_among(const Machine& machine, const std::string& gpu,
+                          std::span<const std::string> nics) {
+  NearestNics nearest = equally_near(machine, gpu, nics);
+  if (nearest.indices.size() < 2) return nearest;
+  size_t sharers = 0;
+  size_t place = 0;
+  for (const std::string& other : machine.all_of(Device::Kind::Gpu)) {
+    if (other == gpu) place = sharers;
+    if (pci_path(machine, other, nics[nearest.indices[0]]) == nearest.path) ++sharers;
+  }
+  const size_t first = place * nearest.indices.size() / std::max(sharers, place + 1);
+  std::rotate(nearest.indices.begin(), nearest.indices.begin() + ptrdiff_t(first),
+              nearest.indices.end());
+  return nearest;
+}
+
+NearestNics nearest_nics(std::string_view gpu_bus_id, std::span<const std::string> nics,
+                         const Settings& settings) {
+  const std::optional<std::string> gpu = parse_bus_id(gpu_bus_id);
+  std::vector<std::string> ids(nics.size());
+  if (gpu) std::transform(nics.begin(), nics.end(), ids.begin(), bus_id_of_nic);
+  if (std::count(ids.begin(), ids.end(), "") < std::ssize(ids)) {
+    return nearest_among(*this_machine(settings), *gpu, ids);
+  }
+  NearestNics all{std::vector<int>(nics.size())};
+  std::iota(all.indices.begin(), all.indices.end(), 0);
+  return all;
+}
+
+std::vector<std::string> data_nics(const Machine& machine) {
+  const std::vector<std::string> all = machine.all_of(Device::Kind::Nic);
+  std::vector<std::string> rdma;
+  std::copy_if(all.begin(), all.end(), std::back_inserter(rdma),
+               [&](const std::string& id) { return machine.find(id)->is_rdma; });
+  return rdma.empty() ? all : rdma;
 }
 
 }  // namespace tutti::topology

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/settings.h"
-#include "topology/path.h"
+#include "topology/machine.h"
 
 namespace tutti::topology {
 
@@ -21,5 +21,12 @@ struct NearestNics {
 // interface's name, or "" if unknown. With an empty bus id all are equally near.
 NearestNics nearest_nics(std::string_view gpu_bus_id, std::span<const std::string> nics,
                          const Settings& settings);
+
+// The same on a given machine, whose ids name the GPU and the NICs.
+NearestNics nearest_among(const Machine& machine, const std::string& gpu,
+                          std::span<const std::string> nics);
+
+// Those for RDMA if there are any, else all.
+std::vector<std::string> data_nics(const Machine& machine);
 
 }  // namespace tutti::topology
