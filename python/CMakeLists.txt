@@ -16,4 +16,4 @@ foreach(entry IN LISTS entries ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/tutti/_torch
 endforeach()
 file(WRITE ${package}_ccl.dist-info/METADATA "Name: tutti-ccl\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${package}_ccl.dist-info/entry_points.txt
-     "[torch.backends]\ntutti = tutti:register_torch_backend\n")
+     "[torch.backends]\ntutti = tutti._torch:autoload\n")

@@ -42,6 +42,8 @@ def _connect(create: Callable[[Any, int], int], device: object, timeout: float |
 
     handle = create_handle(create_on_device, timeout)
     assert handle is not None
+    if kind == DEVICE and ordinal is None:  # The library chose, but on another thread.
+        _cuda.make_current(handle.ask(library().ncclCommCuDevice))
     return handle
 
 

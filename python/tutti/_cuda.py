@@ -53,6 +53,10 @@ def _primary_context(ordinal: int) -> c_void_p:
     return context
 
 
+def make_current(ordinal: int) -> None:
+    _call("cuCtxSetCurrent", _primary_context(ordinal))
+
+
 @contextlib.contextmanager
 def on_device(ordinal: int) -> Iterator[None]:
     _call("cuCtxPushCurrent_v2", _primary_context(ordinal))

@@ -26,6 +26,7 @@ class Handle:
     def __init__(self, pointer: int) -> None:
         self.pointer = pointer
         self.ending: str | None = None  # Why it takes no more calls.
+        self._is_freed = False
         self._turn = threading.RLock()  # Unlike the library's own, Ctrl-C ends a wait for it.
         self._caller: int | None = None
         self.rank = self.ask(library().ncclCommUserRank)
@@ -78,6 +79,7 @@ class Handle:
             try:
                 self._caller = get_ident()
                 code = library().ncclCommDestroy(self.pointer)
+                self._is_freed = True
             finally:
                 self._caller = None
         if (interrupt := _interrupts.take()) is not None:
@@ -90,7 +92,9 @@ class Handle:
             _interrupts.raised.append(UsageError(f"rank {self.rank}: ended by a signal handler"))
             return
         self._end(reason)
-        library().ncclCommAbort(self.pointer)
+        if not self._is_freed:  # The library would log a warning.
+            library().ncclCommAbort(self.pointer)
+            self._is_freed = True
 
     def _end(self, reason: str) -> None:
         self.ending = self.ending or reason

@@ -6,17 +6,18 @@ callback resumes a generator that is already inside its `try`, by way of C code 
 
 import ctypes
 import functools
+import inspect
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 
 # What handlers raised during the main thread's present call.
 raised: list[BaseException] = []
 
-_checkers: list[Iterator[bool]] = []
+_checkers: list[Generator[bool, None, None]] = []
 
 
-def _check_for_signals() -> Iterator[bool]:
+def _check_for_signals() -> Generator[bool, None, None]:
     try:
         while True:
             yield bool(raised)
@@ -44,6 +45,8 @@ def take() -> BaseException | None:
     """The exception that ended this thread's wait, if one did."""
     if not raised or threading.current_thread() is not threading.main_thread():
         return None
+    if inspect.getgeneratorstate(_checkers[-1]) == inspect.GEN_RUNNING:
+        return None  # This is a handler's own call, inside the one that it ends.
     latest = raised[-1]
     raised.clear()
     return latest

@@ -3,11 +3,15 @@
 import ctypes
 import functools
 import os
+import sys
 from ctypes import c_char_p, c_double, c_int, c_size_t, c_void_p
 
 from tutti._errors import ArgumentError, RemoteError, TimedOutError, TuttiError, UsageError
 
-PACKAGE = os.path.dirname(os.path.abspath(__file__))
+# An editable install keeps what was compiled in a folder apart from the sources.
+PACKAGE = os.path.abspath(
+    max(sys.modules["tutti"].__path__, key=lambda folder: os.path.isdir(f"{folder}/lib"))
+)
 
 IN_PROGRESS = 7
 HOST, DEVICE = 1, 2

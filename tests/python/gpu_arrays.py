@@ -86,9 +86,8 @@ def ctrl_c(comm: tutti.Communicator) -> None:
 
 
 with tutti.init(device="cuda") as world:
-    check.assertEqual((world.size, world.device[:5]), (2, "cuda:"))
-    with cupy.cuda.Device(int(world.device[5:])):
-        for body in (each_library, streams, ctrl_c):
-            world.barrier()
-            body(world)
+    check.assertEqual((world.size, world.device), (2, f"cuda:{torch.cuda.current_device()}"))
+    for body in (each_library, streams, ctrl_c):
+        world.barrier()
+        body(world)
 print("PASS")

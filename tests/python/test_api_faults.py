@@ -128,11 +128,13 @@ class Faults(unittest.TestCase):
     @in_a_fork
     def test_a_handler_may_close_but_not_call(self) -> None:
         first, _second = local_pair()
+        unrelated = tutti.init()
 
         def handler(*_: object) -> None:
             with raises(tutti.UsageError, "signal handler cannot use"):
                 first.barrier()
             first.close()
+            unrelated.close()
             sys.exit(3)
 
         signal_soon(handler)

@@ -1,5 +1,6 @@
 """The torch.distributed backend. Every `import torch` loads this file, so it imports little."""
 
+import warnings
 from typing import Any
 
 NAME = "tutti"
@@ -34,3 +35,11 @@ def register_torch_backend() -> None:
         from tutti._torch.older_pytorch import adapt
 
         adapt()
+
+
+def autoload() -> None:
+    """An exception from here would fail `import torch`, for programs that never use Tutti too."""
+    try:
+        register_torch_backend()
+    except Exception as error:
+        warnings.warn(f"this PyTorch cannot take the tutti backend: {error!r}", stacklevel=1)

@@ -127,7 +127,7 @@ class PostOffice:
 
     def stop(self, seconds: float) -> None:
         if self._thread.is_alive():
-            with contextlib.suppress(TuttiError):  # A fault ends the thread too.
+            with contextlib.suppress(TuttiError):  # A fault or an abort ends the thread too.
                 self._post(_Note(self._handle.rank, _Kind.CLOSING, 0, 0, 0, b""))
             self._thread.join(seconds)
         for channel in list(self._channels.values()):
@@ -195,6 +195,8 @@ class PostOffice:
         receive.end()
 
     def _receive_by_channel(self, offer: _Note, receive: Transfer) -> None:
+        if self._end_if_hopeless(receive):
+            return
         id = b""
         if (offer.peer, False) not in self._channels:
             id = self._channels.setdefault((offer.peer, False), Channel(offer.peer)).id
