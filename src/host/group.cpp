@@ -27,11 +27,13 @@ class Group::Waiter {
       futile_yields_ = 0;
       next_report_ = now + kReportInterval;
     }
-    const bool is_patient = yields < kMinYields || now - since_ < patience_.yield_time;
-    if (is_patient && futile_yields_ < kMaxFutileYields) {
-      const Context& context = group_.first_->lane().context();
+    const Context& context = group_.first_->lane().context();
+    const bool is_patient = (yields < kMinYields || now - since_ < patience_.yield_time) &&
+                            (!context.remote || context.remote->yields().pays(now));
+    if (is_patient && !announced_ && futile_yields_ < kMaxFutileYields) {
       const bool is_futile = yield_core(context.segment, context.rank) == Yield::Futile;
       futile_yields_ = is_futile ? futile_yields_ + 1 : 0;
+      if (context.remote) context.remote->yields().note(now, Clock::now());
     } else if (!announced_) {
       group_.for_each_lane([](Lane& lane) { lane.context().bells.announce_sleep(); });
       announced_ = true;

@@ -59,6 +59,10 @@ inline constexpr int kMinYields = 8;
 inline constexpr int kMaxFutileYields = 2;
 inline constexpr std::chrono::microseconds kYieldTime{1000};
 inline constexpr std::chrono::microseconds kYieldTimeUnderQuota{20};
+// Across islands, a yield that takes this long stops yielding for a multiple of its time.
+inline constexpr std::chrono::microseconds kSlowYieldTime{1000};
+inline constexpr int kPausePerSlowYield = 8;
+inline constexpr std::chrono::milliseconds kMaxYieldPause{100};
 // The longest sleep where not everything that could end a wait can wake it.
 inline constexpr std::chrono::microseconds kNapTime{1000};
 
