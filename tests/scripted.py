@@ -16,7 +16,11 @@ INHERITED = ("HOME", "LANG", "TMPDIR", "CC", "CXX")
 SEARCH_PATH = f"{BUILD / 'bin'}:{os.environ['PATH']}:/usr/sbin:/sbin"
 # A host of its own, with only loopback. Whatever was started in it ends with it.
 NAMESPACES = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
-HOST_SETUP = "ip link set lo up && echo localhost >/proc/sys/kernel/hostname"
+# Slurm's name look-ups fail where 127.0.0.1 is the only address.
+HOST_SETUP = (
+    "ip link set lo up && ip address add 127.0.0.9/8 dev lo"
+    " && echo localhost >/proc/sys/kernel/hostname"
+)
 
 
 def find(*names: str) -> str:
@@ -66,6 +70,7 @@ class ScriptCase(unittest.TestCase):
             errors="replace",
         )
         self.assertEqual(result.returncode, status, f"\n{script}\nprinted:\n{result.stdout}")
+        self.assertNotIn("Sanitizer:", result.stdout, result.stdout)
         return result.stdout
 
 

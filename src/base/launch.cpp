@@ -114,8 +114,10 @@ void describe_mpich(Launch& launch, pid_t proxy) {
 
 void describe_job(Launch& launch, const Starter& starter) {
   if (starter.names == kTorchrun) {
-    if (is_given(kRunJobVariable)) launch.launcher = "tutti run";
-    launch.job = launch_variable("TORCHELASTIC_RUN_ID") + launch_variable(kRunJobVariable) +
+    // `tutti run -n` removes an outer torchrun's name, so one that is there is an inner one's.
+    const bool is_own = is_given(kRunJobVariable) && !is_given("TORCHELASTIC_RUN_ID");
+    if (is_own) launch.launcher = "tutti run";
+    launch.job = launch_variable(is_own ? kRunJobVariable : "TORCHELASTIC_RUN_ID") +
                  launch_variable("MASTER_PORT");
   } else if (starter.names == kOpenMpi) {
     describe_open_mpi(launch);

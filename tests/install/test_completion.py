@@ -9,7 +9,7 @@ from scripted import ScriptCase, find, main
 ZSH_TERMINAL = r"""
 zmodload zsh/zpty
 print -r -- '
-PS1= fpath=(. $fpath); autoload -U compinit; compinit -uD
+PS1= fpath=($PWD $fpath); autoload -U compinit; compinit -u -D
 compadd() {
   if [[ ${@[1,(i)(-|--)]} == *-(O|A|D)\ * ]]; then builtin compadd "$@"; return; fi
   local -a found; builtin compadd -A found "$@"; print -l -- $found >>matches; builtin compadd "$@"

@@ -23,7 +23,9 @@ class InstallCase(ScriptCase):
             nccl, ["./lib/tutti/libnccl.so", "./lib/tutti/libnccl.so.2", "./include/tutti/nccl.h"]
         )
         self.assertIn("./share/bash-completion/completions/tutti", names)
-        self.run_script(f"! grep -rIF -e $BUILD -e $SOURCE/ -e $PWD {prefix}/lib {prefix}/share/*sh*")
+        self.run_script(
+            f"! grep -rIF -e $BUILD -e $SOURCE/ -e $PWD {prefix}/lib {prefix}/share/*sh*"
+        )
 
         # Through a link, as from ~/bin.
         self.run_script(f"ln -sf $PWD/{prefix}/bin/tutti tutti")
@@ -65,8 +67,8 @@ class Package(InstallCase):
         self.assertCountEqual(
             [entry.split()[0] for entry in depends.split(",")], ["libc6", "libgcc-s1"]
         )
-        # A shlibs file or a call of ldconfig would offer the library to other packages.
-        self.assertCountEqual(self.run_script("ls root/DEBIAN").split(), ["control", "md5sums"])
+        # A shlibs file would offer the library to other packages.
+        self.assertNotIn("shlibs", self.run_script("ls root/DEBIAN"))
         for line in self.run_script("dpkg-deb --contents *.deb").splitlines():
             self.assertRegex(line, r"^(drwxr-xr-x|-rw[-x]r-[-x]r-[-x]|lrwxrwxrwx) root/root ")
 

@@ -29,7 +29,7 @@ END
 echo CgroupPlugin=cgroup/v1 >cgroup.conf
 
 slurmctld -D >slurmctld.log 2>&1 &
-until grep -q 'Running as primary' slurmctld.log; do
+until grep -qs 'Running as primary' slurmctld.log; do
   kill -0 $! || { cat slurmctld.log && exit 1; }
   sleep 0.05
 done

@@ -159,7 +159,8 @@ class Torchrun(LaunchCase):
         )
         output = self.expect_jobs(
             f"""tutti run {find("torchrun")} --nproc-per-node 2 --max-restarts 1 \
-              --master-addr 127.0.0.1 --master-port $((10000 + $$ % 9000)) --no-python sh rank.sh""",
+              --master-addr 127.0.0.1 --master-port $((10000 + $$ % 9000)) \
+              --no-python sh rank.sh""",
             *[(2, 0), (3, 5), (3, 5)],
         )
         self.assertEqual(output.count("loaded Tutti"), 2)
@@ -180,7 +181,7 @@ class OpenMpi(LaunchCase):
     def setUp(self) -> None:
         super().setUp()
         self.mpirun = find("mpirun.openmpi", "mpirun")
-        if "Open MPI" not in self.run_script(f"{self.mpirun} --version"):
+        if "open-mpi.org" not in self.run_script(f"{self.mpirun} --version"):
             self.skipTest("mpirun is not Open MPI's")
         # Stands in for ssh: the other "hosts" are this one.
         shell = self.folder / "remote-shell"
@@ -241,7 +242,9 @@ class Slurm(LaunchCase):
             """
         jobs = [(1, 1), (3, 2), (2, 3), (2, 4), (3, 5), (3, 6), (3, 6)]
         if shutil.which("torchrun", path=SEARCH_PATH):
-            script += "ADDEND=7 srun -n 1 torchrun --standalone --nproc-per-node 2 --no-python sum_ranks"
+            script += (
+                "ADDEND=7 srun -n 1 torchrun --standalone --nproc-per-node 2 --no-python sum_ranks"
+            )
             jobs.append((2, 7))
         self.assertNotIn("never called", self.expect_jobs(script, *jobs))
 
