@@ -25,11 +25,16 @@ install_packages() {
   echo "Installing ${missing[*]}" >&2
   # One unreachable source fails the update, though the others may have all that is needed.
   "${as_root[@]}" apt-get update -qq >&2 || true
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2
+  # The other two variables keep a package from starting its service.
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 RUNLEVEL=1 \
+    apt-get install -qq --yes --no-install-recommends -o DPkg::Lock::Timeout=600 "${missing[@]}" >&2
 }
 
-install_build_packages() {
-  install_packages g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev \
-    libtomlplusplus-dev libgtest-dev libgmock-dev libhwloc-dev
-}
+build_packages=(g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev libtomlplusplus-dev
+  libgtest-dev libgmock-dev)
+
+install_build_packages() { install_packages "${build_packages[@]}"; }
+
+# Tests make hosts with iproute2, are partly in Python, and build against an installed tree.
+# shellcheck disable=SC2034
+test_packages=("${build_packages[@]}" iproute2 libhwloc15 python3 python3-numpy pkg-config dpkg-dev file)

@@ -1,6 +1,10 @@
 # Optimizing GoogleTest's expansions would double the time that a build takes. A header that was
 # precompiled with -fPIC fits only files that are compiled so.
 set(TUTTI_TEST_OPTIONS -O0 -fPIC)
+if(TUTTI_SANITIZE MATCHES undefined)
+  # Those checks of the tests' own code would double it again.
+  list(APPEND TUTTI_TEST_OPTIONS -fno-sanitize=undefined)
+endif()
 tutti_precompiled_headers(tutti_test_headers ${TUTTI_COMMON_HEADERS} gmock/gmock.h)
 target_link_libraries(tutti_test_headers PRIVATE GTest::gmock)
 target_compile_options(tutti_test_headers PRIVATE ${TUTTI_TEST_OPTIONS})
@@ -20,8 +24,8 @@ endfunction()
 # A Python file that builds on scripted.py. Further arguments name its classes.
 find_program(TUTTI_TEST_PYTHON python3)
 function(tutti_script_test name file)
-  if(NOT TUTTI_TEST_PYTHON OR TUTTI_SANITIZE)
-    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Needs Python, and no sanitizer")
+  if(NOT TUTTI_TEST_PYTHON)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Needs Python")
     set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Needs")
     return()
   endif()

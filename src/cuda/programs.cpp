@@ -88,7 +88,7 @@ Programs::Programs(const Tuner& tuner, const Layout& layout, int rank)
     counts[size_t(Algorithm::OneShot)] = 0;
     for (size_t algorithm = 0; algorithm < counts.size(); ++algorithm) {
       for (int root = 0; root < roots && counts[algorithm] > 0; ++root) {
-        std::vector<Schedule> schedules(size_t(counts[algorithm]));
+        std::vector<Schedule> schedules(static_cast<size_t>(counts[algorithm]));
         for (int ring = 0; ring < counts[algorithm]; ++ring) {
           schedules[ring] = make_schedule(Algorithm(algorithm), kind, layout, rank, root, ring);
         }

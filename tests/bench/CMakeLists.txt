@@ -8,7 +8,9 @@ set_target_properties(faulty_nccl PROPERTIES
 
 # What shell.cpp needs.
 add_library(shell_test_paths INTERFACE)
-add_dependencies(shell_test_paths tutti nccl faulty_nccl)
+if(NOT TUTTI_SANITIZE) # There, suites run without their cases for the command, which is large.
+  add_dependencies(shell_test_paths tutti nccl faulty_nccl)
+endif()
 target_compile_definitions(shell_test_paths INTERFACE
   TUTTI_PROGRAM="$<TARGET_FILE:tutti>"
   FAULTY_LIBRARY="$<TARGET_FILE:faulty_nccl>"
