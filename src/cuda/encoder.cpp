@@ -46,6 +46,25 @@ size_t output_bytes(const Call& call, int ranks) noexcept {
   return call.segment_bytes() * pattern_of(call.kind).output_segments(ranks);
 }
 
+Work work_of(const Call& call, int rank) noexcept {
+  Work work{};
+  work.input = static_cast<const std::byte*>(call.input);
+  work.output = static_cast<std::byte*>(call.output);
+  work.stamp = stamp_of(call);
+  work.scalar = call.scalar.value;
+  work.scalar_by_address = call.scalar.by_address;
+  work.input_region = work.output_region = kUnreachable;
+  work.rank = uint8_t(rank);
+  work.is_float = is_float(call.type);
+  return work;
+}
+
+uint16_t blocks_in_place(const Call& call, int ranks, int most) noexcept {
+  const Pattern pattern = pattern_of(call.kind);
+  const size_t bytes = call.segment_bytes();
+  return blocks_for(pattern.scatters || pattern.gathers ? bytes : bytes / ranks, kBytesPerBlock, most);
+}
+
 int lanes_for(size_t bytes, const Geometry& geometry) noexcept {
   return blocks_for(bytes, kBytesPerLane, geometry.pipe_lanes);
 }
@@ -72,15 +91,7 @@ Encoder::Encoder(Session& session, const View& view, const Placement& placement,
 }
 
 Shape Encoder::encode(const Call& call, Work& work) const noexcept {
-  work = {};
-  work.input = static_cast<const std::byte*>(call.input);
-  work.output = static_cast<std::byte*>(call.output);
-  work.stamp = stamp_of(call);
-  work.scalar = call.scalar.value;
-  work.scalar_by_address = call.scalar.by_address;
-  work.input_region = work.output_region = kUnreachable;
-  work.rank = uint8_t(rank_);
-  work.is_float = is_float(call.type);
+  work = work_of(call, rank_);
   if (view_.gated) return encode_rounds(call, work);
 
   const size_t bytes = call.segment_bytes();
@@ -89,9 +100,7 @@ Shape Encoder::encode(const Call& call, Work& work) const noexcept {
   if (algorithm == Algorithm::OneShot) return encode_one_shot(call, work);
 
   const int ranks = view_.geometry.ranks;
-  const Pattern pattern = pattern_of(call.kind);
-  const size_t share = pattern.scatters || pattern.gathers ? bytes : bytes / ranks;
-  work.blocks = blocks_for(share, kBytesPerBlock, view_.geometry.channels);
+  work.blocks = blocks_in_place(call, ranks, view_.geometry.channels);
   if (ranks > 1) work.program_at = programs_.offset_of(call.kind, algorithm, call.root);
   work.programs = uint8_t(programs_.count_for(choice));
   // Even where it is asked for, LL128 would give wrong sums if a line could arrive in pieces.

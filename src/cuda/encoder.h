@@ -23,6 +23,11 @@ enum class PlainBuffers : uint8_t { Unreachable, ReachableIfFromCudaMalloc, Reac
 size_t input_bytes(const Call& call, int ranks) noexcept;
 size_t output_bytes(const Call& call, int ranks) noexcept;
 
+// All that does not depend on how the call runs.
+Work work_of(const Call& call, int rank) noexcept;
+// For a rank's share of a large collective.
+uint16_t blocks_in_place(const Call& call, int ranks, int most) noexcept;
+
 // A transfer's lanes, and the slots that each of them fills.
 int lanes_for(size_t bytes, const Geometry& geometry) noexcept;
 size_t pieces_for(size_t bytes, const Geometry& geometry) noexcept;

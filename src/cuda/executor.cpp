@@ -14,6 +14,7 @@ using Clock = std::chrono::steady_clock;
 // Together these keep an abort under a second.
 constexpr std::chrono::milliseconds kPatienceForKernels{600};
 constexpr std::chrono::milliseconds kPatienceForPoison{200};
+constexpr std::chrono::milliseconds kPatienceForAgent{300};  // Its process may have died.
 
 constexpr std::chrono::microseconds kLongestGapInALoop{10};
 constexpr std::chrono::milliseconds kLongestLinger{10};
@@ -58,6 +59,10 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
     encoder_ =
         std::make_unique<Encoder>(session_, view_, placement_, std::move(surroundings.fabric),
                                   surroundings.plain_buffers, regions_, settings);
+  }
+  if (placement_.delegates) {
+    delegation_ =
+        std::make_unique<Delegation>(view_, resources_->arena->board(), session_.rank(), regions_);
   }
   prepare_memory();
   context.reserve_blocks(reserved_blocks_);
@@ -147,6 +152,9 @@ void GpuExecutor::stop() noexcept {
       sleep_until_done(Clock::now() + kPatienceForKernels, [&] { return kernels_have_ended(); });
   watch_.abandon_buffers();
   if (!ended && !relay_) cancel_queued_kernels();
+  if (ended && delegation_) {
+    sleep_until_done(Clock::now() + kPatienceForAgent, [&] { return !watch_.agent_is_at_work(); });
+  }
 }
 
 // The kernels sit behind other work in their stream, which may never end.
@@ -180,7 +188,8 @@ void GpuExecutor::register_buffer(void* buffer, size_t bytes) {
 void GpuExecutor::deregister_buffer(void* buffer, size_t bytes) {
   const std::lock_guard lock(submitting_);
   regions_.remove(buffer, bytes);
-  if (!shares_buffers() || !idle()) return;
+  // A graph's delegated calls hold rank 0's addresses.
+  if (!shares_buffers() || !idle() || (delegation_ && order().used_by_graphs())) return;
   const driver::ContextScope scope(context().handle());
   const driver::RelaxedCapture relaxed;
   regions_.unmap_unused();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "control/executor.h"
+#include "cuda/delegation.h"
 #include "cuda/encoder.h"
 #include "cuda/relay.h"
 #include "cuda/resources.h"
@@ -57,6 +58,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   // A rank has a relay if there are other islands, and else an encoder.
   Relay* relay() const noexcept { return relay_.get(); }
   const Encoder& encoder() const noexcept { return *encoder_; }
+  Delegation* delegation() const noexcept { return delegation_.get(); }
 
   // Brackets a submission, which stop() waits for. Beginning after stop() throws.
   void begin_submitting();
@@ -88,6 +90,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   Watch watch_;
   OwnRegions regions_;
   std::unique_ptr<Encoder> encoder_;
+  std::unique_ptr<Delegation> delegation_;
   std::unique_ptr<Relay> relay_;
   driver::MemoryProbe probe_;
   bool reaches_pageable_memory_;

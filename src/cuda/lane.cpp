@@ -32,9 +32,34 @@ void launch_relayed(std::span<const Portion> portions, CUstream stream, bool cap
   Relay::launch(shares, stream, captured);
 }
 
+// Runs of calls that cannot be delegated still share their launches.
+void launch_delegating(const Lane& lane, std::span<const Call* const> calls, CUstream stream,
+                       bool captured) {
+  GpuExecutor& executor = *lane.executor;
+  Delegation& delegation = *executor.delegation();
+  size_t first_plain = 0;
+  const auto launch_plain = [&](size_t end) {
+    const RankCalls plain{&executor.encoder(), calls.subspan(first_plain, end - first_plain)};
+    launch_collectives(executor.context(), {&plain, 1}, stream);
+    first_plain = end;
+  };
+  for (size_t index = 0; index < calls.size(); ++index) {
+    if (executor.session().failed() || !delegation.is_possible(*calls[index])) {
+      delegation.decline();
+      continue;
+    }
+    launch_plain(index);
+    if (delegation.launch(executor.context(), *calls[index], stream, captured)) ++first_plain;
+  }
+  launch_plain(calls.size());
+}
+
 void launch_kernels(std::span<const Portion> portions, CUstream stream, bool captured) {
   const Lane& first = *portions[0].lane;
   if (first.executor->relay() != nullptr) return launch_relayed(portions, stream, captured);
+  if (first.executor->delegation() != nullptr && !first.is_transfers) {
+    return launch_delegating(first, std::span(first.calls).first(portions[0].calls), stream, captured);
+  }
   thread_local std::vector<RankCalls> ranks;  // Keeps its storage from call to call.
   ranks.clear();
   for (const auto& [lane, calls] : portions) {

@@ -2,7 +2,7 @@
 file(GLOB proxy_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/proxy/*.cpp)
 if(NOT TUTTI_HAS_CUDA)
   set_property(TARGET tutti_cuda PROPERTY SOURCES
-               cuda/host_only.cpp cuda/placement.cpp cuda/programs.cpp ${proxy_sources})
+               cuda/ballot.cpp cuda/host_only.cpp cuda/placement.cpp cuda/programs.cpp ${proxy_sources})
   return()
 endif()
 

@@ -125,6 +125,11 @@ Placement choose_placement(std::span<const Site> sites, std::span<const RankSet>
   placement.single_copy =
       ranks == 1 || (!placement.in_host_memory &&
                      ranks_where(sites, std::mem_fn(&Site::single_copy)) == all_ranks(ranks));
+  placement.delegates = placement.gated && one_gpu && placement.single_copy;
+  for (int rank = 0; rank < ranks; ++rank) {
+    // A thread with several ranks could not vote for them all at once.
+    placement.delegates &= ranks_of_process(sites, rank) == only(rank) && sites[rank].has_wide_waits;
+  }
   if (placement.gated) {
     placement.medium = Medium::TimeSlicedGpu;
   } else if (placement.in_host_memory) {
@@ -148,7 +153,7 @@ Placement relay_between_islands(Placement placement, std::span<const Site> islan
   placement.gated = is_gated(all, settings);
   if (placement.gated) placement.medium = Medium::TimeSlicedGpu;
   placement.system_scope = true;
-  placement.single_copy = false;
+  placement.single_copy = placement.delegates = false;
   placement.direct_pairs.clear();
   placement.channels = kMaxRelayBlocks;
   for (const Site& site : island) {

@@ -32,6 +32,7 @@ struct Site {
   int free_blocks = 0;  // Resident blocks that the context's other communicators leave over.
   int min_blocks = 1, max_blocks = kMaxChannels;
   bool single_copy = true;
+  bool has_wide_waits = true;  // Streams can wait for 64-bit words.
 };
 
 // The ranks whose GPU memory this rank may be able to map. `can_access` gives nothing for a GPU
@@ -51,6 +52,7 @@ struct Placement {
   bool one_process = false;
   bool one_context = false;
   bool single_copy = false;  // Ranks may work on each other's buffers, where they reach them.
+  bool delegates = false;    // Rank 0 may do a call on registered buffers for all.
   int channels = 1;
   int relayed_ranks = 0;  // Of the whole communicator, if it has other islands too.
   // For each rank, those with which it stages in GPU memory although others are in host memory.

@@ -66,7 +66,7 @@ void OwnRegions::add(const void* buffer, size_t bytes) {
   publish(index, region);
   entries_.resize(std::max(entries_.size(), index + 1));
   by_base_[memory->range.get()] = int16_t(index);
-  entries_[index] = {std::move(memory), 1};
+  entries_[index] = {std::move(memory), 1, region.base_for[0]};
   log::info(log::Subsystem::Reg, "Rank {}: buffer {} is mapped by all peers, for zero-copy",
             session_.rank(), buffer);
 }
@@ -93,6 +93,13 @@ int16_t OwnRegions::find(const void* buffer, size_t bytes) const noexcept {
   if (entry == by_base_.end()) return kUnreachable;
   const size_t end = size_t(start - entry->first) + bytes;
   return end <= entries_[entry->second].memory->physical.bytes() ? entry->second : kUnreachable;
+}
+
+uint64_t OwnRegions::address_for_first_rank(const void* buffer) const noexcept {
+  if (buffer == nullptr) return 0;
+  const auto* start = static_cast<const std::byte*>(buffer);
+  const auto entry = by_base_.lower_bound(start);
+  return entries_[entry->second].base_for_first_rank + uint64_t(start - entry->first);
 }
 
 bool OwnRegions::map_everywhere(const driver::MappedMemory& memory, Region& region) {

@@ -39,11 +39,14 @@ class OwnRegions {
 
   // The index for a Work or Transfer, or kUnreachable.
   int16_t find(const void* buffer, size_t bytes) const noexcept;
+  // For null, or a buffer that find() knows.
+  uint64_t address_for_first_rank(const void* buffer) const noexcept;
 
  private:
   struct Entry {
     std::shared_ptr<const driver::MappedMemory> memory;  // Null for a free entry.
     int registrations = 0;
+    uint64_t base_for_first_rank = 0;
   };
 
   bool map_everywhere(const driver::MappedMemory& memory, Region& region);

@@ -1,5 +1,8 @@
 #include "cuda/watch.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <atomic>
 
 namespace tutti::cuda {
@@ -44,6 +47,16 @@ void Watch::poll() noexcept {
 void Watch::release() noexcept {
   write_board(own_.failed, 1);
   for (Gate& gate : own_.gates) write_board(gate.forced, 1);
+  write_board(own_.mandate.done.forced, 1);
+  if (session_.rank() != 0) return;
+  for (int rank = 1; rank < session_.size(); ++rank) {
+    write_board(board_.ranks[rank].mandate.given.forced, 1);
+  }
+}
+
+bool Watch::agent_is_at_work() const noexcept {
+  return std::any_of(std::begin(board_.agent_blocks), std::end(board_.agent_blocks),
+                     [](uint8_t& mark) { return read_board(mark) != 0; });
 }
 
 void Watch::abandon_buffers() noexcept { write_board(own_.abandoned, 1); }
@@ -62,20 +75,56 @@ RankSet Watch::take_absent_ranks() noexcept {
   return absent;
 }
 
+// Empty unless this rank's stream waits in a delegated call, which `note` then describes.
+RankSet Watch::find_ranks_without_mandate(WaitNote& note) noexcept {
+  const uint64_t delegated = read_board(board_.delegated_calls);
+  RankSet absent = 0;
+  int foremost = 0;
+  uint64_t most_rounds = 0;
+  for (int rank = 0; rank < session_.size(); ++rank) {
+    if (read_board(board_.ranks[rank].mandate.given.open) == 0) absent |= only(rank);
+    if (const uint64_t rounds = read_board(board_.ranks[rank].rounds); rounds > most_rounds) {
+      most_rounds = rounds;
+      foremost = rank;
+    }
+  }
+  if (read_board(own_.mandate.given.open) == 0) return 0;
+  const Stamp stamp = read_board(own_.mandate.stamp);
+  const uint64_t number = read_board(own_.calls) + delegated + 1;
+  note = {~number, number, stamp, fields_of(stamp).kind};
+  if (read_board(board_.delegated_calls) != delegated) return 0;
+  if (most_rounds <= read_board(own_.rounds)) return absent;
+
+  // A peer has staged what this rank has delegated, which only graph replays can bring about.
+  if (const Stamp theirs = read_board(board_.ranks[foremost].wait.stamp); theirs != stamp) {
+    session_.raise(Mismatch{number, session_.rank(), stamp, foremost, theirs});
+  } else {
+    session_.raise(Fault{ncclInvalidUsage, foremost,
+                         fmt::format("call {}: rank {} and rank {} did not capture this call "
+                                     "together; with registered buffers, all ranks must replay the "
+                                     "same graph",
+                                     number, session_.rank(), foremost)});
+  }
+  return 0;
+}
+
 RankSet Watch::tick() noexcept {
   poll();
-  const RankSet absent = take_absent_ranks() & ~only(session_.rank());
+  RankSet absent = take_absent_ranks() & ~only(session_.rank());
+  WaitNote note{read_board(own_.wait.id), read_board(own_.wait.call_number),
+                read_board(own_.wait.stamp), read_board(own_.wait.kind)};
+  if (absent == 0 && !session_.failed()) {
+    absent = find_ranks_without_mandate(note) & ~only(session_.rank());
+  }
   if (absent == 0 || session_.failed()) return 0;
   const auto now = std::chrono::steady_clock::now();
-  WaitNote& note = own_.wait;
-  const uint64_t id = read_board(note.id);
-  if (id != wait_id_ || now - last_seen_ > kLongestSilence) since_ = now;
-  wait_id_ = id;
+  if (note.id != wait_id_ || now - last_seen_ > kLongestSilence) since_ = now;
+  wait_id_ = note.id;
   last_seen_ = now;
   report_wait(session_,
-              {.kind = read_board(note.kind),
-               .call_number = read_board(note.call_number),
-               .stamp = read_board(note.stamp),
+              {.kind = note.kind,
+               .call_number = note.call_number,
+               .stamp = note.stamp,
                .since = since_,
                .absent_ranks = {},
                .advice = (absent & crew_) != 0 ? kSharedGpuAdvice : nullptr},

@@ -17,11 +17,14 @@ class Watch {
   void release() noexcept;
   // Kernels that fail from now on leave their outputs as they are.
   void abandon_buffers() noexcept;
+  // Whether rank 0's kernel may be using the other ranks' buffers.
+  bool agent_is_at_work() const noexcept;
   // Reports the wait that the GPU is in, and gives whom it is for. For the control thread alone.
   RankSet tick() noexcept;
 
  private:
   RankSet take_absent_ranks() noexcept;
+  RankSet find_ranks_without_mandate(WaitNote& note) noexcept;
 
   Session& session_;
   Board& board_;

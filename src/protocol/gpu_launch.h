@@ -48,7 +48,8 @@ template <int kCapacity>
 struct Batch {
   View view;
   int calls;
-  // Step s of a call in rounds collects round s - 1, and stages round s.
+  // Step s of a call in rounds collects round s - 1, and stages round s. A delegated call has no
+  // rounds. A relayed launch counts its passes here.
   uint32_t step, rounds;
   Work works[kCapacity];  // [blockIdx.y][call]
 };

@@ -159,11 +159,13 @@ struct RelayState {
 struct State {
   uint32_t sequences[kMaxChannels];  // From kFirstSequence.
   unsigned long long calls;
+  unsigned long long delegated_calls;  // On rank 0. These are not among `calls`.
   unsigned long long transfer_groups;
   unsigned long long rounds;
   unsigned long long awaited_peers;  // Gathers a launch's parked lanes.
   uint32_t finished_blocks;
   uint32_t claimed_tiles;
+  uint32_t row_claims[kMaxRanks];  // The same for each rank's share of a delegated call.
   uint32_t reported;
   uint32_t loans_written_off;
   DirectPairs direct;
@@ -187,6 +189,22 @@ inline constexpr int kGates = 3;
 // Passes over a group's transfers take turns with two gates: each closes the one that it came by.
 constexpr int gate_before_pass(int pass) { return 1 + pass % 2; }
 
+// The same for a stream that closes the gate itself, which takes a write of 32 bits.
+struct alignas(8) WideGate {
+  uint32_t open;
+  uint32_t forced;
+};
+
+// A collective that a rank's stream leaves to rank 0's kernel. The addresses are rank 0's.
+struct Mandate {
+  static constexpr uint32_t kGivenFloats = 2;
+
+  Stamp stamp;
+  std::byte* input;
+  std::byte* output;
+  WideGate given, done;
+};
+
 struct WaitNote {
   uint64_t id;  // Changes when the rank moves on.
   uint64_t call_number;
@@ -206,8 +224,10 @@ struct alignas(128) RankBoard {
   uint32_t abandoned;  // Abort has returned: leave the buffers alone.
   Gate gates[kGates];
   uint64_t rounds;     // Those that the rank has staged.
+  uint64_t calls;      // Likewise.
   uint64_t parked_on;  // The peers for whose transfers it waits at parked_gate.
   uint32_t parked_gate;
+  Mandate mandate;
   WaitNote wait;
   MismatchNote mismatch;
   uint8_t absent[kMaxRanks];  // A spinning kernel keeps setting these, and the CPU clears them.
@@ -215,6 +235,9 @@ struct alignas(128) RankBoard {
 
 struct Board {
   uint32_t tripped;  // Set before any failing kernel ends, so the error is known by then.
+  uint64_t delegated_calls;
+  uint8_t agent_blocks[kMaxChannels];  // Set while a block of rank 0 may touch the others' buffers.
+  alignas(128) uint64_t ballot;
   RankBoard ranks[kMaxRanks];
 };
 

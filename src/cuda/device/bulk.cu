@@ -1,5 +1,6 @@
 // The kernel for all collectives but the smallest. Every way of moving shares it, so that the loops
 // over all types are compiled and loaded once.
+#include "cuda/device/agent.cuh"
 #include "cuda/device/interpreter.cuh"
 #include "cuda/device/large.cuh"
 #include "cuda/device/orders.cuh"
@@ -39,9 +40,15 @@ __device__ __noinline__ bool plan_relayed(const Batch<kBatchCapacity>& batch, Pl
   return Orders(batch, shared, order_operands, plan).take_turn(turn) == Next::Move;
 }
 
-__device__ __forceinline__ bool plan_turn(const Batch<kBatchCapacity>& batch, Plan& plan,
+__device__ __noinline__ bool plan_delegated(const Batch<kBatchCapacity>& batch, PeerBuffers& buffers,
+                                            Plan& plan, uint32_t turn) {
+  return Agent(batch.view, batch.works[0], buffers, plan).take_turn(turn) == Next::Move;
+}
+
+__device__ __forceinline__ bool plan_turn(const Batch<kBatchCapacity>& batch, PeerBuffers& buffers, Plan& plan,
                                           uint32_t turn) {
   if (batch.view.relayed) return plan_relayed(batch, plan, turn);
+  if (batch.view.gated && batch.rounds == 0) return plan_delegated(batch, buffers, plan, turn);
   if (batch.view.gated) return plan_rounds(batch, plan, turn);
   return plan_staged(batch.view, batch.works[blockIdx.y], plan, turn);
 }
@@ -68,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiproce
   }
 #pragma unroll 1
   for (uint32_t turn = 0;; ++turn) {
-    if (!in_place && !plan_turn(batch, plan, turn)) return;
+    if (!in_place && !plan_turn(batch, shared.buffers, plan, turn)) return;
     __syncthreads();
     carry_out(plan);
     __syncthreads();

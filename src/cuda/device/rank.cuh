@@ -65,7 +65,9 @@ struct Occasion {
   int calls_back = 0;    // How many later collectives have been counted already.
 
   __device__ uint64_t call_number(const Rank& rank) const {
-    return message != 0 ? message : load_relaxed(rank.state().calls) - calls_back;
+    if (message != 0) return message;
+    const uint64_t delegated = rank.view.gated ? load_relaxed(rank.view.board->delegated_calls) : 0;
+    return load_relaxed(rank.state().calls) + delegated - calls_back;
   }
 };
 

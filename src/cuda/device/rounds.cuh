@@ -187,7 +187,7 @@ class Rounds {
     if (threadIdx.x == 0) {
       State& state = rank_.state();
       state.rounds = rounds;
-      if (batch_.step == 0) state.calls += batch_.calls;
+      if (batch_.step == 0) store_relaxed(rank_.board().calls, state.calls += batch_.calls);
       note_wait(rank_, Collection(works_[batch_.calls - 1]).occasion());
       store_relaxed(rank_.board().gates[kRoundGate].open, 0);
     }

@@ -1,0 +1,100 @@
+#include "cuda/delegation.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cuda/encoder.h"
+
+namespace tutti::cuda {
+namespace {
+
+// A capture waits longer, as every replay gains from it.
+constexpr std::chrono::milliseconds kPatienceForVotes{10}, kPatienceInCapture{200};
+
+class StreamOperations {
+ public:
+  // Comes after all that the stream has written before.
+  void signal(const uint32_t& place, uint32_t value) { write(&place, value, false, 0); }
+  template <typename T>
+  void store(const T& place, uint64_t value) {
+    write(&place, value, sizeof(T) == sizeof(uint64_t), CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
+  }
+  void wait(const WideGate& gate) {
+    auto& operation = (operations_[count_++] = {}).waitValue;
+    operation.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
+    operation.address = driver::to_device(&gate);
+    operation.value64 = 1;
+    operation.flags = CU_STREAM_WAIT_VALUE_GEQ;
+  }
+  void enqueue(CUstream stream) {
+    driver::check(driver::api().cuStreamBatchMemOp(stream, count_, operations_.data(), 0),
+                  "making the stream wait for peers");
+  }
+
+ private:
+  void write(const void* place, uint64_t value, bool is_wide, unsigned flags) {
+    auto& operation = (operations_[count_++] = {}).writeValue;
+    operation.operation =
+        is_wide ? CU_STREAM_MEM_OP_WRITE_VALUE_64 : CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    operation.address = driver::to_device(place);
+    operation.value64 = value;
+    operation.flags = flags;
+  }
+
+  std::array<CUstreamBatchMemOpParams, kMaxRanks + 4> operations_;
+  unsigned count_ = 0;
+};
+
+}  // namespace
+
+bool Delegation::is_possible(const Call& call) const noexcept {
+  const int ranks = view_.geometry.ranks;
+  const auto is_reached = [&](const void* buffer, size_t bytes) {
+    return buffer == nullptr || regions_.find(buffer, bytes) >= 0;
+  };
+  return call.count > 0 && call.op != ReduceOp::PreMulSum &&
+         is_reached(call.input, input_bytes(call, ranks)) &&
+         is_reached(call.output, output_bytes(call, ranks));
+}
+
+bool Delegation::launch(const Context& context, const Call& call, CUstream stream, bool captured) {
+  if (!ballot_.vote(captured ? kPatienceInCapture : kPatienceForVotes)) return false;
+  enqueue_mandate(call, stream);
+  if (rank_ == 0) launch_for_all(context, call, stream);
+  return true;
+}
+
+void Delegation::enqueue_mandate(const Call& call, CUstream stream) const {
+  const RankBoard* boards = view_.board->ranks;
+  const Mandate& own = boards[rank_].mandate;
+  const uint32_t given = is_float(call.type) ? Mandate::kGivenFloats : 1;
+  StreamOperations operations;
+  operations.store(own.stamp, uint64_t(stamp_of(call)));
+  if (rank_ == 0) {
+    operations.store(own.given.open, given);  // Only for reports of a stall.
+    for (int peer = 1; peer < view_.geometry.ranks; ++peer) {
+      operations.wait(boards[peer].mandate.given);
+    }
+  } else {
+    operations.store(own.input, regions_.address_for_first_rank(call.input));
+    operations.store(own.output, regions_.address_for_first_rank(call.output));
+    operations.signal(own.given.open, given);
+    operations.wait(own.done);
+    operations.store(own.done.open, 0);
+  }
+  operations.enqueue(stream);
+}
+
+void Delegation::launch_for_all(const Context& context, const Call& call, CUstream stream) const {
+  const int ranks = view_.geometry.ranks;
+  Batch<kBatchCapacity> batch;
+  batch.view = view_;
+  batch.calls = 1;
+  batch.step = batch.rounds = 0;
+  Work work = work_of(call, 0);
+  work.blocks = blocks_in_place(call, ranks, std::max(view_.geometry.channels / ranks, 1));
+  std::fill_n(batch.works, ranks, work);
+  context.launch(Kernel::Bulk, {work.blocks, uint32_t(ranks), kBlockThreads, false}, &batch, stream);
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,104 @@
+// Rank 0's kernel doing a collective for all ranks, whose streams have each left a mandate and wait.
+// Row y of the grid does rank y's share.
+#pragma once
+
+#include "cuda/device/direct.cuh"
+
+namespace tutti::cuda {
+
+class Agent {
+ public:
+  __device__ Agent(const View& view, const Work& work, PeerBuffers& buffers, Plan& plan)
+      : rank_{view, 0}, work_(work), buffers_(buffers), plan_(plan) {}
+
+  __device__ Next take_turn(uint32_t turn) const {
+    if (turn > 0) return finish();
+    // Either a rank that aborts sees this mark and waits, or this block sees its abort word.
+    if (threadIdx.x == 0) {
+      store_relaxed(mark(), 1);
+      full_fence(true);
+    }
+    __syncthreads();
+    if (__syncthreads_and(int(threadIdx.x >= gridDim.y || accept(int(threadIdx.x)))) == 0) {
+      return give_up();
+    }
+    plan_direct({rank_.view, int(blockIdx.y)}, Collection(work_), buffers_, plan_);
+    if (threadIdx.x == kBlockThreads - 1) {  // The other ranks' states are out of reach.
+      if (plan_.share.claims != nullptr) plan_.share.claims = rank_.state().row_claims + blockIdx.y;
+      plan_.share.poison = &rank_.poison_word();
+    }
+    return Next::Move;
+  }
+
+ private:
+  __device__ Board& board() const { return *rank_.view.board; }
+  __device__ uint8_t& mark() const {
+    return board().agent_blocks[blockIdx.y * gridDim.x + blockIdx.x];
+  }
+
+  __device__ bool accept(int rank) const {
+    const RankBoard& theirs = board().ranks[rank];
+    const uint32_t failed = load_relaxed(theirs.failed) | rank_.poison();
+    if (rank == 0) {
+      buffers_.inputs[0] = const_cast<std::byte*>(work_.input);
+      buffers_.outputs[0] = work_.output;
+      return failed == 0;
+    }
+    const Stamp stamp = load_relaxed(theirs.mandate.stamp);
+    buffers_.inputs[rank] = load_relaxed(theirs.mandate.input);
+    buffers_.outputs[rank] = load_relaxed(theirs.mandate.output);
+    if (failed != 0 || load_relaxed(theirs.mandate.given.open) == 0) return false;
+    if (stamp == work_.stamp) return true;
+    // Rank 0 may have been let through to a stale mandate by a failure of its own.
+    if (!has_failed(rank_)) {
+      report_mismatch(rank_, {work_.stamp, fields_of(work_.stamp).kind, 0, -1}, rank, stamp);
+    }
+    return false;
+  }
+
+  // The rank's stream is still held, unless it has been told of the failure.
+  __device__ void spoil_output_of(int rank) const {
+    const RankBoard& theirs = board().ranks[rank];
+    if (load_relaxed(theirs.mandate.given.open) != Mandate::kGivenFloats) return;
+    Work work{};
+    work.stamp = load_relaxed(theirs.mandate.stamp);
+    work.output = load_relaxed(theirs.mandate.output);
+    work.is_float = load_relaxed(theirs.failed) == 0;
+    Collection(work).spoil_output(rank_.ranks(), gridDim.x, blockIdx.x);
+  }
+
+  __device__ Next give_up() const {
+    if (blockIdx.y != 0) spoil_output_of(int(blockIdx.y));
+    if (give_up_block(rank_) && blockIdx.y == 0) {
+      Collection(work_).spoil_output(rank_.ranks(), gridDim.x, blockIdx.x);
+    }
+    if (threadIdx.x == 0) store_relaxed(mark(), 0);
+    return Next::Leave;
+  }
+
+  __device__ Next finish() const {
+    // The work may have been cut short.
+    if (__syncthreads_or(int(rank_.poison() != 0)) != 0) return give_up();
+    if (threadIdx.x != 0) return Next::Leave;
+    fence(false);
+    store_relaxed(mark(), 0);
+    const uint32_t blocks = gridDim.x * gridDim.y;
+    if (atomicInc(&rank_.state().finished_blocks, blocks - 1) != blocks - 1) return Next::Leave;
+    store_relaxed(board().delegated_calls, ++rank_.state().delegated_calls);
+    for (int rank = 0; rank < rank_.ranks(); ++rank) {
+      store_relaxed(board().ranks[rank].mandate.given.open, 0);
+    }
+    fence(true);
+    for (int rank = 1; rank < rank_.ranks(); ++rank) {
+      store_relaxed(board().ranks[rank].mandate.done.open, 1);
+    }
+    return Next::Leave;
+  }
+
+  Rank rank_;
+  const Work& work_;
+  PeerBuffers& buffers_;
+  Plan& plan_;
+};
+
+}  // namespace tutti::cuda
