@@ -36,18 +36,28 @@ class Agent {
     return board().agent_blocks[blockIdx.y * gridDim.x + blockIdx.x];
   }
 
-  __device__ bool accept(int rank) const {
+  // A rank's stream is held, and so its mandate stands still, until after it has failed.
+  __device__ bool read_mandate(int rank, Mandate& mandate) const {
     const RankBoard& theirs = board().ranks[rank];
-    const uint32_t failed = load_relaxed(theirs.failed) | rank_.poison();
+    mandate.stamp = load_relaxed(theirs.mandate.stamp);
+    mandate.input = load_relaxed(theirs.mandate.input);
+    mandate.output = load_relaxed(theirs.mandate.output);
+    mandate.given.open = load_relaxed(theirs.mandate.given.open);
+    fence(true);
+    return load_relaxed(theirs.failed) == 0 && mandate.given.open != 0;
+  }
+
+  __device__ bool accept(int rank) const {
     if (rank == 0) {
       buffers_.inputs[0] = const_cast<std::byte*>(work_.input);
       buffers_.outputs[0] = work_.output;
-      return failed == 0;
+      return !has_failed(rank_);
     }
-    const Stamp stamp = load_relaxed(theirs.mandate.stamp);
-    buffers_.inputs[rank] = load_relaxed(theirs.mandate.input);
-    buffers_.outputs[rank] = load_relaxed(theirs.mandate.output);
-    if (failed != 0 || load_relaxed(theirs.mandate.given.open) == 0) return false;
+    Mandate mandate{};
+    if (!read_mandate(rank, mandate)) return false;
+    buffers_.inputs[rank] = mandate.input;
+    buffers_.outputs[rank] = mandate.output;
+    const Stamp stamp = mandate.stamp;
     if (stamp == work_.stamp) return true;
     // Rank 0 may have been let through to a stale mandate by a failure of its own.
     if (!has_failed(rank_)) {
@@ -56,14 +66,13 @@ class Agent {
     return false;
   }
 
-  // The rank's stream is still held, unless it has been told of the failure.
   __device__ void spoil_output_of(int rank) const {
-    const RankBoard& theirs = board().ranks[rank];
-    if (load_relaxed(theirs.mandate.given.open) != Mandate::kGivenFloats) return;
+    Mandate mandate{};
+    if (!read_mandate(rank, mandate)) return;
     Work work{};
-    work.stamp = load_relaxed(theirs.mandate.stamp);
-    work.output = load_relaxed(theirs.mandate.output);
-    work.is_float = load_relaxed(theirs.failed) == 0;
+    work.stamp = mandate.stamp;
+    work.output = mandate.output;
+    work.is_float = mandate.given.open == Mandate::kGivenFloats;
     Collection(work).spoil_output(rank_.ranks(), gridDim.x, blockIdx.x);
   }
 
