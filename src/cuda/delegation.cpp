@@ -13,11 +13,14 @@ constexpr std::chrono::milliseconds kPatienceForVotes{10}, kPatienceInCapture{20
 
 class StreamOperations {
  public:
-  // Comes after all that the stream has written before.
-  void signal(const uint32_t& place, uint32_t value) { write(&place, value, false, 0); }
+  // Each comes after all that the stream has written before.
   template <typename T>
   void store(const T& place, uint64_t value) {
-    write(&place, value, sizeof(T) == sizeof(uint64_t), CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
+    auto& operation = (operations_[count_++] = {}).writeValue;
+    operation.operation = sizeof(T) == sizeof(uint64_t) ? CU_STREAM_MEM_OP_WRITE_VALUE_64
+                                                        : CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    operation.address = driver::to_device(&place);
+    operation.value64 = value;
   }
   void wait(const WideGate& gate) {
     auto& operation = (operations_[count_++] = {}).waitValue;
@@ -32,15 +35,6 @@ class StreamOperations {
   }
 
  private:
-  void write(const void* place, uint64_t value, bool is_wide, unsigned flags) {
-    auto& operation = (operations_[count_++] = {}).writeValue;
-    operation.operation =
-        is_wide ? CU_STREAM_MEM_OP_WRITE_VALUE_64 : CU_STREAM_MEM_OP_WRITE_VALUE_32;
-    operation.address = driver::to_device(place);
-    operation.value64 = value;
-    operation.flags = flags;
-  }
-
   std::array<CUstreamBatchMemOpParams, kMaxRanks + 4> operations_;
   unsigned count_ = 0;
 };
@@ -78,7 +72,7 @@ void Delegation::enqueue_mandate(const Call& call, CUstream stream) const {
   } else {
     operations.store(own.input, regions_.address_for_first_rank(call.input));
     operations.store(own.output, regions_.address_for_first_rank(call.output));
-    operations.signal(own.given.open, given);
+    operations.store(own.given.open, given);
     operations.wait(own.done);
     operations.store(own.done.open, 0);
   }

@@ -20,7 +20,8 @@ StreamOrder::StreamOrder(bool orders_replays) : orders_replays_(orders_replays) 
 void StreamOrder::follow(CUstream stream, const driver::Capture& capture) {
   if (!capture) {
     const bool replays_may_intervene = orders_replays_ && !captures_.empty();
-    if (!replays_may_intervene && (!has_marked_ || stream_id(stream) == latest_stream_)) return;
+    following_stream_ = stream_id(stream);
+    if (!replays_may_intervene && (!has_marked_ || following_stream_ == latest_stream_)) return;
     driver::check(driver::api().cuStreamWaitEvent(stream, latest_.get(), 0),
                   "ordering the stream after the communicator's previous call");
   } else if (const CapturedCalls* calls = find(capture); calls == nullptr) {
@@ -33,7 +34,7 @@ void StreamOrder::follow(CUstream stream, const driver::Capture& capture) {
 void StreamOrder::mark(CUstream stream, const driver::Capture& capture) {
   if (!capture) {
     driver::check(driver::api().cuEventRecord(latest_.get(), stream), "recording an event");
-    latest_stream_ = stream_id(stream);
+    latest_stream_ = following_stream_;
     has_marked_ = true;
     return;
   }

@@ -20,7 +20,7 @@ class StreamOrder {
 
   // The stream's next work comes after the latest operation.
   void follow(CUstream stream, const driver::Capture& capture);
-  // What the stream holds now is the latest operation.
+  // What the stream holds now is the latest operation. The last follow() was for that stream.
   void mark(CUstream stream, const driver::Capture& capture);
   // The next work of `to` comes after what `from` holds now.
   void link(CUstream from, CUstream to);
@@ -43,7 +43,7 @@ class StreamOrder {
   bool orders_replays_;
   driver::Event latest_ = driver::create_event();
   driver::Event link_ = driver::create_event();
-  unsigned long long latest_stream_ = 0;
+  unsigned long long latest_stream_ = 0, following_stream_ = 0;
   bool has_marked_ = false;
   std::vector<CapturedCalls> captures_;
   std::atomic<int> graphs_ = 0;

@@ -164,8 +164,7 @@ struct State {
   unsigned long long rounds;
   unsigned long long awaited_peers;  // Gathers a launch's parked lanes.
   uint32_t finished_blocks;
-  uint32_t claimed_tiles;
-  uint32_t row_claims[kMaxRanks];  // The same for each rank's share of a delegated call.
+  uint32_t claimed_tiles[kMaxRanks];  // By rank, as those of one context use the first one's.
   uint32_t reported;
   uint32_t loans_written_off;
   DirectPairs direct;

@@ -22,11 +22,7 @@ class Agent {
     if (__syncthreads_and(int(threadIdx.x >= gridDim.y || accept(int(threadIdx.x)))) == 0) {
       return give_up();
     }
-    plan_direct({rank_.view, int(blockIdx.y)}, Collection(work_), buffers_, plan_);
-    if (threadIdx.x == kBlockThreads - 1) {  // The other ranks' states are out of reach.
-      if (plan_.share.claims != nullptr) plan_.share.claims = rank_.state().row_claims + blockIdx.y;
-      plan_.share.poison = &rank_.poison_word();
-    }
+    plan_direct({rank_.view, int(blockIdx.y)}, Collection(work_), buffers_, plan_, true);
     return Next::Move;
   }
 
@@ -87,7 +83,8 @@ class Agent {
 
   __device__ Next finish() const {
     // The work may have been cut short.
-    if (__syncthreads_or(int(rank_.poison() != 0)) != 0) return give_up();
+    const Rank row{rank_.view, int(blockIdx.y)};
+    if (__syncthreads_or(int(row.poison() != 0)) != 0) return give_up();
     if (threadIdx.x != 0) return Next::Leave;
     fence(false);
     store_relaxed(mark(), 0);

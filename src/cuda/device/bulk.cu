@@ -71,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiproce
     if (opening == Large::Opening::Failed) return fail_large(batch.view, work);
     let_next_kernel_start();
     in_place = opening == Large::Opening::InPlace;
-    if (in_place) plan_direct(rank, Collection(work), shared.buffers, plan);
+    if (in_place) plan_direct(rank, Collection(work), shared.buffers, plan, !batch.view.system_scope);
   }
 #pragma unroll 1
   for (uint32_t turn = 0;; ++turn) {

@@ -132,7 +132,7 @@ class Rounds {
       return Next::Fail;
     }
     if (threadIdx.x == 0) shared_.holds_loans = true;
-    plan_direct(rank_, collection, shared_.buffers, plan_);
+    plan_direct(rank_, collection, shared_.buffers, plan_, false);
     return Next::Move;
   }
 
