@@ -26,7 +26,7 @@ Relay::Relay(Island& island, Resources& resources, const View& view, Fabric fabr
       network_(open_network(island.whole(), fabric.layout, settings, gpu_bus_id)),
       planner_(make_planner(island.whole(), *network_, std::move(fabric), settings,
                             view.geometry.channels)),
-      proxy_(island, *network_, provide_memory(), planner_.sizes()) {}
+      proxy_(island, *network_, prepare_proxy(), planner_.sizes()) {}
 
 size_t Relay::gpu_bytes() const noexcept {
   return resources_.network_on_gpu ? resources_.network_on_gpu->physical.bytes() : 0;
@@ -50,7 +50,7 @@ bool Relay::provide_on_gpu(PostMemory& memory, size_t bytes) {
   }
 }
 
-ProxyMemory Relay::provide_memory() {
+ProxySetup Relay::prepare_proxy() {
   const size_t bytes = 2 * planner_.sizes().far_area(island_.whole().size());
   PostMemory post{.staging = view_.staging};
   const bool on_gpu = network_->reaches_gpu_memory() && provide_on_gpu(post, bytes);
@@ -70,7 +70,7 @@ ProxyMemory Relay::provide_memory() {
           arena.host_mailbox(island_.rank()),
           &arena.board(),
           std::span(view_.state_of(island_.rank())->programs, kProgramBytes),
-          arena.crew_of(island_.rank()).members()};
+          arena.crew_of(island_.rank()).members(), [context = resources_.context.handle()] { driver::api().cuCtxSetCurrent(context); }};
 }
 
 void Relay::launch(std::span<const Share> shares, CUstream stream, bool captured) {

@@ -26,7 +26,7 @@ class Relay {
   static void launch(std::span<const Share> shares, CUstream stream, bool captured);
 
  private:
-  ProxyMemory provide_memory();
+  ProxySetup prepare_proxy();
   bool provide_on_gpu(PostMemory& memory, size_t bytes);
 
   Island& island_;

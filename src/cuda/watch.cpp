@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <atomic>
 
 namespace tutti::cuda {
@@ -55,8 +54,7 @@ void Watch::release() noexcept {
 }
 
 bool Watch::agent_is_at_work() const noexcept {
-  return std::any_of(std::begin(board_.agent_blocks), std::end(board_.agent_blocks),
-                     [](uint8_t& mark) { return read_board(mark) != 0; });
+  return read_board(board_.agent_at_work) != 0;
 }
 
 void Watch::abandon_buffers() noexcept { write_board(own_.abandoned, 1); }

@@ -145,6 +145,16 @@ struct DirectPairs {
   uint64_t peers;
 };
 
+// For rank 0's kernel when it works for all.
+struct AgentState {
+  static constexpr uint32_t kAccepted = 1, kRefused = 2;
+
+  unsigned long long calls;  // Not among those of any State.
+  uint32_t verdict;          // On the mandates. 0 between kernels.
+  std::byte* inputs[kMaxRanks];
+  std::byte* outputs[kMaxRanks];
+};
+
 // For blocks that follow a proxy's orders.
 struct RelayState {
   uint32_t positions[kMaxRelayBlocks];  // In their rings.
@@ -159,7 +169,6 @@ struct RelayState {
 struct State {
   uint32_t sequences[kMaxChannels];  // From kFirstSequence.
   unsigned long long calls;
-  unsigned long long delegated_calls;  // On rank 0. These are not among `calls`.
   unsigned long long transfer_groups;
   unsigned long long rounds;
   unsigned long long awaited_peers;  // Gathers a launch's parked lanes.
@@ -168,6 +177,7 @@ struct State {
   uint32_t reported;
   uint32_t loans_written_off;
   DirectPairs direct;
+  AgentState agent;
   RelayState relay;
   uint32_t sent[kMaxChannelPeers];
   uint32_t received[kMaxChannelPeers];
@@ -235,7 +245,7 @@ struct alignas(128) RankBoard {
 struct Board {
   uint32_t tripped;  // Set before any failing kernel ends, so the error is known by then.
   uint64_t delegated_calls;
-  uint8_t agent_blocks[kMaxChannels];  // Set while a block of rank 0 may touch the others' buffers.
+  uint32_t agent_at_work;  // Set while rank 0's kernel may touch the others' buffers.
   alignas(128) uint64_t ballot;
   RankBoard ranks[kMaxRanks];
 };

@@ -65,7 +65,7 @@ EmulatedRank::EmulatedRank(const ncclUniqueId& id, int rank, int ranks, const Se
     staging_ = map_zeros(size_t{geometry_.staging_bytes} * island_.size() + 1);
   const PostMemory post{island_.all_gather(staging_.get())[0], slots_.get(), slots_.get()};
   proxy_.emplace(island_, *network_,
-                 ProxyMemory{post, geometry_, mailbox_.get(), board_.get(), scratch_},
+                 ProxySetup{post, geometry_, mailbox_.get(), board_.get(), scratch_},
                  planner_.sizes());
 }
 

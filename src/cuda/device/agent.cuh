@@ -12,24 +12,51 @@ class Agent {
       : rank_{view, 0}, work_(work), buffers_(buffers), plan_(plan) {}
 
   __device__ Next take_turn(uint32_t turn) const {
-    if (turn > 0) return finish();
-    // Either a rank that aborts sees this mark and waits, or this block sees its abort word.
-    if (threadIdx.x == 0) {
-      store_relaxed(mark(), 1);
-      full_fence(true);
+    const Rank row{rank_.view, int(blockIdx.y)};
+    // Poison cuts the work short.
+    if (turn > 0) return finish(__syncthreads_or(int(row.poison() != 0)) == 0);
+    if (!(blockIdx.x == 0 && blockIdx.y == 0 ? accept_mandates() : await_mandates())) {
+      return finish(false);
     }
-    __syncthreads();
-    if (__syncthreads_and(int(threadIdx.x >= gridDim.y || accept(int(threadIdx.x)))) == 0) {
-      return give_up();
-    }
-    plan_direct({rank_.view, int(blockIdx.y)}, Collection(work_), buffers_, plan_, true);
+    plan_direct(row, Collection(work_), buffers_, plan_, true);
     return Next::Move;
   }
 
  private:
   __device__ Board& board() const { return *rank_.view.board; }
-  __device__ uint8_t& mark() const {
-    return board().agent_blocks[blockIdx.y * gridDim.x + blockIdx.x];
+  __device__ AgentState& state() const { return rank_.state().agent; }
+
+  // One block does this for all, as each fence that reaches host memory takes its turn.
+  __device__ bool accept_mandates() const {
+    // Either a rank that aborts sees this mark and waits, or this block sees its abort word.
+    if (threadIdx.x == 0) {
+      store_relaxed(board().agent_at_work, 1);
+      full_fence(true);
+    }
+    __syncthreads();
+    const auto rank = int(threadIdx.x);
+    const bool accepted = rank >= rank_.ranks() || accept(rank);
+    if (rank < rank_.ranks()) {
+      state().inputs[rank] = buffers_.inputs[rank];
+      state().outputs[rank] = buffers_.outputs[rank];
+    }
+    const bool all = __syncthreads_and(int(accepted)) != 0;
+    if (rank == 0) {
+      fence(false);
+      store_relaxed(state().verdict, all ? AgentState::kAccepted : AgentState::kRefused);
+    }
+    return all;
+  }
+
+  __device__ bool await_mandates() const {
+    uint32_t verdict = AgentState::kAccepted;
+    if (const auto rank = int(threadIdx.x); rank < rank_.ranks()) {
+      while ((verdict = load_relaxed(state().verdict)) == 0) continue;
+      fence(false);
+      buffers_.inputs[rank] = load_relaxed(state().inputs[rank]);
+      buffers_.outputs[rank] = load_relaxed(state().outputs[rank]);
+    }
+    return __syncthreads_and(int(verdict == AgentState::kAccepted)) != 0;
   }
 
   // A rank's stream is held, and so its mandate stands still, until after it has failed.
@@ -72,25 +99,26 @@ class Agent {
     Collection(work).spoil_output(rank_.ranks(), gridDim.x, blockIdx.x);
   }
 
-  __device__ Next give_up() const {
+  __device__ void give_up() const {
     if (blockIdx.y != 0) spoil_output_of(int(blockIdx.y));
     if (give_up_block(rank_) && blockIdx.y == 0) {
       Collection(work_).spoil_output(rank_.ranks(), gridDim.x, blockIdx.x);
     }
-    if (threadIdx.x == 0) store_relaxed(mark(), 0);
-    return Next::Leave;
+    __syncthreads();
   }
 
-  __device__ Next finish() const {
-    // The work may have been cut short.
-    const Rank row{rank_.view, int(blockIdx.y)};
-    if (__syncthreads_or(int(row.poison() != 0)) != 0) return give_up();
+  // After a failure, each rank's process releases its own stream, once the error is known there.
+  __device__ Next finish(bool succeeded) const {
+    if (!succeeded) give_up();
     if (threadIdx.x != 0) return Next::Leave;
     fence(false);
-    store_relaxed(mark(), 0);
     const uint32_t blocks = gridDim.x * gridDim.y;
     if (atomicInc(&rank_.state().finished_blocks, blocks - 1) != blocks - 1) return Next::Leave;
-    store_relaxed(board().delegated_calls, ++rank_.state().delegated_calls);
+    fence(false);
+    state().verdict = 0;
+    store_relaxed(board().agent_at_work, 0);
+    if (rank_.poison() != 0) return Next::Leave;
+    store_relaxed(board().delegated_calls, ++state().calls);
     for (int rank = 0; rank < rank_.ranks(); ++rank) {
       store_relaxed(board().ranks[rank].mandate.given.open, 0);
     }

@@ -217,6 +217,7 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
     const Exchange exchange(rank, channel, collection);
     channel.count_call();
     exchange.send(poisoned);
+    __syncwarp();  // Or a warp with few lines would run the rest twice, in turns.
     if (compares && !poisoned) channel.send_stamp(peer, works[i].stamp);
     bool succeeded = !poisoned;
     if (succeeded && compares) succeeded = channel.wait_for_stamp(peer, collection.occasion());
@@ -225,6 +226,7 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
       let_next_kernel_start();
     }
     succeeded = succeeded && exchange.receive();
+    __syncwarp();
     if (__syncthreads_and(int(succeeded)) == 0) return fail_calls(rank, works + i, calls - i);
     channel.advance();
   }

@@ -21,15 +21,17 @@ constexpr std::chrono::milliseconds kReportInterval{50};
 
 }  // namespace
 
-Proxy::Proxy(Island& island, Network& network, const ProxyMemory& memory, const SlotSizes& sizes)
+Proxy::Proxy(Island& island, Network& network, const ProxySetup& setup, const SlotSizes& sizes)
     : island_(island),
       network_(network),
-      board_(*memory.board),
-      crew_(memory.crew),
-      post_(island, network, memory.post, sizes),
-      mover_(memory.mailbox, memory.geometry, memory.scratch, island.whole().size()),
+      board_(*setup.board),
+      crew_(setup.crew),
+      post_(island, network, setup.post, sizes),
+      mover_(setup.mailbox, setup.geometry, setup.scratch, island.whole().size()),
       runner_(island, post_, mover_),
-      thread_(start_thread([this] { serve(); })) {}
+      thread_(start_thread([this, enter = setup.enter_context] {
+ if (enter) enter();
+ serve(); })) {}
 
 Proxy::~Proxy() {
   quitting_ = true;

@@ -15,19 +15,20 @@
 
 namespace tutti::cuda {
 
-struct ProxyMemory {
+struct ProxySetup {
   PostMemory post;
   Geometry geometry;
   std::byte* mailbox;  // This and the board are the CPU's addresses.
   Board* board;
   std::span<std::byte> scratch;
   RankSet crew = 0;  // The ranks of the island that share the context.
+  std::function<void()> enter_context = {};  // Net plugins may call CUDA.
 };
 
 class Proxy {
  public:
   // All ranks of the island construct theirs together.
-  Proxy(Island& island, Network& network, const ProxyMemory& memory, const SlotSizes& sizes);
+  Proxy(Island& island, Network& network, const ProxySetup& setup, const SlotSizes& sizes);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
   ~Proxy();
