@@ -73,7 +73,6 @@ GpuExecutor::~GpuExecutor() {
   island_->set_observer(nullptr);
   crew_.note_awaited(island_->rank(), 0);
   watch_.release();  // Nothing watches a graph that is replayed from now on.
-  if (relay_) watch_.abandon_buffers();
   relay_.reset();
   context().reserve_blocks(-reserved_blocks_);
   resources_.reset();
@@ -151,7 +150,8 @@ void GpuExecutor::stop() noexcept {
   const bool ended =
       sleep_until_done(Clock::now() + kPatienceForKernels, [&] { return kernels_have_ended(); });
   watch_.abandon_buffers();
-  if (!ended && !relay_) cancel_queued_kernels();
+  if (relay_) return relay_->proxy().abandon();
+  if (!ended) cancel_queued_kernels();
   if (ended && delegation_) {
     sleep_until_done(Clock::now() + kPatienceForAgent, [&] { return !watch_.agent_is_at_work(); });
   }

@@ -102,7 +102,7 @@ class Orders {
         missing = !is_fresh(line, threadIdx.x);
       }
       if (threadIdx.x == kLookout && polls % kPollsPerLook == 0) {
-        abandoned = load_relaxed(rank_.board().abandoned) != 0;
+        abandoned = load_relaxed(desk().blocks[blockIdx.x].abandoned) != 0;
       }
       if (__syncthreads_or(int(missing || abandoned)) == 0) return Found::Order;
       if (__syncthreads_or(int(abandoned)) != 0) return Found::Abandoned;

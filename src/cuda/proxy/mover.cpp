@@ -51,6 +51,10 @@ void Mover::cancel() noexcept {
   for (Task& task : tasks_) task.move.bytes = task.dealt;
 }
 
+void Mover::abandon() const noexcept {
+  for (Desk::Progress& block : desk().blocks) std::atomic_ref(block.abandoned).store(1);
+}
+
 bool Mover::advance() {
   bool moved = false;
   while (dealt_tasks_ < tasks_.size()) {

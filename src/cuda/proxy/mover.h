@@ -37,6 +37,9 @@ class Mover {
   // Cuts the moves short.
   void cancel() noexcept;
 
+  // Kernels follow no more orders. Any thread may call this.
+  void abandon() const noexcept;
+
   // Says whether anything happened.
   bool advance();
 

@@ -34,6 +34,7 @@ Proxy::Proxy(Island& island, Network& network, const ProxySetup& setup, const Sl
  serve(); })) {}
 
 Proxy::~Proxy() {
+  abandon();
   quitting_ = true;
   wake();
   thread_.join();

@@ -46,6 +46,8 @@ class Proxy {
   RankSet ranks_behind() noexcept;
 
   void wake() noexcept;
+  // Kernels that are still to run leave the buffers alone.
+  void abandon() const noexcept { mover_.abandon(); }
 
  private:
   using Clock = std::chrono::steady_clock;
