@@ -32,6 +32,7 @@ struct Settings {
   std::string host_id;                             // NCCL_HOSTID
   bool p2p_disable = false;                        // NCCL_P2P_DISABLE
   bool shm_disable = false;                        // NCCL_SHM_DISABLE
+  std::optional<int> socket_threads;               // NCCL_SOCKET_NTHREADS
   std::string net;                                 // NCCL_NET
   std::string net_plugin;                          // NCCL_NET_PLUGIN
   GdrLevel gdr_level = GdrLevel::Pxb;              // NCCL_NET_GDR_LEVEL

@@ -12,8 +12,9 @@ struct Box {
   static constexpr uint32_t kMask = (1U << kBits) - 1;
 
   uint32_t closed;  // All calls up to this one are decided.
-  uint32_t agreed;  // The latest that all voted for. It stays until all have seen it and voted again.
-  uint32_t votes;   // For the first undecided call.
+  uint32_t
+      agreed;  // The latest that all voted for. It stays until all have seen it and voted again.
+  uint32_t votes;  // For the first undecided call.
 
   static Box of(uint64_t word) noexcept {
     return {uint32_t(word) & kMask, uint32_t(word >> kBits) & kMask, uint32_t(word >> 2 * kBits)};

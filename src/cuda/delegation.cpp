@@ -88,7 +88,8 @@ void Delegation::launch_for_all(const Context& context, const Call& call, CUstre
   Work work = work_of(call, 0);
   work.blocks = blocks_in_place(call, ranks, std::max(view_.geometry.channels / ranks, 1));
   std::fill_n(batch.works, ranks, work);
-  context.launch(Kernel::Bulk, {work.blocks, uint32_t(ranks), kBlockThreads, false}, &batch, stream);
+  context.launch(Kernel::Bulk, {work.blocks, uint32_t(ranks), kBlockThreads, false}, &batch,
+                 stream);
 }
 
 }  // namespace tutti::cuda

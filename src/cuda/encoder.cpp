@@ -62,7 +62,8 @@ Work work_of(const Call& call, int rank) noexcept {
 uint16_t blocks_in_place(const Call& call, int ranks, int most) noexcept {
   const Pattern pattern = pattern_of(call.kind);
   const size_t bytes = call.segment_bytes();
-  return blocks_for(pattern.scatters || pattern.gathers ? bytes : bytes / ranks, kBytesPerBlock, most);
+  return blocks_for(pattern.scatters || pattern.gathers ? bytes : bytes / ranks, kBytesPerBlock,
+                    most);
 }
 
 int lanes_for(size_t bytes, const Geometry& geometry) noexcept {

@@ -58,7 +58,8 @@ void launch_kernels(std::span<const Portion> portions, CUstream stream, bool cap
   const Lane& first = *portions[0].lane;
   if (first.executor->relay() != nullptr) return launch_relayed(portions, stream, captured);
   if (first.executor->delegation() != nullptr && !first.is_transfers) {
-    return launch_delegating(first, std::span(first.calls).first(portions[0].calls), stream, captured);
+    return launch_delegating(first, std::span(first.calls).first(portions[0].calls), stream,
+                             captured);
   }
   thread_local std::vector<RankCalls> ranks;  // Keeps its storage from call to call.
   ranks.clear();

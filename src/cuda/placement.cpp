@@ -128,7 +128,8 @@ Placement choose_placement(std::span<const Site> sites, std::span<const RankSet>
   placement.delegates = placement.gated && one_gpu && placement.single_copy;
   for (int rank = 0; rank < ranks; ++rank) {
     // A thread with several ranks could not vote for them all at once.
-    placement.delegates &= ranks_of_process(sites, rank) == only(rank) && sites[rank].has_wide_waits;
+    placement.delegates &=
+        ranks_of_process(sites, rank) == only(rank) && sites[rank].has_wide_waits;
   }
   if (placement.gated) {
     placement.medium = Medium::TimeSlicedGpu;

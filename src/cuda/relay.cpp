@@ -1,19 +1,28 @@
 #include "cuda/relay.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
+#include "base/cpu_quota.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "control/open_network.h"
 #include "control/survey.h"
+#include "transport/threaded_network.h"
 
 namespace tutti::cuda {
 namespace {
 
-Planner make_planner(Session& session, Network& network, Fabric fabric, const Settings& settings,
-                     int most_blocks) {
-  fabric.network = measure_network(session, network, fabric.layout);
-  return {fabric, agree_on_tuner(session, fabric, settings), session.rank(), most_blocks};
+// Half of a rank's share of the cores, as the program needs some too.
+int affordable_threads(int island_ranks) {
+  constexpr int kMost = 4;
+  cpu_set_t allowed{};
+  const int cores =
+      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+  const double usable =
+      std::min<double>(cores, cgroup_quota_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
+  return std::clamp(int(usable) / island_ranks / 2, 1, kMost);
 }
 
 }  // namespace
@@ -24,9 +33,36 @@ Relay::Relay(Island& island, Resources& resources, const View& view, Fabric fabr
       resources_(resources),
       view_(view),
       network_(open_network(island.whole(), fabric.layout, settings, gpu_bus_id)),
-      planner_(make_planner(island.whole(), *network_, std::move(fabric), settings,
-                            view.geometry.channels)),
+      planner_(make_planner(std::move(fabric), settings, gpu_bus_id)),
       proxy_(island, *network_, prepare_proxy(), planner_.sizes()) {}
+
+// Gives their number, with the proxy's own.
+int Relay::add_network_threads(const Layout& layout, Settings settings,
+                               std::string_view gpu_bus_id) {
+  if (network_->name() != std::string_view("Socket")) return 1;
+  Session& session = island_.whole();
+  const std::vector<int> wishes =
+      session.all_gather(settings.socket_threads.value_or(affordable_threads(island_.size())));
+  const int threads = *std::min_element(wishes.begin(), wishes.end());
+  settings.net = "Socket";
+  std::vector<std::unique_ptr<Network>> networks;
+  networks.push_back(std::move(network_));
+  while (int(networks.size()) < threads) {
+    networks.push_back(open_network(session, layout, settings, gpu_bus_id));
+  }
+  network_ = spread_over_threads(std::move(networks), session.size());
+  return threads;
+}
+
+Planner Relay::make_planner(Fabric fabric, const Settings& settings, std::string_view gpu_bus_id) {
+  Session& session = island_.whole();
+  fabric.network = measure_network(session, *network_, fabric.layout);
+  const int threads = add_network_threads(fabric.layout, settings, gpu_bus_id);
+  return {fabric,
+          agree_on_tuner(session, fabric, settings),
+          session.rank(),
+          {view_.geometry.channels, std::min(threads, settings.max_ctas.value_or(threads))}};
+}
 
 size_t Relay::gpu_bytes() const noexcept {
   return resources_.network_on_gpu ? resources_.network_on_gpu->physical.bytes() : 0;
@@ -70,7 +106,8 @@ ProxySetup Relay::prepare_proxy() {
           arena.host_mailbox(island_.rank()),
           &arena.board(),
           std::span(view_.state_of(island_.rank())->programs, kProgramBytes),
-          arena.crew_of(island_.rank()).members(), [context = resources_.context.handle()] { driver::api().cuCtxSetCurrent(context); }};
+          arena.crew_of(island_.rank()).members(),
+          [context = resources_.context.handle()] { driver::api().cuCtxSetCurrent(context); }};
 }
 
 void Relay::launch(std::span<const Share> shares, CUstream stream, bool captured) {

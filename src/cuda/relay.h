@@ -26,6 +26,8 @@ class Relay {
   static void launch(std::span<const Share> shares, CUstream stream, bool captured);
 
  private:
+  int add_network_threads(const Layout& layout, Settings settings, std::string_view gpu_bus_id);
+  Planner make_planner(Fabric fabric, const Settings& settings, std::string_view gpu_bus_id);
   ProxySetup prepare_proxy();
   bool provide_on_gpu(PostMemory& memory, size_t bytes);
 

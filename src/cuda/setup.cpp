@@ -49,7 +49,9 @@ Site describe_site(const Session& session, const Context& context, const Setting
           .min_blocks = settings.min_ctas.value_or(1),
           .max_blocks = std::max(settings.max_ctas.value_or(kMaxChannels), 1),
           .single_copy = settings.single_copy,
- .has_wide_waits = driver::attribute_of(context.device(), CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0};
+          .has_wide_waits =
+              driver::attribute_of(context.device(),
+                                   CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0};
 }
 
 RankSet ask_about_peer_access(std::span<const Site> sites, int rank) {

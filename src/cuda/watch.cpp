@@ -53,9 +53,7 @@ void Watch::release() noexcept {
   }
 }
 
-bool Watch::agent_is_at_work() const noexcept {
-  return read_board(board_.agent_at_work) != 0;
-}
+bool Watch::agent_is_at_work() const noexcept { return read_board(board_.agent_at_work) != 0; }
 
 void Watch::abandon_buffers() noexcept { write_board(own_.abandoned, 1); }
 

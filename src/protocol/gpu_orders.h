@@ -52,7 +52,8 @@ struct Desk {
   alignas(64) uint32_t ticket;  // The proxy clears it.
   struct alignas(64) Progress {
     uint32_t position;  // In the block's ring, after the last order that it has finished.
-    uint32_t abandoned;  // The proxy has gone. Each block has its own, as reads of one line queue up.
+    uint32_t
+        abandoned;  // The proxy has gone. Each block has its own, as reads of one line queue up.
   } blocks[kMaxRelayBlocks];
 };
 

@@ -6,11 +6,13 @@
 
 #include "control/open_network.h"
 #include "reduce/reducer.h"
+#include "transport/threaded_network.h"
 
 namespace tutti::cuda {
 namespace {
 
 constexpr int kEmulatedBlocks = 3;
+constexpr int kEmulatedThreads = 2;
 
 Mapping map_zeros(size_t bytes) {
   return map_shared_memory(create_shared_memory("test", bytes), bytes);
@@ -24,7 +26,14 @@ Geometry relayed_geometry(const Island& island) {
 Planner planner_for(const Layout& layout, const Settings& settings, int rank) {
   // Small chunks give small messages many slices.
   const Fabric fabric{.medium = Medium::PeerGpus, .layout = layout, .most_chunk_bytes = 64 << 10};
-  return {fabric, Tuner(fabric, settings), rank, kEmulatedBlocks};
+  return {fabric, Tuner(fabric, settings), rank, {kEmulatedBlocks, kEmulatedThreads}};
+}
+
+std::unique_ptr<Network> open_threaded_network(Session& session, const Layout& layout,
+                                               const Settings& settings) {
+  std::vector<std::unique_ptr<Network>> networks(kEmulatedThreads);
+  for (auto& network : networks) network = open_network(session, layout, settings, "");
+  return spread_over_threads(std::move(networks), session.size());
 }
 
 void carry_out(const Order& order, std::span<std::byte*> operands) {
@@ -58,7 +67,7 @@ EmulatedRank::EmulatedRank(const ncclUniqueId& id, int rank, int ranks, const Se
       mailbox_(map_zeros(geometry_.mailbox_bytes)),
       scratch_(16 << 10),
       positions_(kEmulatedBlocks),
-      network_(open_network(*session_, layout_, settings, "")),
+      network_(open_threaded_network(*session_, layout_, settings)),
       planner_(planner_for(layout_, settings, rank)) {
   slots_ = map_zeros(2 * planner_.sizes().far_area(ranks));
   if (island_.rank() == 0)

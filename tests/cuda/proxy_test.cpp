@@ -59,7 +59,7 @@ void check_collective(EmulatedRank& self, Call call, bool in_place) {
 }
 
 void check_random_collectives(EmulatedRank& self, unsigned seed) {
-  constexpr std::array<size_t, 4> kCounts{1, 777, 9001, 70001};
+  constexpr std::array<size_t, 4> kCounts{1, 777, 9001, 140'001};
   constexpr std::array kOperators{ReduceOp::Sum, ReduceOp::Avg, ReduceOp::PreMulSum};
   std::mt19937 random(seed);
   for (int index = 0; index < 2 * kScheduledCollectiveCount; ++index) {

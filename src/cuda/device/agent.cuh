@@ -1,5 +1,5 @@
-// Rank 0's kernel doing a collective for all ranks, whose streams have each left a mandate and wait.
-// Row y of the grid does rank y's share.
+// Rank 0's kernel doing a collective for all ranks, whose streams have each left a mandate and
+// wait. Row y of the grid does rank y's share.
 #pragma once
 
 #include "cuda/device/direct.cuh"

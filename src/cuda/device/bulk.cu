@@ -40,13 +40,13 @@ __device__ __noinline__ bool plan_relayed(const Batch<kBatchCapacity>& batch, Pl
   return Orders(batch, shared, order_operands, plan).take_turn(turn) == Next::Move;
 }
 
-__device__ __noinline__ bool plan_delegated(const Batch<kBatchCapacity>& batch, PeerBuffers& buffers,
-                                            Plan& plan, uint32_t turn) {
+__device__ __noinline__ bool plan_delegated(const Batch<kBatchCapacity>& batch,
+                                            PeerBuffers& buffers, Plan& plan, uint32_t turn) {
   return Agent(batch.view, batch.works[0], buffers, plan).take_turn(turn) == Next::Move;
 }
 
-__device__ __forceinline__ bool plan_turn(const Batch<kBatchCapacity>& batch, PeerBuffers& buffers, Plan& plan,
-                                          uint32_t turn) {
+__device__ __forceinline__ bool plan_turn(const Batch<kBatchCapacity>& batch, PeerBuffers& buffers,
+                                          Plan& plan, uint32_t turn) {
   if (batch.view.relayed) return plan_relayed(batch, plan, turn);
   if (batch.view.gated && batch.rounds == 0) return plan_delegated(batch, buffers, plan, turn);
   if (batch.view.gated) return plan_rounds(batch, plan, turn);
@@ -71,7 +71,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiproce
     if (opening == Large::Opening::Failed) return fail_large(batch.view, work);
     let_next_kernel_start();
     in_place = opening == Large::Opening::InPlace;
-    if (in_place) plan_direct(rank, Collection(work), shared.buffers, plan, !batch.view.system_scope);
+    if (in_place)
+      plan_direct(rank, Collection(work), shared.buffers, plan, !batch.view.system_scope);
   }
 #pragma unroll 1
   for (uint32_t turn = 0;; ++turn) {

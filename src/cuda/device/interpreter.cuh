@@ -14,28 +14,27 @@ namespace tutti::cuda {
 
 class Interpreter {
  public:
+  static constexpr uint32_t kCopiedProgramWords = kBlockThreads;
+
   struct Shared {
     std::byte* operands[kMaxPhaseOperands];
     std::byte* unscaled[kMaxPhaseSteps];
     uint32_t counts[2][kMaxRanks];  // Messages received from each peer, and sent to it.
     size_t part_bytes, stripe_bytes;
+    // A program that fits is read from here, as each wait empties L1.
+    const std::byte* code;
+    uint64_t code_copy[kCopiedProgramWords];
   };
 
   __device__ Interpreter(const Rank& rank, const Work& work, Shared& shared, Plan& plan)
-      : rank_(rank),
-        collection_(work),
-        shared_(shared),
-        plan_(plan),
-        code_(rank.state().programs + work.program_at) {
-    if (work.programs > 1) code_ += blockIdx.x % work.programs * program().stride;
-  }
+      : rank_(rank), collection_(work), shared_(shared), plan_(plan) {}
 
   __device__ Next take_turn(uint32_t turn) {
+    if (turn == 0) start();
+    code_ = shared_.code;
     const uint32_t phases = program().phases;
     if (phases == 0) return Next::Leave;
-    if (turn == 0) {
-      start();
-    } else {
+    if (turn > 0) {
       const PhaseCode& previous = phase_at((turn - 1) % phases);
       slice_at_ = (turn - 1) / phases * slice_bytes();
       if (is_flagged()) pack(previous);
@@ -122,7 +121,16 @@ class Interpreter {
 
   __device__ void start() {
     if (tends_queue()) count() = saved_count();
+    const Work& work = collection_.work;
+    code_ = rank_.state().programs + work.program_at;
+    const uint32_t stride = program().stride;
+    code_ += blockIdx.x % work.programs * stride;
+    const bool fits = stride <= sizeof shared_.code_copy;
+    if (fits && threadIdx.x * sizeof(uint64_t) < stride) {
+      shared_.code_copy[threadIdx.x] = reinterpret_cast<const uint64_t*>(code_)[threadIdx.x];
+    }
     if (threadIdx.x == kBlockThreads - 1) {
+      shared_.code = fits ? reinterpret_cast<const std::byte*>(shared_.code_copy) : code_;
       shared_.part_bytes = part_of(collection_.segment_bytes, program().parts, 0).bytes;
       shared_.stripe_bytes = round_up(divide_up(shared_.part_bytes, gridDim.x), 128);
       plan_.arithmetic = collection_.arithmetic(rank_.ranks());
@@ -171,9 +179,10 @@ class Interpreter {
     if (tends_queue_in(phase) && (sends() || !is_flagged())) {
       const Queue& mine = queue(rank_.index, peer());
       // Pairs with the peer's signal: its message is whole, or its reads of the slot are over.
+      const uint32_t& counter = sends() ? mine.freed : mine.posted;
+      const uint32_t goal = count() + 1 - (sends() ? kQueueDepth : 0);
       ready = wait_for(rank_, collection_.occasion(), peer(), [&] {
-        return sends() ? has_reached(load_acquire(mine.freed) + kQueueDepth, count() + 1)
-                       : has_reached(load_acquire(mine.posted), count() + 1);
+        return has_reached(load_acquire(counter, rank_.view.system_scope), goal);
       });
     }
     if (__syncthreads_and(int(ready)) == 0) return Next::Fail;
@@ -217,7 +226,7 @@ class Interpreter {
   Collection collection_;
   Shared& shared_;
   Plan& plan_;
-  const std::byte* code_;
+  const std::byte* code_ = nullptr;
   size_t slice_at_ = 0;
 };
 

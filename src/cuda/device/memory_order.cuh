@@ -16,9 +16,13 @@ __device__ void store_relaxed(T& place, Value value) {
   *const_cast<volatile T*>(&place) = T(value);
 }
 
-__device__ inline uint32_t load_acquire(const uint32_t& place) {
+__device__ inline uint32_t load_acquire(const uint32_t& place, bool system_scope = true) {
   uint32_t value = 0;
-  asm volatile("ld.acquire.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(&place) : "memory");
+  if (system_scope) {
+    asm volatile("ld.acquire.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(&place) : "memory");
+  } else {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(&place) : "memory");
+  }
   return value;
 }
 

@@ -102,8 +102,8 @@ __device__ __forceinline__ void reduce_vectors(const Plan& plan, const Job& job)
     if (job.fan.sources.count == 2 && plan.arithmetic.op == ReduceOp::Sum) {
       return add_pair<Format>(plan, job.fan, job.alignment.middle);
     }
-    // All sources in one batch save a trip to memory.
-    if (job.fan.sources.count > 4) {
+    // All sources in one batch save a trip to memory, which counts until bandwidth does.
+    if (job.fan.sources.count > 4 && job.fan.bytes <= (size_t{4} << 20)) {
       return reduce_range<Format, uint4, 2, 8>(plan, job, job.alignment.middle);
     }
   }

@@ -58,12 +58,14 @@ class Exchange {
     bytes_ = uint32_t(collection.segment_bytes);
     start_ = blockIdx.x * block_bytes;
     end_ = min(bytes_, start_ + block_bytes);
+    // A warp that splits runs the kernel twice, in turns. So spare lanes repeat its first lane.
+    first_line_ = offset(threadIdx.x) < end_ ? threadIdx.x : threadIdx.x & ~31U;
   }
 
   __device__ void send(bool poisoned) const {
     if (!collection_.gives()) return;
 #pragma unroll 1
-    for (uint32_t line = threadIdx.x; offset(line) < end_; line += blockDim.x) {
+    for (uint32_t line = first_line_; offset(line) < end_; line += blockDim.x) {
       if (collection_.pattern.scatters) {
         scatter_line(line, poisoned);
         continue;
@@ -84,7 +86,7 @@ class Exchange {
     const int first_giver = collection_.first_giver();
     const int givers = collection_.givers(rank_.ranks());
 #pragma unroll 1
-    for (uint32_t line = threadIdx.x; offset(line) < end_; line += blockDim.x) {
+    for (uint32_t line = first_line_; offset(line) < end_; line += blockDim.x) {
       // Backwards, so that the first givers' values are left in hand for the reduction.
       uint64_t values[kLinesInFlight]{};
 #pragma unroll 1
@@ -190,7 +192,7 @@ class Exchange {
   const Rank& rank_;
   const Channel& channel_;
   const Collection& collection_;
-  uint32_t bytes_, start_, end_;
+  uint32_t bytes_, start_, end_, first_line_;
 };
 
 __device__ __noinline__ void fail_calls(Rank rank, const Work* works, int calls) {
@@ -217,7 +219,7 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
     const Exchange exchange(rank, channel, collection);
     channel.count_call();
     exchange.send(poisoned);
-    __syncwarp();  // Or a warp with few lines would run the rest twice, in turns.
+    __syncwarp();  // In place, no lane may write a line that another has yet to read.
     if (compares && !poisoned) channel.send_stamp(peer, works[i].stamp);
     bool succeeded = !poisoned;
     if (succeeded && compares) succeeded = channel.wait_for_stamp(peer, collection.occasion());
@@ -226,7 +228,6 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
       let_next_kernel_start();
     }
     succeeded = succeeded && exchange.receive();
-    __syncwarp();
     if (__syncthreads_and(int(succeeded)) == 0) return fail_calls(rank, works + i, calls - i);
     channel.advance();
   }

@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kMostCachedSteps = 65536;
 constexpr size_t kBytesPerRelayBlock = size_t{64} << 10;
+constexpr size_t kBytesPerThreadedChannel = size_t{256} << 10;
 // Unused passes cost a launch each. The last pass waits in the kernel, so too few are only slower.
 constexpr size_t kMostRelayPasses = 200;
 
@@ -58,13 +59,13 @@ Course::Course(Schedule schedule) : parts(size_t(schedule.parts)) {
   }
 }
 
-Planner::Planner(const Fabric& fabric, Tuner tuner, int rank, int most_blocks)
+Planner::Planner(const Fabric& fabric, Tuner tuner, int rank, Workers workers)
     : layout_(fabric.layout),
       tuner_(std::move(tuner)),
       gated_(fabric.medium == Medium::TimeSlicedGpu),
       sizes_(layout_.ranks(), gated_),
       rank_(rank),
-      most_blocks_(most_blocks),
+      workers_(workers),
       most_near_peers_(largest_island(layout_) - 1) {}
 
 Errand Planner::plan(std::span<const Call* const> calls) {
@@ -78,7 +79,7 @@ Errand Planner::plan(std::span<const Call* const> calls) {
     bytes += call->segment_bytes() * (pattern.scatters || pattern.gathers ? layout_.ranks() : 1);
     if (gated_) waits += count_waits(errand.calls.back());
   }
-  errand.blocks = int(std::clamp<size_t>(bytes / kBytesPerRelayBlock, 1, size_t(most_blocks_)));
+  errand.blocks = int(std::clamp<size_t>(bytes / kBytesPerRelayBlock, 1, size_t(workers_.blocks)));
   // One more is for a proxy that was asleep when the kernel started.
   if (gated_) errand.passes = uint32_t(std::min(waits + 1, kMostRelayPasses));
   return errand;
@@ -110,7 +111,11 @@ PlannedCall Planner::plan_collective(const Call& call) {
   // A barrier is an AllReduce of empty messages.
   const Collective kind = call.kind == Collective::Barrier ? Collective::AllReduce : call.kind;
   const Choice choice = tuner_.plan(call.kind, call.segment_bytes());
-  int channels = choice.channels;
+  // Two for each thread: one's messages travel while the kernel works on the other's.
+  const size_t worthwhile = call.segment_bytes() / kBytesPerThreadedChannel;
+  const int threaded = workers_.network_threads == 1 ? 1 : 2 * workers_.network_threads;
+  int channels = std::max(choice.channels,
+                          int(std::min<size_t>(worthwhile, std::min(threaded, kMostChannels))));
   while (channels > 1 && largest_chunk(choice.algorithm, kind, channels) < 4096) channels /= 2;
   size_t chunk = largest_chunk(choice.algorithm, kind, channels);
   if (!gated_) chunk = std::min(chunk, std::max<size_t>(choice.chunk_bytes, 128));

@@ -13,7 +13,12 @@ namespace tutti::cuda {
 
 class Planner {
  public:
-  Planner(const Fabric& fabric, Tuner tuner, int rank, int most_blocks);
+  struct Workers {
+    int blocks;
+    int network_threads;  // Equal on all ranks.
+  };
+
+  Planner(const Fabric& fabric, Tuner tuner, int rank, Workers workers);
 
   Errand plan(std::span<const Call* const> calls);
 
@@ -34,7 +39,7 @@ class Planner {
   bool gated_;
   SlotSizes sizes_;
   int rank_;
-  int most_blocks_;
+  Workers workers_;
   size_t most_near_peers_;
   std::array<std::array<size_t, kAlgorithmCount>, kScheduledCollectiveCount> most_far_peers_{};
   std::unordered_map<uint64_t, Courses> cache_;

@@ -30,8 +30,9 @@ Proxy::Proxy(Island& island, Network& network, const ProxySetup& setup, const Sl
       mover_(setup.mailbox, setup.geometry, setup.scratch, island.whole().size()),
       runner_(island, post_, mover_),
       thread_(start_thread([this, enter = setup.enter_context] {
- if (enter) enter();
- serve(); })) {}
+        if (enter) enter();
+        serve();
+      })) {}
 
 Proxy::~Proxy() {
   abandon();

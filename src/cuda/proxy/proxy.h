@@ -21,7 +21,7 @@ struct ProxySetup {
   std::byte* mailbox;  // This and the board are the CPU's addresses.
   Board* board;
   std::span<std::byte> scratch;
-  RankSet crew = 0;  // The ranks of the island that share the context.
+  RankSet crew = 0;                          // The ranks of the island that share the context.
   std::function<void()> enter_context = {};  // Net plugins may call CUDA.
 };
 
