@@ -173,7 +173,8 @@ struct State {
   unsigned long long rounds;
   unsigned long long awaited_peers;  // Gathers a launch's parked lanes.
   uint32_t finished_blocks;
-  uint32_t claimed_tiles[kMaxRanks];  // By rank, as those of one context use the first one's.
+  // By rank and peer. The ranks of one context all use the first one's.
+  uint32_t claimed_tiles[kMaxRanks][kMaxRanks];
   uint32_t reported;
   uint32_t loans_written_off;
   DirectPairs direct;

@@ -45,6 +45,11 @@ struct HeaderThread {
   }
 };
 
+// In an AlltoAll, blocks and ranks start with different peers, which loads the links evenly.
+__device__ inline int peer_at(const Rank& rank, int turn) {
+  return int(rank.index + blockIdx.x + turn) % rank.ranks();
+}
+
 // This rank's share of the collective. Over all ranks, each output byte is written once, and an
 // all-reduce moves 2(N-1)/N of the message over each rank's links.
 __device__ inline Fan direct_fan(const Rank& rank, const Collection& collection,
@@ -57,8 +62,7 @@ __device__ inline Fan direct_fan(const Rank& rank, const Collection& collection,
           {buffers.outputs + collection.first_getter(), collection.getters(ranks), own_segment},
           bytes};
   if (pattern.scatters && pattern.gathers) {
-    // Blocks and ranks start with different peers, which loads the links evenly.
-    const int peer = int(rank.index + blockIdx.x + turn) % ranks;
+    const int peer = peer_at(rank, turn);
     fan.sources = {buffers.inputs + rank.index, 1, peer * bytes};
     fan.targets = {buffers.outputs + peer, 1, own_segment};
   } else if (pattern.scatters) {
@@ -80,24 +84,29 @@ __device__ inline Fan direct_fan(const Rank& rank, const Collection& collection,
   return fan;
 }
 
-// Where all ranks' blocks run in `one_context`, they take tiles of a single segment from one pool.
-// Fewer streams of addresses, and no rank left working alone, gain 3% at eight ranks.
+// Where all ranks' blocks run in `one_context`, they take tiles from one pool where they can. Fewer
+// streams of addresses, and no rank left working alone, gain 3% at eight ranks.
 __device__ inline void plan_direct(const Rank& rank, const Collection& collection,
                                    const PeerBuffers& buffers, Plan& plan, bool one_context) {
+  // Going through the ranks' segments in turn costs a trip to memory for each.
+  constexpr size_t kLeastPooledSegment = size_t{32} << 20;
   const int ranks = rank.ranks();
-  const bool pooled = one_context && !collection.pattern.scatters && !collection.pattern.gathers;
-  const int jobs = collection.pattern.scatters && collection.pattern.gathers ? ranks : 1;
+  const Pattern pattern = collection.pattern;
+  const bool pooled = one_context && !pattern.scatters &&
+                      (!pattern.gathers || collection.segment_bytes >= kLeastPooledSegment);
+  const int jobs = pattern.gathers && (pattern.scatters || pooled) ? ranks : 1;
   if (const auto turn = int(threadIdx.x); turn < jobs) {
+    const Rank owner{rank.view, pooled ? turn : rank.index};
     // Among several ranks PreMulSum is staged, since each scales its own input.
-    plan.jobs[turn] = Job::of(direct_fan(rank, collection, buffers, turn, pooled),
+    plan.jobs[turn] = Job::of(direct_fan(owner, collection, buffers, turn, pooled),
                               ranks == 1 ? collection.taking() : collection.completing());
+    if (jobs > 1) plan.jobs[turn].counter = uint8_t(pooled ? turn : peer_at(rank, turn));
   } else if (turn == kBlockThreads - 1) {
     plan.arithmetic = collection.arithmetic(ranks);
     const Rank host{rank.view, one_context ? 0 : rank.index};
-    uint32_t* const claims = host.state().claimed_tiles + (pooled ? 0 : rank.index);
+    uint32_t* const claims = host.state().claimed_tiles[pooled ? 0 : rank.index];
     plan.share = {pooled ? rank.index * gridDim.x + blockIdx.x : blockIdx.x,
-                  pooled ? ranks * gridDim.x : gridDim.x, jobs == 1 ? claims : nullptr,
-                  &rank.poison_word()};
+                  pooled ? ranks * gridDim.x : gridDim.x, claims, &rank.poison_word()};
     plan.job_count = jobs;
   }
 }

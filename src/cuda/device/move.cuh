@@ -16,14 +16,19 @@ struct Job {
   Fan fan;
   Alignment alignment;
   Finish finish;
+  uint8_t counter;  // Which of the plan's claims it uses, if it is a copy.
   bool runs_alone;  // The block meets before and after it.
 
   __device__ static Job of(const Fan& fan, Finish finish) {
-    Job job{fan, Alignment::of(fan), finish, false};
+    Job job{fan, Alignment::of(fan), finish, 0, false};
     if (job.copies() && fan.targets.count == 1 && fan.targets[0] == fan.sources[0]) {
       job.fan.bytes = 0;
     }
     return job;
+  }
+  __device__ Share share_of(Share all) const {
+    if (all.claims != nullptr) all.claims += counter;
+    return all;
   }
   __device__ bool copies() const { return fan.sources.count == 1 && finish != Finish::Scale; }
 };
@@ -107,9 +112,10 @@ __device__ __forceinline__ void reduce_vectors(const Plan& plan, const Job& job)
       return reduce_range<Format, uint4, 2, 8>(plan, job, job.alignment.middle);
     }
   }
-  // Narrow elements take more registers once they are widened.
+  // Only the types above are worth the code for sixteen loads in flight. Bytes, once widened, leave
+  // registers for four.
   constexpr int kRows = kWidth == 1 ? 1 : 4;
-  constexpr int kBatch = kWidth == 1 || std::is_same_v<Format, Float32Format> ? 4 : 2;
+  constexpr int kBatch = kWidth == 1 || (Format::kIsFloat && kWidth <= 4) ? 4 : 2;
   reduce_range<Format, uint4, kRows, kBatch>(plan, job, job.alignment.middle);
 }
 
@@ -132,7 +138,7 @@ __device__ __forceinline__ void reduce(const Plan& plan, const Job& job) {
 }
 
 static __device__ __noinline__ void copy_job(const Plan& plan, const Job& job) {
-  copy(job.fan, job.alignment, plan.share);
+  copy(job.fan, job.alignment, job.share_of(plan.share));
 }
 
 __device__ __forceinline__ void carry_out(const Plan& plan) {

@@ -45,7 +45,7 @@ __device__ __forceinline__ bool run_flows(const Pass& pass, Flow& flow, uint32_t
       for (CopyJob* job = jobs; job != jobs + flows; ++job) {
         if (job->bytes == 0) continue;
         const Fan fan{{&job->source, 1, 0}, {&job->target, 1, 0}, job->bytes};
-        copy(fan, Alignment::of(fan), Share{0, 1, nullptr, &pass.rank().poison_word()});
+        copy(fan, Alignment::of(fan), job->share);
       }
       __syncthreads();
       if (ready) flow.commit(jobs[threadIdx.x]);
