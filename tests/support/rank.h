@@ -25,6 +25,8 @@ class Rank {
   ~Rank();
 
   int number() const { return number_; }
+  // For another job, with the same GPU and streams.
+  void renumber(int number) { number_ = number; }
   // Makes the rank's GPU, if it has one, the thread's current one.
   void enter() const;
 

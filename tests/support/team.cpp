@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "support/must.h"
 #include "support/options.h"
 
 namespace tutti::test {
@@ -92,7 +91,8 @@ ncclResult_t Team::settle(ncclResult_t result) const {
 ncclResult_t Team::async_error() const {
   for (const auto& [rank, handle] : handles_) {
     ncclResult_t state = ncclSuccess;
-    MUST(ncclCommGetAsyncError(handle, &state));
+    const ncclResult_t refusal = ncclCommGetAsyncError(handle, &state);
+    if (refusal != ncclSuccess) return refusal;
     if (state != ncclSuccess) return state;
   }
   return ncclSuccess;

@@ -1,0 +1,283 @@
+#include "chaos/player.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "support/calls.h"
+#include "support/must.h"
+
+struct CUgraph_st;
+struct CUgraphExec_st;
+
+namespace tutti::test::chaos {
+namespace {
+
+class Player {
+ public:
+  Player(const Setting& setting, Ledger& ledger, Rank& rank, Buffer& buffer)
+      : plan_(setting, ledger.seed),
+        model_(*plan_.model),
+        ledger_(ledger),
+        record_(ledger.run.ranks[rank.number()]),
+        rank_(rank),
+        me_(rank.number()),
+        buffer_(buffer),
+        random_(ledger.seed, me_ + 1),
+        initial_(model_.image_bytes()) {
+    config_.blocking = int(whole().blocking());
+    whole_handle_ = whole().place_for_handle(me_);
+  }
+
+  void play() {
+    model_.fill(me_, plan_.seed, initial_.data());
+    rewind();
+    if (me_ == plan_.id_maker) MUST(ncclGetUniqueId(&ledger_.run.id));
+    if (++ledger_.run.ranks_ready == plan_.ranks()) ledger_.board.barrier_bell.ring();
+    ledger_.board.barrier_bell.wait_until([&] { return ledger_.run.ranks_ready == plan_.ranks(); });
+
+    const bool finished = play_stages();
+    if (saboteur_.joinable()) saboteur_.join();
+    if (!finished) give_up();
+    note_activity("waiting for its streams, with no communicator left");
+    fetch();
+    // Without a communicator, nothing says whether the last calls failed.
+    if (finished && ledger_.run.mishap_time == 0) compare_results();
+    compare_all_but_outputs();
+    for ([[maybe_unused]] CUgraphExec_st* graph : graphs_) MUST_CUDA(cuGraphExecDestroy(graph));
+    note_activity("done");
+    record_.done = true;
+  }
+
+ private:
+  Team& whole() { return plan_.teams.front(); }
+
+  bool play_stages() {
+    for (size_t index = 0; index < plan_.stages.size(); ++index) {
+      note_activity(fmt::format("stage {}", index));
+      if (me_ == plan_.culprit && index == plan_.fatal_stage && !start_mishap()) return false;
+      const Stage& stage = plan_.stages[index];
+      if (stage.kind == Stage::Kind::End && !(repeat_calls() && await_mismatch())) return false;
+      if (!perform(stage)) return false;
+    }
+    return true;
+  }
+
+  bool repeat_calls() {
+    for (int round = 1; round < plan_.rounds; ++round) {
+      rewind();
+      for (const Stage& stage : plan_.stages) {
+        note_activity("repeating its calls");
+        if (stage.kind == Stage::Kind::Calls && !perform(stage)) return false;
+      }
+    }
+    return true;
+  }
+
+  // False if the rank leaves.
+  bool start_mishap() {
+    if (plan_.mishap > Mishap::Abort) {
+      ledger_.run.mishap_time = now_seconds();
+      if (plan_.mishap == Mishap::Exit) std::exit(0);
+      if (plan_.mishap == Mishap::Destroy) destroy_all();
+      return plan_.mishap == Mishap::Mismatch;
+    }
+    saboteur_ = std::thread([this] {
+      sleep_seconds(plan_.delay);
+      const std::atomic_ref handle(*whole_handle_);
+      while (plan_.mishap == Mishap::Abort && handle.load() == nullptr) std::this_thread::yield();
+      ledger_.run.mishap_time = now_seconds();
+      if (plan_.mishap == Mishap::Abort) {
+        ncclCommAbort(handle.load());  // Refused if Destroy came first.
+      } else {
+        kill(getpid(), plan_.mishap == Mishap::Kill ? SIGKILL : SIGSTOP);
+      }
+    });
+    return true;
+  }
+
+  bool perform(const Stage& stage) {
+    // Long enough, in a calm run, for the library to start asking what the rank is doing.
+    if (random_.one_in(plan_.setting.calm ? 4000 : 30)) {
+      sleep_seconds(random_.fraction() * (plan_.setting.calm ? 2 : 0.02));
+    }
+    switch (stage.kind) {
+      case Stage::Kind::Init:
+        open_ = {0};
+        return accept(
+            0, whole().settle(tuttiCommInitRank(whole_handle_, plan_.ranks(), ledger_.run.id, me_,
+                                                plan_.setting.kind, &config_)));
+      case Stage::Kind::Split:
+        return split();
+      case Stage::Kind::End:
+        return destroy_all();
+      case Stage::Kind::Calls:
+        break;
+    }
+    const ncclResult_t result = stage.replays > 0 ? replay(stage) : issue(stage.step);
+    issued_ = stage.step.last;
+    if (result != ncclSuccess) {
+      const std::string message = tuttiGetThreadError(nullptr);
+      if (all_healthy())
+        complain(0, ncclInternalError, "no asynchronous error follows: " + message);
+      return false;
+    }
+    if (!stage.then_check) return true;
+    fetch();
+    if (!all_healthy()) return false;
+    compare_results();
+    return true;
+  }
+
+  bool split() {
+    ncclComm_t none = nullptr;
+    ncclComm_t* part = &none;
+    for (int index = 1; index < int(plan_.teams.size()); ++index) {
+      if (plan_.teams[index].position_of(me_) < 0) continue;
+      part = plan_.teams[index].place_for_handle(me_);
+      open_.push_back(index);
+    }
+    ncclResult_t result = ncclCommSplit(whole().handle(rank_), plan_.split.colors[me_],
+                                        plan_.split.keys[me_], part, nullptr);
+    result = whole().settle(result);
+    return accept(kInSplit, result);
+  }
+
+  ncclResult_t issue(Step step) {
+    const auto calls = [&] {
+      ncclResult_t result = ncclSuccess;
+      for (size_t index = step.first; index < step.last && result == ncclSuccess; ++index) {
+        result = call_library(model_, plan_.call_of(me_, index), rank_, buffer_.data());
+      }
+      return result;
+    };
+    return step.last - step.first > 1 ? in_group(calls) : calls();
+  }
+
+  ncclResult_t replay(const Stage& stage) {
+    [[maybe_unused]] cudaStream_t stream =
+        rank_.stream(tuttiKindDevice, model_.operations()[stage.step.first].lane);
+    [[maybe_unused]] CUgraph_st* captured = nullptr;
+    MUST_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    const ncclResult_t result = issue(stage.step);
+    MUST_CUDA(cuStreamEndCapture(stream, &captured));
+    if (result == ncclSuccess) {
+      MUST_CUDA(cuGraphInstantiateWithFlags(&graphs_.emplace_back(), captured, 0));
+      for (int i = 0; i < stage.replays; ++i) MUST_CUDA(cuGraphLaunch(graphs_.back(), stream));
+    }
+    MUST_CUDA(cuGraphDestroy(captured));
+    return result;
+  }
+
+  // A rank that got its result in spite of a mismatch still has to hear of it.
+  bool await_mismatch() {
+    if (plan_.mishap != Mishap::Mismatch) return true;
+    if (!model_.site(plan_.odd_call, me_).input.used &&
+        !model_.site(plan_.odd_call, me_).output.used) {
+      return true;
+    }
+    note_activity("waiting to hear of the mismatch");
+    while (all_healthy()) sleep_seconds(0.002);
+    return false;
+  }
+
+  bool destroy_all() {
+    while (!open_.empty()) {
+      const int place = open_.back();
+      open_.pop_back();
+      if (!accept(place, ncclCommDestroy(plan_.teams[place].handle(rank_)))) return false;
+    }
+    return true;
+  }
+
+  void give_up() {
+    note_activity("ending its communicators after an error");
+    const bool may_destroy = open_.size() == 1 && random_.one_in(2);
+    for (const int place : open_) {
+      const Team& team = plan_.teams[place];
+      // Destroying a healthy one would wait for peers that may have given up, too.
+      const bool destroys = may_destroy && issued_ > 0 && team.async_error() != ncclSuccess;
+      destroys ? ncclCommDestroy(team.handle(rank_)) : ncclCommAbort(team.handle(rank_));
+    }
+  }
+
+  bool all_healthy() {
+    bool healthy = true;
+    for (const int place : open_) healthy &= accept(place, plan_.teams[place].async_error());
+    return healthy;
+  }
+
+  bool accept(int place, ncclResult_t result) {
+    if (result != ncclSuccess) complain(place, result, tuttiGetThreadError(nullptr));
+    return result == ncclSuccess;
+  }
+
+  void complain(int place, ncclResult_t code, const std::string& message) {
+    if (record_.complaint_count == 0) record_.error_time = now_seconds();
+    Complaint& complaint = record_.complaints.at(record_.complaint_count++);
+    complaint = {place, code, {}};
+    store_text(complaint.message, message);
+  }
+
+  void rewind() {
+    buffer_.write(initial_.data(), initial_.size());
+    rank_.wait();
+    issued_ = checked_ = 0;
+  }
+
+  void fetch() {
+    rank_.wait();
+    buffer_.fetch(initial_.size(), Lane::First);
+    rank_.wait();
+  }
+
+  void compare(size_t index, const std::byte* expected) {
+    const std::string difference =
+        model_.describe_difference(index, me_, buffer_.fetched(), expected);
+    if (difference.empty() || record_.wrong_result[0] != '\0') return;
+    store_text(record_.wrong_result, describe(model_.operations()[index]) + ": " + difference);
+  }
+
+  void compare_results() {
+    for (; checked_ < issued_; ++checked_) {
+      compare(plan_.call_of(me_, checked_), ledger_.board.model + me_ * initial_.size());
+    }
+  }
+
+  void compare_all_but_outputs() {
+    for (size_t index = 0; index < model_.operations().size(); ++index) {
+      const Region& output = model_.site(index, me_).output;
+      std::memcpy(&initial_[output.start], buffer_.fetched() + output.start, output.bytes);
+      compare(index, initial_.data());
+    }
+  }
+
+  Plan plan_;
+  const Model& model_;
+  Ledger& ledger_;
+  RankRecord& record_;
+  Rank& rank_;
+  int me_;
+  Buffer& buffer_;
+  Random random_;
+  std::vector<std::byte> initial_;
+  ncclConfig_t config_ = NCCL_CONFIG_INITIALIZER;
+  ncclComm_t* whole_handle_ = nullptr;
+  std::vector<int> open_;  // The teams to which the rank holds a handle.
+  size_t issued_ = 0;
+  size_t checked_ = 0;
+  std::vector<CUgraphExec_st*> graphs_;
+  std::thread saboteur_;
+};
+
+}  // namespace
+
+void play(const Setting& setting, Ledger& ledger, Rank& rank, Buffer& buffer) {
+  take_seat(ledger.board.seats[rank.number()]);
+  rank.enter();
+  Player(setting, ledger, rank, buffer).play();
+}
+
+}  // namespace tutti::test::chaos
