@@ -8,8 +8,7 @@ if(TUTTI_HAS_CUDA AND TUTTI_CUDART)
   set(with_cuda ON)
 endif()
 
-# Further arguments are the command that starts the program.
-function(tutti_example name source)
+function(tutti_example_program name source)
   add_executable(example_${name} ${source})
   set_target_properties(example_${name} PROPERTIES LINKER_LANGUAGE CXX UNITY_BUILD OFF)
   target_link_libraries(example_${name} PRIVATE tutti_options nccl)
@@ -17,6 +16,11 @@ function(tutti_example name source)
     target_compile_definitions(example_${name} PRIVATE WITH_CUDA=1)
     target_link_libraries(example_${name} PRIVATE ${TUTTI_CUDART} rt)
   endif()
+endfunction()
+
+# Further arguments are the command that starts the program.
+function(tutti_example name source)
+  tutti_example_program(${name} ${source})
   foreach(device host gpu)
     add_test(NAME example_${name}_${device} COMMAND ${ARGN} $<TARGET_FILE:example_${name}>)
     set_tests_properties(example_${name}_${device} PROPERTIES TIMEOUT 120
@@ -27,6 +31,10 @@ function(tutti_example name source)
 endfunction()
 
 tutti_example(one_process one_process.cpp)
+tutti_example(recovery recovery.cpp)
+# tests/hosts runs these two together.
+tutti_example_program(server server.cpp)
+tutti_example_program(client client.cpp)
 
 if(with_cuda)
   # It has a kernel. Newer GPUs compile the PTX that comes with this architecture.

@@ -26,7 +26,7 @@ struct RankRecord {
 // Made anew for each run.
 struct Records {
   ncclUniqueId id{};
-  std::atomic<int> ranks_ready{0};
+  std::atomic<int> arrivals{0};
   std::atomic<double> mishap_time{0};
   std::array<RankRecord, kMaxRanks> ranks;
 };

@@ -132,6 +132,8 @@ void Plan::choose_mishap(Random& random, Program& program) {
   if (mishap == Exit && (fatal_stage == 0 || ranks_in(process_of[culprit]).size() > 1)) {
     mishap = Destroy;
   }
+  recovers = mishap == Kill && teams.size() == 1 &&
+             stages[fatal_stage].kind == Stage::Kind::Calls && random.one_in(2);
   // Each power of ten is as likely, as stages last from microseconds to many milliseconds.
   const bool meets = stages[fatal_stage].kind != Stage::Kind::Calls;
   const double scale = (setting.kind == tuttiKindDevice ? 10 : 1) * (meets ? 20 : 1);
@@ -206,7 +208,7 @@ std::string Plan::describe() const {
       if (odd != call) text += "\n      against " + test::describe(model->operations()[odd]);
     }
   }
-  return text + "\n";
+  return text + (recovers ? "\n  and then Shrink\n" : "\n");
 }
 
 }  // namespace tutti::test::chaos

@@ -35,11 +35,11 @@ class Player {
     model_.fill(me_, plan_.seed, initial_.data());
     rewind();
     if (me_ == plan_.id_maker) MUST(ncclGetUniqueId(&ledger_.run.id));
-    if (++ledger_.run.ranks_ready == plan_.ranks()) ledger_.board.barrier_bell.ring();
-    ledger_.board.barrier_bell.wait_until([&] { return ledger_.run.ranks_ready == plan_.ranks(); });
+    meet(plan_.ranks());
 
     const bool finished = play_stages();
     if (saboteur_.joinable()) saboteur_.join();
+    if (plan_.recovers) recover();
     if (!finished) give_up();
     note_activity("waiting for its streams, with no communicator left");
     fetch();
@@ -54,12 +54,19 @@ class Player {
  private:
   Team& whole() { return plan_.teams.front(); }
 
+  void meet(int arrivals) {
+    if (++ledger_.run.arrivals == arrivals) ledger_.board.barrier_bell.ring();
+    ledger_.board.barrier_bell.wait_until([&] { return ledger_.run.arrivals >= arrivals; });
+  }
+
   bool play_stages() {
     for (size_t index = 0; index < plan_.stages.size(); ++index) {
       note_activity(fmt::format("stage {}", index));
+      // Shrink needs every survivor to hold a communicator.
+      if (index == 1 && plan_.recovers) meet(2 * plan_.ranks());
       if (me_ == plan_.culprit && index == plan_.fatal_stage && !start_mishap()) return false;
       const Stage& stage = plan_.stages[index];
-      if (stage.kind == Stage::Kind::End && !(repeat_calls() && await_mismatch())) return false;
+      if (stage.kind == Stage::Kind::End && !(repeat_calls() && await_fault())) return false;
       if (!perform(stage)) return false;
     }
     return true;
@@ -171,16 +178,40 @@ class Player {
     return result;
   }
 
-  // A rank that got its result in spite of a mismatch still has to hear of it.
-  bool await_mismatch() {
-    if (plan_.mishap != Mishap::Mismatch) return true;
-    if (!model_.site(plan_.odd_call, me_).input.used &&
-        !model_.site(plan_.odd_call, me_).output.used) {
-      return true;
-    }
-    note_activity("waiting to hear of the mismatch");
+  // A rank that got its results still has to hear of a mismatch, or of a death that it must mend.
+  bool await_fault() {
+    const Site& site = model_.site(plan_.odd_call, me_);
+    const bool mismatched =
+        plan_.mishap == Mishap::Mismatch && (site.input.used || site.output.used);
+    if (!mismatched && !plan_.recovers) return true;
+    note_activity("waiting to hear of the fault");
     while (all_healthy()) sleep_seconds(0.002);
     return false;
+  }
+
+  // Shrinks, and counts the survivors on the new communicator.
+  void recover() {
+    note_activity("recovering");
+    std::vector<int> failed(plan_.ranks());
+    int count = 0;
+    MUST(tuttiCommGetFailedRanks(*whole_handle_, failed.data(), plan_.ranks(), &count));
+    failed.resize(count);
+    if (failed != plan_.ranks_in(plan_.process_of[plan_.culprit])) {
+      return complain(0, ncclInternalError, fmt::format("{} ranks are said to have failed", count));
+    }
+    ncclComm_t smaller = nullptr;
+    MUST(whole().settle(ncclCommShrink(*whole_handle_, failed.data(), count, &smaller, nullptr,
+                                       NCCL_SHRINK_ABORT)));
+    rank_.wait();
+    const std::byte one{1};
+    buffer_.write(&one, 1);
+    MUST(ncclAllReduce(buffer_.data(), buffer_.data(), 1, ncclUint8, ncclSum, smaller,
+                       rank_.stream(plan_.setting.kind)));
+    fetch();
+    if (int(buffer_.fetched()[0]) != plan_.ranks() - count)
+      store_text(record_.wrong_result, "the sum after Shrink");
+    buffer_.write(initial_.data(), 1);
+    MUST(ncclCommDestroy(smaller));
   }
 
   bool destroy_all() {

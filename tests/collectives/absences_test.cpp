@@ -40,6 +40,8 @@ void expect_timeout(Worker& worker) {
   expect_failure(comm, returned, {ncclTimeout, {}, 1}, start + kShortTimeout);
   EXPECT_GT(now_seconds() - start, kShortTimeout / 2) << "the timeout came early";
   EXPECT_THAT(wait_for_stall_report(worker, 1), testing::HasSubstr("AllReduce"));
+  // Another host's answer may miss the first report.
+  EXPECT_THAT(worker.board().log_of_round(), testing::HasSubstr("was call 1 (AllReduce of 100 "));
   run.check_failed(0, worker.first_rank());
 }
 

@@ -134,7 +134,7 @@ SCENARIO(HealthyJobPrintsNothing, kThreads2 | kProcesses4) {
   }
 }
 
-SCENARIO(BothKindsInOneProcess, kThreads2 | kProcesses2 | kGpuOnly) {
+SCENARIO(F23_PinnedAndManagedMemoryOnBothKinds, kThreads2 | kProcesses2 | kGpuOnly) {
   Communicator on_host(worker, {.kind = tuttiKindHost});
   for (const Memory memory : {Memory::Pinned, Memory::Managed}) {
     Arena arena(worker, memory);

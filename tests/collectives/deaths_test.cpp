@@ -1,5 +1,6 @@
 // A process is killed. Each scenario takes four of the ranks that still live, so that one world
 // serves them all. SIGPIPE has its default action throughout.
+#include <csignal>
 #include <optional>
 #include <thread>
 
@@ -64,7 +65,51 @@ SCENARIO(F5_KilledInLargeCalls, kDeaths) {
 
 SCENARIO(F5_FirstRankKilledInSmallCalls, kDeaths) { kill_in_a_loop(worker, 0, 2, false); }
 
+SCENARIO(F20_SurvivorsWriteToADeadHost, kNet8 | kDeadly) {
+  kill_in_a_loop(worker, 1, bulk(kMiB), false);
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  EXPECT_FALSE(sigismember(&blocked, SIGPIPE));
+  struct sigaction handler {};
+  sigaction(SIGPIPE, nullptr, &handler);
+  EXPECT_EQ(handler.sa_handler, SIG_DFL);
+}
+
 SCENARIO(F21_KilledInReplays, kDeaths | kGpuOnly) { kill_in_a_loop(worker, 1, 1024, true); }
+
+SCENARIO(SurvivorsShrinkAndGrow, kDeaths) {
+  std::vector<int> members = worker.living_ranks(4);
+  const int newcomer = members.back();
+  members.pop_back();
+  Communicator comm(worker, {.members = members});
+  Run run(comm, {{.count = 100'000}});
+  if (comm.position() == 0) worker.die();
+  ncclComm_t handle = nullptr;
+  if (comm.position() > 0) {
+    expect_death_reported(comm, run.try_issue({0, 1}), 0);
+    std::vector<int> failed(members.size());
+    int count = 0;
+    MUST(tuttiCommGetFailedRanks(comm.handle(), failed.data(), comm.size(), &count));
+    failed.resize(count);
+    ASSERT_THAT(failed, testing::ElementsAre(0));
+    MUST(ncclCommShrink(comm.handle(), failed.data(), count, &handle, nullptr, NCCL_SHRINK_ABORT));
+  }
+  members.erase(members.begin());
+  const auto smaller = comm.adopt(members, handle);
+  verify_works(*smaller, 0.5);
+
+  ncclUniqueId id{};
+  if (smaller->position() == 0) MUST(ncclCommGetUniqueId(handle, &id));
+  id = worker.broadcast(id, members[0]);
+  if (smaller->position() >= 0) {
+    MUST(ncclCommGrow(smaller->handle(), 3, smaller->position() == 0 ? &id : nullptr, -1, &handle,
+                      nullptr));
+  } else if (worker.drives(newcomer)) {
+    MUST(ncclCommGrow(nullptr, 3, &id, 2, &handle, nullptr));
+  }
+  members.push_back(newcomer);
+  verify_works(*comm.adopt(members, handle), 0.5);
+}
 
 SCENARIO(F5_KilledWhileOthersWait, kDeaths) {
   Communicator comm(worker, {.members = worker.living_ranks(4), .settings = short_waits(false)});

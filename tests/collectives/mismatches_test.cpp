@@ -25,7 +25,9 @@ void expect_mismatch(Worker& worker, const Disagreement& calls) {
   note_activity(describe(calls.usual) + " against " + describe(calls.odd));
   const ncclResult_t returned =
       comm.for_each_grouped([&](Rank& rank, ncclComm_t) { return run.call(index_of(rank), rank); });
-  expect_failure(comm, returned, {ncclInvalidUsage, calls.words, kOddRank}, start);
+  Failure mismatch{ncclInvalidUsage, calls.words, kOddRank};
+  mismatch.words.emplace_back("call 2");
+  expect_failure(comm, returned, mismatch, start);
 
   // A rank that needs nothing from the odd one may have finished.
   const bool may_finish = traits_of(calls.usual.verb).only_root_sends;
@@ -108,7 +110,7 @@ SCENARIO(F3_SkipsTheFirstCall, kThreads5 | kProcesses4 | kFault) {
   const double start = now_seconds();
   ncclResult_t returned = run.try_issue({first, first + 1});
   if (returned == ncclSuccess && first == 0) returned = run.try_issue({1, 2});
-  expect_failure(comm, returned, {ncclInvalidUsage, {"100", "200"}, 1}, start);
+  expect_failure(comm, returned, {ncclInvalidUsage, {"call 1", "100", "200"}, 1}, start);
 }
 
 SCENARIO(F4_OneThreadForgetsTheGroup, kGrouped3 | kFault) {

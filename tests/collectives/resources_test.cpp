@@ -59,25 +59,24 @@ void expect_no_socket_files() {
 
 }  // namespace
 
-// Nothing of the library's lives in /dev/shm, so no size of it is too small.
-SCENARIO(F10_NeedsNoDevShm, kBareProcesses8 | kHostOnly) {
-  verify(worker.everyone(), {{.count = bulk((options().full ? 64 : 3) * kMiB), .in_place = true}});
-  EXPECT_THAT(lines_of(contents_of("/proc/self/maps"), "/dev/shm"), testing::IsEmpty());
-  expect_no_socket_files();
-}
-
 TEST(Host_Fresh, F11_KilledJobsLeaveNoFile) {
   std::string folder = testing::TempDir() + "/tutti-test-XXXXXX";
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
-  const Placement placement{.processes = 4,
-                            .environment = {{"TMPDIR", folder}, {"XDG_RUNTIME_DIR", folder}}};
+  Placement placement{.processes = 4,
+                      .environment = {{"TMPDIR", folder}, {"XDG_RUNTIME_DIR", folder}}};
   const std::set<std::string> earlier = entries_of("/dev/shm");
   Random random(options().seed);
   for (int job = 0; job < (options().full ? 100 : 10); ++job) {
+    placement.hosts = job % 2 == 0 ? std::vector<int>{} : std::vector{0, 0, 1, 1};
     const double seconds = 0.03 * random.fraction() * random.fraction();
     run_world(placement, [&](Worker& worker) { work_until_killed(worker, seconds); });
   }
-  run_world(placement, [](Worker& worker) { verify(worker.everyone(), {{.count = 100'000}}); });
+  if (std::getenv("TUTTI_TEST_NET") == nullptr) placement.hosts = {};
+  run_world(placement, [](Worker& worker) {
+    verify(worker.everyone(), {{.count = 100'000}});
+    EXPECT_THAT(lines_of(contents_of("/proc/self/maps"), "/dev/shm"), testing::IsEmpty());
+    expect_no_socket_files();
+  });
 
   EXPECT_THAT(entries_of(folder), testing::IsEmpty());
   for (const std::string& name : entries_of("/dev/shm")) {
@@ -151,6 +150,15 @@ TEST(Host_Fresh, F24_BadSettingWarnsOnce) {
       }
     });
   }
+}
+
+TEST(Host_Fresh, F24_InfoListsWhatHasNoEffect) {
+  run_world({.environment = {{"NCCL_DEBUG", "INFO"}, {"NCCL_IB_TIMEOUT", "20"}}},
+            [](Worker& worker) {
+              verify(worker.everyone(), {{.count = 1}});
+              EXPECT_THAT(lines_of(worker.board().log_of_round(), "NCCL_IB_TIMEOUT"),
+                          testing::ElementsAre(testing::HasSubstr("NCCL INFO")));
+            });
 }
 
 SCENARIO(F24_BadSettingsKeepTheirDefaults, kThreads2 | kGpuOnly) {

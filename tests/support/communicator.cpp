@@ -115,6 +115,14 @@ std::vector<std::unique_ptr<Communicator>> Communicator::split(const std::vector
   return children;
 }
 
+std::unique_ptr<Communicator> Communicator::adopt(const std::vector<int>& members,
+                                                  ncclComm_t handle) {
+  std::unique_ptr<Communicator> child(new Communicator(worker_, with_members(members)));
+  if (child->position() >= 0) child->handles_[worker_.first_rank().number()] = handle;
+  child->check_identity();
+  return child;
+}
+
 void Communicator::end_with(ncclResult_t (*end)(ncclComm_t)) {
   note_activity(end == ncclCommAbort ? "ncclCommAbort" : "ncclCommDestroy");
   for (const auto& [rank, handle] : std::exchange(handles_, {})) {

@@ -41,6 +41,9 @@ class Communicator : public Team {
   std::vector<std::unique_ptr<Communicator>> split(const std::vector<int>& colors,
                                                    const std::vector<int>& keys);
 
+  // Together, for workers of one rank. Takes over a handle that Shrink or Grow made from this one.
+  std::unique_ptr<Communicator> adopt(const std::vector<int>& members, ncclComm_t handle);
+
   // End this worker's handles now, with no barrier.
   void destroy() { end_with(ncclCommDestroy); }
   void abort() { end_with(ncclCommAbort); }

@@ -27,7 +27,7 @@ std::vector<Team> Team::divide(const std::vector<int>& colors, const std::vector
   for (const auto& [color, ranks_by_key] : ranks_by_color_and_key) {
     std::vector<int> members;
     for (const auto& [key, rank] : ranks_by_key) members.push_back(rank);
-    parts.emplace_back(kind_, blocking_, members, hosts_, settings_);
+    parts.push_back(with_members(members));
   }
   return parts;
 }

@@ -17,6 +17,10 @@ class Team {
   // `members` are world ranks, in the communicator's order, and `hosts` has a name per world rank.
   Team(tuttiKind_t kind, bool blocking, std::vector<int> members, std::vector<std::string> hosts,
        Environment settings);
+  // On the same hosts and with the same settings, but with no handle.
+  Team with_members(std::vector<int> members) const {
+    return {kind_, blocking_, std::move(members), hosts_, settings_};
+  }
   // The teams that a split gives, in the order of their colors. Both lists have an entry per
   // member.
   std::vector<Team> divide(const std::vector<int>& colors, const std::vector<int>& keys) const;
