@@ -100,7 +100,7 @@ class Trainer {
     }
     CHECK(ncclCommDestroy(comm_));
     CHECK(ncclMemFree(buffer_));
-    destroy_stream(stream_);
+    if (stream_ != nullptr) destroy_stream(stream_);
     const bool right = size_ == kRanks && matches_training_alone(weights_);
     return rank_ == 0 || !right ? conclude(right, size_) : 0;
   }

@@ -57,8 +57,7 @@ void Plan::place_ranks(Random& random) {
   const bool on_gpu = setting.kind == tuttiKindDevice;
   const int count = setting.calm ? kMaxRanks : 2 + random.below(on_gpu || random.one_in(2) ? 3 : 5);
   const bool with_threads = !setting.calm && random.one_in(4);
-  const int host_count =
-      random.one_in(2) || !getenv("TUTTI_TEST_NET") ? 1 : 2 + random.below(count);
+  const int host_count = random.one_in(2) ? 1 : 2 + random.below(count);
   for (int process = 0; process < count; ++process) {
     const int threads = with_threads ? 1 + random.below(kMaxRanksPerProcess - int(on_gpu)) : 1;
     for (int i = 0; i < threads && ranks() < kMaxRanks; ++i) process_of.push_back(process);
@@ -77,7 +76,7 @@ void Plan::choose_variables(Random& random) {
   }
   if (random.one_in(6)) variables.emplace_back("TUTTI_DETERMINISTIC", "1");
   if (random.one_in(6)) variables.emplace_back("TUTTI_SINGLE_COPY", "0");
-  if (random.one_in(10) && getenv("TUTTI_TEST_NET")) {
+  if (random.one_in(10)) {
     variables.emplace_back("NCCL_SHM_DISABLE", "1");
     variables.emplace_back("NCCL_P2P_DISABLE", "1");
   }

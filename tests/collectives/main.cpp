@@ -142,7 +142,6 @@ void register_scenarios() {
   static std::deque<Suite> suites;
   for (const bool on_gpu : {false, true}) {
     for (const Layout& layout : layouts) {
-      if (layout.spans_hosts() && std::getenv("TUTTI_TEST_NET") == nullptr) continue;
       if (on_gpu && layout.gpu_share == 0) continue;
       register_suite(suites.emplace_back(make_suite(layout, on_gpu)), layout);
     }

@@ -57,7 +57,7 @@ SCENARIO(WithoutPeerAccess, kThreads2 | kGrouped3 | kProcesses2 | kMixed8 | kGpu
 }
 
 SCENARIO(WithoutSharedMemory, kProcesses2 | kOneHost) {
-  if (std::getenv("TUTTI_TEST_NET") != nullptr) verify_with(worker, {{"NCCL_SHM_DISABLE", "1"}});
+  verify_with(worker, {{"NCCL_SHM_DISABLE", "1"}});
 }
 
 SCENARIO(NeverOneShot, kEachSort) { verify_with(worker, {{"TUTTI_ONE_SHOT_BYTES", "0"}}); }

@@ -71,7 +71,6 @@ TEST(Host_Fresh, F11_KilledJobsLeaveNoFile) {
     const double seconds = 0.03 * random.fraction() * random.fraction();
     run_world(placement, [&](Worker& worker) { work_until_killed(worker, seconds); });
   }
-  if (std::getenv("TUTTI_TEST_NET") == nullptr) placement.hosts = {};
   run_world(placement, [](Worker& worker) {
     verify(worker.everyone(), {{.count = 100'000}});
     EXPECT_THAT(lines_of(contents_of("/proc/self/maps"), "/dev/shm"), testing::IsEmpty());

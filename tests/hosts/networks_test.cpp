@@ -56,28 +56,26 @@ TRIAL(F7_ShortOutage) {
   const Cluster cluster({});
   REQUIRE_CLUSTER(cluster);
   run_world(cluster.place(kind, {0, 0, 1, 1}, {{"TUTTI_TIMEOUT", ""}}), [&](Worker& worker) {
-    Run run(worker.everyone(), {{.count = 100'000}});
-    std::atomic<bool> over{false};
-    std::thread outage([&] {
-      if (!worker.drives(0)) return;
-      cluster.set_connected(1, false);
-      sleep_seconds(2);
-      cluster.set_connected(1, true);
-      over = true;
-    });
-    double longest = 0;
-    do {
-      run.prepare();
-      const double start = now_seconds();
-      run.issue();
-      run.check();
-      longest = std::max(longest, now_seconds() - start);
-    } while (!worker.broadcast(over.load(), 0));
-    outage.join();
-    verify_works(worker.everyone(), 0.2);
-    if (worker.drives(0)) {
-      EXPECT_GT(longest, 1) << "no call felt the outage";
+    Program loop;
+    for (int i = 0; i < 4; ++i) loop.add({.count = 50'000});
+    Run run(worker.everyone(), loop);
+    std::thread repair;
+    for (const Step& step : loop.steps()) {
+      // The other ranks have gone ahead into this call.
+      if (step.first == 2 && worker.drives(0)) {
+        cluster.set_connected(1, false);
+        repair = std::thread([&] {
+          sleep_seconds(2);
+          worker.board().marked_time = now_seconds();
+          cluster.set_connected(1, true);
+        });
+      }
+      run.issue(step);
     }
+    run.check();
+    EXPECT_NE(worker.board().marked_time, 0) << "the calls ended during the outage";
+    if (repair.joinable()) repair.join();
+    verify(worker.everyone(), {{.count = 1000}});
   });
 }
 
