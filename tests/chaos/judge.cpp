@@ -53,6 +53,9 @@ Ruling Judge::rule() const {
     const char* leak = ledger_.processes[process].leak.data();
     if (*leak != '\0') return {Verdict::Leak, fmt::format("process {}: {}", process, leak)};
   }
+  for (const std::string& line : lines_of(ledger_.board.log_of_round(), kPluginsComplaint)) {
+    return {Verdict::Crash, line};
+  }
   if (plan_.setting.calm && !ledger_.board.log_of_round().empty()) {
     return {Verdict::FalseAlarm, "a healthy job printed something"};
   }

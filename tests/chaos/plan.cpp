@@ -79,6 +79,8 @@ void Plan::choose_variables(Random& random) {
   if (random.one_in(10)) {
     variables.emplace_back("NCCL_SHM_DISABLE", "1");
     variables.emplace_back("NCCL_P2P_DISABLE", "1");
+  } else if (hosts[0] != hosts[1] && !setting.calm && random.one_in(5)) {
+    for (const auto& variable : with_strict_plugin()) variables.push_back(variable);
   }
 }
 

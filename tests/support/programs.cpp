@@ -66,4 +66,8 @@ Environment forcing(const char* algorithm, const char* protocol, const char* cha
           {"NCCL_MAX_NCHANNELS", channels}};
 }
 
+Environment with_strict_plugin() {
+  return {{"NCCL_NET_PLUGIN", STRICT_PLUGIN}, {"NCCL_NET", "Strict"}};
+}
+
 }  // namespace tutti::test

@@ -26,4 +26,9 @@ inline constexpr std::array kProtocols{"LL", "LL128", "Simple"};
 inline constexpr std::array kChannelCounts{"1", "2", "3"};
 Environment forcing(const char* algorithm, const char* protocol, const char* channels);
 
+// Settings under which hosts talk through the plugin that checks its caller, and what it prints
+// then.
+Environment with_strict_plugin();
+inline constexpr const char* kPluginsComplaint = "strict plugin: broken rule";
+
 }  // namespace tutti::test

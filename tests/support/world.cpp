@@ -14,6 +14,7 @@
 
 #include "support/child.h"
 #include "support/options.h"
+#include "support/programs.h"
 #include "support/system.h"
 
 namespace tutti::test {
@@ -147,6 +148,7 @@ void World::publish(const std::string& trouble) const {
   failures += trouble;
 
   std::string log = board_->log_of_round();
+  for (const std::string& line : lines_of(log, kPluginsComplaint)) failures += line + "\n";
   if (!options().verbose && log.size() > kLogBytesShown) {
     log.replace(kLogBytesShown / 2, log.size() - kLogBytesShown, "\n[...]\n");
   }
