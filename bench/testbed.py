@@ -68,8 +68,9 @@ def join_by_bridge(switch: Host, hosts: list[Host], megabits: int) -> None:
         port = f"port{number}"
         switch.run(f"ip link add name {port} type veth peer name eth0 netns {host.pid}")
         switch.run(f"ip link set dev {port} master bridge0 up")
+        # A smaller burst would make the kernel cut up 64 KiB packets, and the processor the limit.
         for side, device in ((host, "eth0"), (switch, port)) if megabits else ():
-            side.run(f"tc qdisc add dev {device} root tbf rate {megabits}mbit burst 16k limit 8m")
+            side.run(f"tc qdisc add dev {device} root tbf rate {megabits}mbit burst 96k limit 8m")
 
 
 def join_by_cable(hosts: list[Host]) -> None:
