@@ -1,6 +1,7 @@
 #include "host/context.h"
 
 #include <algorithm>
+#include <map>
 
 #include "control/identity.h"
 #include "control/survey.h"
@@ -51,20 +52,28 @@ Terms agree_on_terms(const Context& context, const Settings& settings) {
   const std::vector<Greeting> greetings = context.whole.all_gather(own);
 
   std::vector<Greeting> of_island;
-  std::vector<CpuShare> shares;
+  std::map<uint64_t, std::vector<CpuShare>> machines;
   std::optional<size_t> buffer_bytes;
   bool single_copy = true;
   for (int rank = 0; rank < context.all_ranks; ++rank) {
     const Greeting& greeting = greetings[size_t(rank)];
     if (context.in_island(rank) >= 0) of_island.push_back(greeting);
-    if (greeting.machine == own.machine) shares.push_back(greeting.cpu);
+    machines[greeting.machine].push_back(greeting.cpu);
     if (!buffer_bytes && greeting.buffer_bytes != 0) buffer_bytes = greeting.buffer_bytes;
     single_copy = single_copy && greeting.single_copy;
   }
+  double crowding = 1;
+  for (const auto& machine : machines)
+    crowding = std::max(crowding, crowding_among(machine.second));
+  const std::vector<CpuShare>& shares = machines[own.machine];
   const auto can_read = context.session.all_gather(
       char(single_copy && can_read_every_token(context.session, of_island)));
-  return {geometry_for(context, buffer_bytes), patience_among(shares), int(shares.size()),
-          single_copy, std::count(can_read.begin(), can_read.end(), 0) == 0};
+  return {geometry_for(context, buffer_bytes),
+          patience_among(shares),
+          int(shares.size()),
+          crowding,
+          single_copy,
+          std::count(can_read.begin(), can_read.end(), 0) == 0};
 }
 
 Layout arranged_islands(Session& whole, const Settings& settings) {

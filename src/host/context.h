@@ -15,9 +15,10 @@ namespace tutti::host {
 struct Terms {
   Geometry geometry;
   Patience patience;
-  int ranks_on_machine;  // Those that share this rank's cores and caches, in any island.
-  bool single_copy;      // Ranks may read each other's buffers.
-  bool kernel_reads;     // Every rank can use process_vm_readv on every other process.
+  int ranks_on_machine;   // Those that share this rank's cores and caches, in any island.
+  double worst_crowding;  // Ranks per core, over all machines.
+  bool single_copy;       // Ranks may read each other's buffers.
+  bool kernel_reads;      // Every rank can use process_vm_readv on every other process.
 };
 
 struct Context {

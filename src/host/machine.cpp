@@ -10,6 +10,17 @@
 #include "host/thresholds.h"
 
 namespace tutti::host {
+namespace {
+
+// Ranks that are bound to a core each are not crowded, so it is the union that counts.
+size_t count_cores(std::span<const CpuShare> ranks) noexcept {
+  cpu_set_t cores{};
+  for (const CpuShare& rank : ranks) CPU_OR(&cores, &cores, &rank.cores);
+  return size_t(CPU_COUNT(&cores));
+}
+
+}  // namespace
+
 CpuShare own_cpu_share() {
   CpuShare share{{}, cgroup_quota_cores("/proc/self/cgroup", "/sys/fs/cgroup")};
   if (sched_getaffinity(0, sizeof share.cores, &share.cores) != 0) {
@@ -19,17 +30,16 @@ CpuShare own_cpu_share() {
 }
 
 Patience patience_among(std::span<const CpuShare> ranks) noexcept {
-  // Ranks that are bound to a core each are not crowded, so it is the union that counts.
-  cpu_set_t cores{};
   double quota_cores = HUGE_VAL;
-  for (const CpuShare& rank : ranks) {
-    CPU_OR(&cores, &cores, &rank.cores);
-    quota_cores = std::min(quota_cores, rank.quota_cores);
-  }
-  const auto core_count = size_t(CPU_COUNT(&cores));
+  for (const CpuShare& rank : ranks) quota_cores = std::min(quota_cores, rank.quota_cores);
+  const size_t core_count = count_cores(ranks);
   // A yield that finds nothing else to run still spends the quota that the workers need.
   if (quota_cores < double(std::min(ranks.size(), core_count))) return {0, kYieldTimeUnderQuota};
   return {ranks.size() > core_count ? 0 : kSpins, kYieldTime};
+}
+
+double crowding_among(std::span<const CpuShare> ranks) noexcept {
+  return std::max(1.0, double(ranks.size()) / double(count_cores(ranks)));
 }
 
 size_t last_level_cache_bytes() noexcept {

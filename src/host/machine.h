@@ -22,6 +22,9 @@ struct Patience {
 };
 Patience patience_among(std::span<const CpuShare> ranks) noexcept;
 
+// Ranks per core, and at least 1.
+double crowding_among(std::span<const CpuShare> ranks) noexcept;
+
 size_t last_level_cache_bytes() noexcept;
 
 }  // namespace tutti::host

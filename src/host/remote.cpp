@@ -37,6 +37,13 @@ Remote::Remote(Session& whole, const Layout& layout, const Settings& settings,
                                         -1)),
       watch_(network()) {}
 
+// The link was measured while other ranks were idle. In a collective, the work of each message
+// waits for that of the other ranks on its core.
+LinkCosts Remote::costs(double crowding) const noexcept {
+  const LinkCosts& idle = connection_.costs;
+  return {idle.latency + (crowding - 1) * idle.gap, crowding * idle.gap, idle.bandwidth};
+}
+
 void Remote::release_staging() const {
   if (memory_ != NetworkMemory::Unregistered) return;
   if (madvise(pages_.get(), pages_.get_deleter().bytes, MADV_DONTNEED) != 0) {

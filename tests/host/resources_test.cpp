@@ -93,6 +93,11 @@ TEST(Cores, RanksSpinOnlyWhileEachCanHaveACore) {
   EXPECT_FALSE(spins({share_of({0, 1, 2}, 1.5), share_of({0, 1, 2})}));
 }
 
+TEST(Cores, CrowdingIsRanksPerCore) {
+  EXPECT_EQ(crowding_among(std::vector{share_of({0, 1, 2}), share_of({1})}), 1);
+  EXPECT_EQ(crowding_among(std::vector{share_of({0}), share_of({1}), share_of({1})}), 1.5);
+}
+
 TEST(Cores, OnlyTheLastRankToPostWakesASleeper) {
   Rig rig(3);
   Context& sleeper = static_cast<HostExecutor&>(rig.executor(0)).lane().context();
