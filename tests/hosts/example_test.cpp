@@ -11,12 +11,10 @@ namespace tutti::test {
 namespace {
 
 void expect_example_passes(tuttiKind_t kind, Placement placement, const char* address, int port) {
-  std::string folder(4096, '\0');
-  ASSERT_GT(readlink("/proc/self/exe", folder.data(), folder.size()), 0);
-  folder.resize(folder.rfind('/'));
   const bool on_gpu = kind == tuttiKindDevice;
-  placement.environment.insert(placement.environment.end(),
-                               {{"TUTTI_DEVICE", on_gpu ? "gpu" : "host"}, {"EXAMPLES", folder}});
+  placement.environment.insert(
+      placement.environment.end(),
+      {{"TUTTI_DEVICE", on_gpu ? "gpu" : "host"}, {"EXAMPLES", folder_of_program()}});
   run_world(placement, [&](Worker& worker) {
     const std::string command =
         fmt::format("exec \"$EXAMPLES/example_{}\" --hostname {} --port {} --nranks 8",

@@ -1,5 +1,7 @@
 #include "support/programs.h"
 
+#include "support/system.h"
+
 namespace tutti::test {
 namespace {
 
@@ -67,7 +69,8 @@ Environment forcing(const char* algorithm, const char* protocol, const char* cha
 }
 
 Environment with_strict_plugin() {
-  return {{"NCCL_NET_PLUGIN", STRICT_PLUGIN}, {"NCCL_NET", "Strict"}};
+  return {{"NCCL_NET_PLUGIN", folder_of_program() + "/../lib/libnccl-net-strict.so"},
+          {"NCCL_NET", "Strict"}};
 }
 
 }  // namespace tutti::test

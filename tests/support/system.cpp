@@ -59,6 +59,12 @@ std::set<std::string> entries_of(const std::string& folder) {
   return names;
 }
 
+std::string folder_of_program() {
+  std::array<char, 4096> path{};
+  if (readlink("/proc/self/exe", path.data(), path.size() - 1) < 0) return ".";
+  return {path.data(), std::strrchr(path.data(), '/')};
+}
+
 std::string host_name() {
   if (const char* id = std::getenv("NCCL_HOSTID")) return id;
   std::array<char, 256> name{};

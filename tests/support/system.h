@@ -15,6 +15,7 @@ std::string read_from(int fd, size_t offset);
 std::string contents_of(const std::string& path);
 std::vector<std::string> lines_of(const std::string& text, const std::string& holding = "");
 std::set<std::string> entries_of(const std::string& folder);
+std::string folder_of_program();
 
 // As Tutti's messages give it: NCCL_HOSTID, or else the machine's.
 std::string host_name();
