@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "comm/communicator.h"
+#include "host/host.h"
 
 namespace tutti::comm {
 
@@ -62,6 +63,14 @@ Slot& open_slot(ncclComm_t handle) {
 }
 
 bool in_use(const Slot& slot) noexcept { return slot.visitors.load() > 0 || slot.busy.load(); }
+
+[[gnu::noinline]] void wait_for_turn(ncclComm_t handle) {
+  std::this_thread::sleep_for(kHandlePause);
+  const Visit comm(handle);
+  if (!comm->is(Communicator::Starting) && comm->kind() == Kind::Host) {
+    host::refuse_to_wait_for_blocked_thread(comm->executor());
+  }
+}
 
 void free_when_unused(Slot& slot) noexcept {
   while (in_use(slot)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -124,8 +133,7 @@ Visit::~Visit() {
 
 Turn::Turn(ncclComm_t handle) : slot_(&open_slot(handle)) {
   while (slot_->busy.exchange(true)) [[unlikely]] {
-      std::this_thread::sleep_for(kHandlePause);
-      open_slot(handle);
+      wait_for_turn(handle);
     }
   if (slot_->handle.load() != handle) [[unlikely]] {
     slot_->busy.store(false);

@@ -29,5 +29,7 @@ bool is_stream(const void* stream) noexcept;
 void synchronize_stream(void* stream);
 bool stream_is_idle(void* stream);
 void add_stream_callback(void* stream, void (*callback)(ncclResult_t, void*), void* data);
+// Throws on a callback's thread, if another is blocked in this executor until the callback returns.
+void refuse_to_wait_for_blocked_thread(Executor& executor);
 
 }  // namespace tutti::host

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "base/error.h"
@@ -50,6 +51,8 @@ struct Streams {
   std::atomic<size_t> live_count{0};  // Spares programs with no host stream the lock.
 };
 
+constinit thread_local const Work* running_callback = nullptr;
+
 Streams& streams() {
   static Streams& all = *new Streams;  // Workers may outlive main().
   return all;
@@ -67,6 +70,32 @@ Stream& find_stream(const void* handle) {
 bool is_first_everywhere(const Work& work) noexcept {
   return std::all_of(work.lines.begin(), work.lines.end(),
                      [&](const Line* line) { return line->entries.front().get() == &work; });
+}
+
+// On a callback's thread, refuses to wait for a line that cannot move before the callback returns.
+void refuse_to_wait_behind_callback(const Line& awaited, bool only_for_blocked_thread = false) {
+  if (running_callback == nullptr) return;
+  std::vector<const Work*> queue{running_callback};
+  std::set<const Work*> held_up;
+  while (!queue.empty()) {
+    const Work* work = queue.back();
+    queue.pop_back();
+    for (const Line* line : work->lines) {
+      if (line == &awaited && (work->runner == nullptr || !only_for_blocked_thread)) {
+        fail(ncclInvalidUsage,
+             "a stream's callback cannot wait for work that is queued behind it, nor use a "
+             "communicator in which another thread waits for such work; make this call from "
+             "another thread");
+      }
+      const auto next =
+          std::find_if(line->entries.rbegin(), line->entries.rend(), [&](const auto& each) {
+            return each.get() == work;
+          }).base();
+      if (next != line->entries.end() && held_up.insert(next->get()).second) {
+        queue.push_back(next->get());
+      }
+    }
+  }
 }
 
 void wake_runner(const Work& work) noexcept {
@@ -103,7 +132,11 @@ void run_work(Work& work, Lock& lock) noexcept {
 
   std::optional<Fault> fault;
   Executor* const failed = group.run(&fault);
-  if (work.callback != nullptr) work.callback(status, work.data);
+  if (work.callback != nullptr) {
+    running_callback = &work;
+    work.callback(status, work.data);
+    running_callback = nullptr;
+  }
 
   lock.lock();
   if (work.failed == nullptr) {
@@ -133,6 +166,7 @@ Stream& wait_for_stream(const void* handle, Lock& lock) {
   if (find_stream(handle).worker.get_id() == std::this_thread::get_id()) {
     fail(ncclInvalidUsage, "a callback cannot wait for its own stream; do so from another thread");
   }
+  refuse_to_wait_behind_callback(find_stream(handle).line);
   streams().changed.wait(lock, [&] { return find_stream(handle).line.is_empty(); });
   return find_stream(handle);
 }
@@ -166,6 +200,9 @@ Executor* enqueue(std::span<const Task> tasks) {
   }
   for (Stream* stream : work->streams) work->lines.push_back(&stream->line);
   if (!blocks) work->runner = work->streams.front();
+  for (const Line* line : work->lines) {
+    if (blocks) refuse_to_wait_behind_callback(*line);
+  }
   join_lines(work);
   record_calls(tasks);
   if (!blocks) return nullptr;
@@ -181,8 +218,15 @@ void wait_until_empty_or_failed(HostExecutor& executor) {
   constexpr std::chrono::milliseconds kLookInterval{50};
   Lock lock(streams().mutex);
   while (!executor.line().is_empty() && !executor.session().failed()) {
+    refuse_to_wait_behind_callback(executor.line());
     streams().changed.wait_for(lock, kLookInterval);
   }
+}
+
+void refuse_to_wait_for_blocked_thread(Executor& executor) {
+  if (running_callback == nullptr) return;
+  const Lock lock(streams().mutex);
+  refuse_to_wait_behind_callback(static_cast<HostExecutor&>(executor).line(), true);
 }
 
 void cancel_queued(HostExecutor& executor) noexcept {

@@ -158,5 +158,27 @@ TEST(Extensions, ABarrierHoldsAStreamUntilAllArrive) {
   EXPECT_EQ(tuttiStreamQuery(stream), ncclInvalidArgument);
 }
 
+TEST(HostStream, RefusesACallbackThatWouldWaitForItself) {
+  Ranks ranks(1);
+  tuttiStream_t stream = nullptr;
+  ASSERT_OK(tuttiStreamCreate(&stream));
+  int value = 1;
+  std::atomic<bool> is_queued = false;
+  std::function<void()> callback = [&] {
+    EXPECT_TRUE(eventually([&] { return is_queued.load(); }));
+    int own = 1;
+    EXPECT_REFUSED(sum_one(own, ranks[0]), ncclInvalidUsage, "queued behind it");
+    // This works until the main thread has begun to wait.
+    EXPECT_TRUE(eventually([&] { return sum_one(value, ranks[0], stream) == ncclInvalidUsage; }));
+  };
+  EXPECT_OK(tuttiStreamAddCallback(
+      stream, [](ncclResult_t, void* body) { (*static_cast<std::function<void()>*>(body))(); },
+      &callback));
+  EXPECT_OK(sum_one(value, ranks[0], stream));
+  is_queued = true;
+  EXPECT_OK(sum_one(value, ranks[0]));
+  EXPECT_OK(tuttiStreamDestroy(stream));
+}
+
 }  // namespace
 }  // namespace tutti::comm_test
