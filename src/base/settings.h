@@ -24,6 +24,7 @@ struct Settings {
   CpuIsa cpu_isa = CpuIsa::Auto;             // TUTTI_CPU_ISA
   bool single_copy = true;                   // TUTTI_SINGLE_COPY
   std::optional<size_t> one_shot_bytes;      // TUTTI_ONE_SHOT_BYTES
+  std::string dump_folder;                   // TUTTI_DUMP_DIR
   std::string secret;                        // TUTTI_SECRET
 
   std::string socket_ifname;                       // NCCL_SOCKET_IFNAME

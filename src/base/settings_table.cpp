@@ -76,6 +76,8 @@ constexpr SettingRow kSettingRows[] = {
      "10",
      "How long another host may answer nothing before its ranks count as failed. 0 waits without "
      "limit."},
+    {"TUTTI_DUMP_DIR", kTextForm, kField<&Settings::dump_folder>, kPerRank, "none",
+     "A folder in which ranks write their journals on a stall or a fault, for tutti status."},
     {"TUTTI_DETERMINISTIC", kFlagForm, kField<&Settings::deterministic>, kShared, "0",
      "1 uses only algorithms whose results have the same bits at every size and offset."},
     {"TUTTI_GPU_WAIT", one_of("auto,kernel,stream"), kField<&Settings::gpu_wait>, kShared, "auto",

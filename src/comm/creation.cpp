@@ -4,6 +4,7 @@
 
 #include "comm/group.h"
 #include "comm/handle.h"
+#include "control/attendance.h"
 
 namespace tutti::comm {
 namespace {
@@ -46,15 +47,20 @@ void require_parent(const Communicator& parent) {
 
 // As in NCCL, the parent is the one to poll, and the new handle appears only when it is ready.
 Job deriving(const char* call, const Communicator& parent, ncclComm_t* result,
-             const ncclConfig_t* config, Derive derive) {
+             const ncclConfig_t* config, Derive derive, bool shrinks) {
   require_parent(parent);
   Setup setup = derive_setup(parent.setup(), config);
   Settings settings = setup.settings;
   NewHandle created = result == nullptr ? NewHandle() : NewHandle(std::move(setup), result);
-  auto work = [call, settings = std::move(settings), derive = std::move(derive),
+  auto work = [call, shrinks, settings = std::move(settings), derive = std::move(derive),
                child = created.get()](Communicator& comm, Meeting& meeting) {
     auto session = derive(comm, settings, meeting.cancellation());
-    if (session) Visit(child)->establish(std::move(session), meeting, call);
+    try {
+      if (session) Visit(child)->establish(std::move(session), meeting, call);
+    } catch (const FaultError&) {
+      if (shrinks) comm.session().note_failed_shrink();
+      throw;
+    }
   };
   return {parent.handle(), mode_of(parent.setup()), std::move(work), std::move(created)};
 }
@@ -103,7 +109,7 @@ ncclResult_t split(ncclComm_t parent, int color, int key, ncclComm_t* result,
     return comm.session().split(color, key, settings, stop);
   };
   Job job = deriving("ncclCommSplit", *Visit(parent),
-                     color == NCCL_SPLIT_NOCOLOR ? nullptr : result, config, derive);
+                     color == NCCL_SPLIT_NOCOLOR ? nullptr : result, config, derive, false);
   return schedule_job(std::move(job));
 }
 
@@ -127,7 +133,7 @@ ncclResult_t shrink(ncclComm_t parent, std::span<int> excluded, ncclComm_t* resu
     if (!comm.setup().blocking() && comm.session().failed()) comm.set(Communicator::Retired);
     return session;
   };
-  Job job = deriving("ncclCommShrink", *old, result, config, std::move(derive));
+  Job job = deriving("ncclCommShrink", *old, result, config, std::move(derive), true);
   if (flags == NCCL_SHRINK_ABORT) old->revoke();
   return schedule_job(std::move(job));
 }

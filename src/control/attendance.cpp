@@ -153,6 +153,14 @@ void Attendance::throw_if_called_off(Vigil& vigil) {
   throw FaultError(vigil.explain_loss_of_host(end));
 }
 
+void Attendance::decline(const Fault& fault) {
+  ControlLock lock = lock_control();
+  dial();
+  link_->send(ticket_);
+  lock.unlock();
+  call_off(fault);
+}
+
 void Attendance::call_off(const Fault& fault) noexcept {
   try {
     ControlLock lock = lock_control();

@@ -62,6 +62,8 @@ class Attendance {
   void throw_if_called_off(Vigil& vigil);
   // Ends the meeting, and gives the other guests the reason.
   void call_off(const Fault& fault) noexcept;
+  // The same, for a guest who has not arrived.
+  void decline(const Fault& fault);
 
  private:
   void dial();

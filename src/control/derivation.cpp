@@ -44,6 +44,28 @@ std::vector<T> gather_values(const Convocation& convocation, const T& mine) {
   return values;
 }
 
+ncclUniqueId agree_on_id(const Convocation& convocation, const ncclUniqueId* id) {
+  struct Offer {
+    ncclUniqueId id;
+    char present;
+  };
+  const std::vector<Offer> offers =
+      gather_values(convocation, id != nullptr ? Offer{*id, 1} : Offer{});
+  const Offer* chosen = nullptr;
+  for (const Offer& offer : offers) {
+    if (offer.present == 0) continue;
+    if (chosen == nullptr) chosen = &offer;
+    if (std::memcmp(&chosen->id, &offer.id, sizeof offer.id) != 0) {
+      fail(ncclInvalidUsage, "ranks {} and {} passed different unique ids to Grow",
+           chosen - offers.data(), &offer - offers.data());
+    }
+  }
+  if (chosen == nullptr) {
+    fail(ncclInvalidUsage, "no rank passed a unique id to Grow; the rank that made it must");
+  }
+  return chosen->id;
+}
+
 }  // namespace
 
 std::unique_ptr<Membership> RankSession::split(int color, int key, const Settings& settings,
@@ -93,28 +115,18 @@ std::unique_ptr<Membership> RankSession::shrink(std::span<const int> excluded,
 std::unique_ptr<Membership> RankSession::grow(const ncclUniqueId* id, int new_size,
                                               const Settings& settings,
                                               const Cancellation& cancellation) {
-  struct Offer {
-    ncclUniqueId id;
-    char present;
-  };
-  const std::vector<Offer> offers =
-      gather_values(convene_within(*this, "Grow", next_meeting(Occasion::Grow), all_ranks_of(*this),
-                                   settings, cancellation),
-                    id != nullptr ? Offer{*id, 1} : Offer{});
-  const Offer* chosen = nullptr;
-  for (const Offer& offer : offers) {
-    if (offer.present == 0) continue;
-    if (chosen == nullptr) chosen = &offer;
-    if (std::memcmp(&chosen->id, &offer.id, sizeof offer.id) != 0) {
-      fail(ncclInvalidUsage, "ranks {} and {} passed different unique ids to Grow",
-           chosen - offers.data(), &offer - offers.data());
-    }
+  ncclUniqueId chosen;
+  try {
+    chosen = agree_on_id(convene_within(*this, "Grow", next_meeting(Occasion::Grow),
+                                        all_ranks_of(*this), settings, cancellation),
+                         id);
+  } catch (const Error& error) {
+    const Fault fault = fault_for_peers(error, rank_, member(rank_), "Grow");
+    if (id != nullptr) decline_invitation(*id, rank_, new_size, settings, fault);
+    throw;
   }
-  if (chosen == nullptr) {
-    fail(ncclInvalidUsage, "no rank passed a unique id to Grow; the rank that made it must");
-  }
-  return accept_invitation(wire::parse_unique_id(chosen->id), rank_, new_size, settings,
-                           cancellation, this);
+  return accept_invitation(wire::parse_unique_id(chosen), rank_, new_size, settings, cancellation,
+                           this);
 }
 
 }  // namespace tutti

@@ -1,5 +1,8 @@
 #include "control/dialler.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
 #include "base/error.h"
 
 namespace tutti {
@@ -9,6 +12,15 @@ constexpr double kHeadStartSeconds = 0.1;
 constexpr std::chrono::milliseconds kPauseWithoutRoute{200};
 // A crowded listener drops a dialler that is slow to speak, just as it drops a wrong token.
 constexpr int kMaxHandshakeTries = 4;
+
+// Tutti reads a whole hello before it hangs up. NCCL reads a part, which makes its kernel reset the
+// connection.
+bool was_reset(const Socket& socket) noexcept {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  return getsockopt(socket.fd(), IPPROTO_TCP, TCP_INFO, &info, &length) == 0 &&
+         info.tcpi_state == TCP_CLOSE;
+}
 
 }  // namespace
 
@@ -105,13 +117,16 @@ bool Dialler::shake_hands(Attempt& attempt) const {
 }
 
 void Dialler::retry_or_fail(Attempt& attempt, int error) {
+  if (attempt.received > 0 || was_reset(attempt.socket)) ++attempt.foreign_answers;
   attempt.socket.close();
   const LinkEnd end = LinkEnd::from_errno(error, name_of_address(attempt));
   if (end.cause != LinkEnd::Cause::Closed) {
     attempt.failure = end;
   } else if (++attempt.tries == kMaxHandshakeTries) {
-    attempt.failure = {LinkEnd::Cause::Rejected,
-                       name_of_address(attempt) + ": the secret was not accepted"};
+    const bool foreign = attempt.foreign_answers == attempt.tries;
+    attempt.failure = {foreign ? LinkEnd::Cause::Foreign : LinkEnd::Cause::Rejected,
+                       name_of_address(attempt) + (foreign ? ": it does not answer as Tutti does"
+                                                           : ": the secret was not accepted")};
   }
 }
 

@@ -31,6 +31,7 @@ class Dialler {
     size_t received = 0;
     wire::Welcome welcome;
     int tries = 0;
+    int foreign_answers = 0;
     std::optional<LinkEnd> failure;
   };
 

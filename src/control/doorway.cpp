@@ -125,9 +125,13 @@ bool Doorway::hear(Caller& caller) {
   const auto hello = std::as_writable_bytes(std::span(&caller.hello, 1));
   const Transfer step = caller.socket.receive(hello.subspan(caller.received));
   caller.received += step.bytes;
-  if (step.error == 0 && caller.received < hello.size()) return false;
-  if (step.error != 0 || caller.hello.magic != wire::Hello::kMagic ||
-      !callbacks_.knows(caller.hello.token)) {
+  const auto foreigner = recognise_foreigner(caller.hello, caller.received);
+  if (!foreigner && step.error == 0 && caller.received < hello.size()) return false;
+  const bool is_known = caller.received == hello.size() &&
+                        caller.hello.magic == wire::Hello::kMagic &&
+                        callbacks_.knows(caller.hello.token);
+  if (foreigner && callbacks_.on_foreigner) callbacks_.on_foreigner(*foreigner, caller.socket);
+  if (!is_known) {
     turn_away(caller);
     return true;
   }

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "control/clock.h"
-#include "control/wire.h"
+#include "control/foreigner.h"
 #include "transport/poll_set.h"
 #include "transport/socket.h"
 
@@ -30,6 +30,7 @@ class Doorway {
     std::function<bool(const Token&)> knows;
     std::function<void(Socket, const Token&)> admit;
     std::function<void(const Error&)> out_of_descriptors;
+    std::function<void(const Foreigner&, const Socket&)> on_foreigner = nullptr;
   };
 
   Doorway(uint64_t hub_key, Callbacks callbacks);

@@ -12,14 +12,16 @@ class Delegate {
  public:
   Delegate(Hub& hub, const Convocation& convocation)
       : convocation_(convocation),
-        vigil_(convocation),
+        vigil_(hub, convocation),
         attendance_(hub, convocation.venue,
                     {convocation.card.member.host_key, convocation.settings.unreachable_seconds},
                     make_ticket(convocation.key, convocation.ranks, convocation.rank,
                                 convocation.card.member, convocation.purpose)) {}
 
   Gathering round(ByteString mine, bool last_round, SharedFd fd = nullptr) {
-    return attendance_.round(vigil_, std::move(mine), last_round, std::move(fd));
+    Gathering gathering = attendance_.round(vigil_, std::move(mine), last_round, std::move(fd));
+    vigil_.end_round();
+    return gathering;
   }
   FoundingVigil& vigil() noexcept { return vigil_; }
   void lend_attention_to(FoundingVigil& other) noexcept { other.also_watch(attendance_, vigil_); }
@@ -31,6 +33,7 @@ class Delegate {
     } catch (const Error& error) {
       const Member& self = convocation_.card.member;
       attendance_.call_off(fault_for_peers(error, convocation_.rank, self, convocation_.purpose));
+      if (dynamic_cast<const FaultError*>(&error) != nullptr) vigil_.dump(error.what());
       throw;
     }
   }
@@ -140,7 +143,7 @@ class Founder {
   }
 
   void meet_neighbours() {
-    FoundingVigil vigil(convocation_);
+    FoundingVigil vigil(*hub_, convocation_);
     delegate_.lend_attention_to(vigil);
     Neighbours& neighbours = session_->site().neighbours();
     for (;;) {
@@ -190,7 +193,7 @@ Listeners listen_for_other_hosts(Hub& hub, const Settings& settings) {
   }
   log::info(log::Subsystem::Bootstrap, "Bootstrap: Using {} ({})", names, choice.reason);
   const ControlLock lock = lock_control();
-  return hub.listen_on(addresses);
+  return hub.listen_on(addresses, settings.unreachable_seconds);
 }
 
 }  // namespace tutti

@@ -5,10 +5,54 @@
 
 namespace tutti {
 
-FoundingVigil::FoundingVigil(const Convocation& convocation)
-    : convocation_(convocation),
+FoundingVigil::FoundingVigil(Hub& hub, const Convocation& convocation)
+    : hub_(hub),
+      convocation_(convocation),
       next_report_seconds_(convocation.settings.stall_seconds),
-      host_rank_(convocation.host_rank) {}
+      host_rank_(convocation.host_rank) {
+  FoundingReport report;
+  report.meeting = public_name_of(convocation.key);
+  report.parent = convocation.parent != nullptr ? convocation.parent->id() : 0;
+  report.purpose = convocation.purpose;
+  report.rank = convocation.rank;
+  report.size = int(convocation.ranks.size());
+  const ControlLock lock = lock_control();
+  hub.desk().introduce(convocation.card.member);
+  entry_ = hub.desk().begin_founding(std::move(report));
+}
+
+FoundingVigil::~FoundingVigil() {
+  const ControlLock lock = lock_control();
+  hub_.desk().end_founding(entry_);
+}
+
+void FoundingVigil::end_round() { note_absent({}, 0, ""); }
+
+void FoundingVigil::dump(const std::string& reason) {
+  const ControlLock lock = lock_control();
+  hub_.desk().dump(convocation_.settings.dump_folder, entry_->report.meeting, convocation_.rank,
+                   reason, nullptr);
+}
+
+void FoundingVigil::note_absent(const std::vector<int>& ranks, size_t total,
+                                std::string silent_host) {
+  const ControlLock lock = lock_control();
+  FoundingReport& report = entry_->report;
+  report.absent = ranks;
+  report.absent_count = int(std::max(total, ranks.size()));
+  report.silent_host = std::move(silent_host);
+  if (ranks.empty()) return;
+  Distraction distraction{fmt::format("{} for {}", report.purpose, list_ranks(ranks, total)), {}};
+  const RankSession* parent = convocation_.parent;
+  for (const int rank :
+       std::span(ranks).first(std::min(ranks.size(), WaitReport::kMaxAbsentListed))) {
+    if (parent == nullptr || !parent->roster().has(rank)) continue;
+    distraction.awaited_processes.push_back(parent->member(rank).process_key);
+    // Its neighbours, who would tell of its death, may all have left.
+    if (rank == ranks.front() && seconds_since(since_) > 1) parent->site().inquiries().probe(rank);
+  }
+  hub_.note_wait(nullptr, distraction);
+}
 
 void FoundingVigil::also_watch(Attendance& attendance, FoundingVigil& its_vigil) noexcept {
   main_attendance_ = &attendance;
@@ -38,6 +82,7 @@ void FoundingVigil::still_absent(const wire::Absent* absent) {
     if (const auto fault = departure_of(host_rank_); fault && strikes_.is_out(host_rank_, {})) {
       throw FaultError(*fault);
     }
+    note_absent({}, 0, name_host());
     return keep_time(name_host() + ", which does not answer", host_rank_, true);
   }
   if (absent->host_rank >= 0) host_rank_ = absent->host_rank;
@@ -46,6 +91,7 @@ void FoundingVigil::still_absent(const wire::Absent* absent) {
 }
 
 void FoundingVigil::wait_for(const std::vector<int>& ranks, size_t total, bool reports) {
+  note_absent(ranks, total, "");
   if (ranks.empty()) return;
   for (const int rank : ranks) {
     const auto fault = departure_of(rank);
@@ -67,6 +113,7 @@ void FoundingVigil::keep_time(const std::string& whom, int culprit, bool reports
   if (reports && settings.stall_seconds > 0 && waited >= next_report_seconds_) {
     next_report_seconds_ = 2 * waited + settings.stall_seconds;
     log::alert("stall: {}", stall);
+    dump("stall: " + stall);
   }
 }
 
@@ -85,6 +132,11 @@ Fault FoundingVigil::explain_loss_of_host(const LinkEnd& end) {
     cause = "it speaks another protocol";
   } else if (end.cause == LinkEnd::Cause::Unreachable) {
     cause = "it is unreachable; check NCCL_SOCKET_IFNAME and firewalls";
+  } else if (end.cause == LinkEnd::Cause::Foreign && convocation_.venue.may_open_late) {
+    code = ncclInvalidUsage;
+    cause =
+        "it runs NVIDIA's NCCL, or another program has that port; a job cannot mix NCCL with "
+        "Tutti, so load Tutti in every process";
   } else if (end.cause == LinkEnd::Cause::Rejected && convocation_.venue.may_open_late) {
     code = ncclInvalidUsage;
     cause = "TUTTI_SECRET differs, or another program has that port";

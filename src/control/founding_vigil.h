@@ -8,12 +8,17 @@ namespace tutti {
 // too, where a parent knows of them; its fault does not.
 class FoundingVigil final : public Vigil {
  public:
-  explicit FoundingVigil(const Convocation& convocation);
+  FoundingVigil(Hub& hub, const Convocation& convocation);
+  FoundingVigil(const FoundingVigil&) = delete;
+  FoundingVigil& operator=(const FoundingVigil&) = delete;
+  ~FoundingVigil() override;
 
   // While waiting elsewhere, notice that the main meeting has been called off.
   void also_watch(Attendance& attendance, FoundingVigil& its_vigil) noexcept;
   void learn_host_rank(int rank) noexcept { host_rank_ = rank; }
   void wait_for(const std::vector<int>& ranks, size_t total, bool reports);
+  void end_round();
+  void dump(const std::string& reason);
 
   void check() override;
   void still_absent(const wire::Absent* absent) override;
@@ -21,10 +26,13 @@ class FoundingVigil final : public Vigil {
 
  private:
   std::string name_host() const;
+  void note_absent(const std::vector<int>& ranks, size_t total, std::string silent_host);
   void keep_time(const std::string& whom, int culprit, bool reports);
   std::optional<Fault> departure_of(int rank) const;
 
+  Hub& hub_;
   const Convocation& convocation_;
+  StatusDesk::Entry entry_;
   const Moment since_ = ControlClock::now();
   double next_report_seconds_;
   int host_rank_;

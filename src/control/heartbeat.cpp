@@ -32,9 +32,10 @@ Heartbeat::Heartbeat(const Roster& roster, HostBlock& block, int own_leader, Rai
   }
 }
 
-Heartbeat::Partner& Heartbeat::add_partner(const std::shared_ptr<Link>& link) {
+Heartbeat::Partner& Heartbeat::add_partner(const std::shared_ptr<Link>& link, bool is_adjacent) {
   Partner& partner = partners_.emplace_back();
   partner.link = link;
+  partner.is_adjacent = is_adjacent;
   return partner;
 }
 
@@ -55,14 +56,23 @@ void Heartbeat::beat() {
   if (compares_) {
     for (Pair& pair : pairs_) compare_pair(pair);
   }
-  const uint64_t calls = partners_.empty() ? 0 : count_calls();
   for (Partner& partner : partners_) {
     const auto& since = partner.differs_since;
     compare_with(partner,
                  partner.link->closed() || (since && seconds_since(*since) > kEvidenceSeconds));
-    if (partner.calls_told != calls && !std::exchange(partner.owes_answer, true)) {
-      send_recent(partner, Purpose::Question);
-    }
+    if (partner.is_adjacent) ask_if_changed(partner);
+  }
+}
+
+void Heartbeat::beat_widely() {
+  beat();
+  if (partners_.empty() || block_.failed()) return;
+  ask_if_changed(*std::next(partners_.begin(), ptrdiff_t(turn_++ % partners_.size())));
+}
+
+void Heartbeat::ask_if_changed(Partner& partner) {
+  if (partner.calls_told != count_calls() && !std::exchange(partner.owes_answer, true)) {
+    send_recent(partner, Purpose::Question);
   }
 }
 
@@ -107,9 +117,10 @@ void Heartbeat::send_recent(Partner& partner, Purpose purpose) {
   send(partner, purpose, minus_or_zero(length, kLinksInPulse), length + kLinksInPulse);
 }
 
-void Heartbeat::say_farewell() {
+void Heartbeat::say_farewell(bool to_all) {
   if (block_.failed()) return;
   for (Partner& partner : partners_) {
+    if (!to_all && !partner.is_adjacent) continue;
     send(partner, Purpose::Farewell, partner.agreed, partner.agreed + kLinksInFarewell);
   }
 }
@@ -120,7 +131,8 @@ bool Heartbeat::is_settled() const {
            block_.standing(pair.other->rank).presence != Presence::Present;
   };
   const auto partner_is_settled = [&](const Partner& partner) {
-    return partner.agreed >= leader_.journal.collectives() || partner.link->closed();
+    return !partner.is_adjacent || partner.agreed >= leader_.journal.collectives() ||
+           partner.link->closed();
   };
   return !compares_ || block_.failed() ||
          (std::all_of(pairs_.begin(), pairs_.end(), pair_is_settled) &&

@@ -114,8 +114,13 @@ bool HostBlock::publish(Slot& own, const Fault& fault) noexcept {
   if (!header_->first_alarm.compare_exchange_strong(none, uint32_t(&own - slots_.data()) + 1)) {
     return false;
   }
-  ++header_->news;
+  count_news(true);
   return true;
+}
+
+void HostBlock::count_news(bool is_urgent) noexcept {
+  ++header_->news;
+  if (is_urgent) ++header_->urgent_news;
 }
 
 Standing HostBlock::standing(int rank) const noexcept {
@@ -129,7 +134,7 @@ void HostBlock::advance_standing(int rank, Standing next) noexcept {
     const Presence now = unpack_standing(bits).presence;
     if (now > Presence::Vanished || next.presence <= now) return;
   } while (!word.compare_exchange_weak(bits, pack_standing(next)));
-  ++header_->news;
+  count_news(next.dead() || next.presence == Presence::Unreachable);
 }
 
 void HostBlock::note_departure(int rank, Standing next) noexcept {
@@ -176,7 +181,11 @@ void HostBlock::settle_verdict(int epoch, const std::vector<int>& ranks) noexcep
     }
   }
   uint32_t none = 0;
-  if (settled.compare_exchange_strong(none, length)) ++header_->news;
+  if (settled.compare_exchange_strong(none, length)) count_news(true);
+}
+
+void HostBlock::note_stalls(uint64_t count) noexcept {
+  if (raise_to(header_->stalls, count)) count_news(true);
 }
 
 Moment HostBlock::next_stall_report(int rank, Moment waiting_since,

@@ -45,8 +45,10 @@ class HostBlock {
   // With up to `recent_calls` from its journal.
   RankReport report_on(const Roster& roster, int rank, size_t recent_calls) const;
 
-  // Changes whenever the fault, a standing or a verdict does.
+  // Changes whenever the fault, a standing, a verdict or the count of stalls does.
   uint64_t news() const noexcept { return header_->news; }
+  // The same, but for ranks that leave by choice.
+  uint64_t urgent_news() const noexcept { return header_->urgent_news; }
 
   const std::atomic<uint32_t>& failure_word() const noexcept { return header_->first_alarm; }
   bool failed() const noexcept { return failure_word().load(std::memory_order_acquire) != 0; }
@@ -69,6 +71,8 @@ class HostBlock {
   // Has no effect on an epoch that has its verdict. Earlier verdicts' ranks are included.
   void settle_verdict(int epoch, const std::vector<int>& ranks) noexcept;
 
+  uint64_t stalls() const noexcept { return header_->stalls; }
+  void note_stalls(uint64_t count) noexcept;
   // True for the one rank that should now report a stall behind `rank`. The pauses double.
   bool claim_stall_report(int rank, Moment waiting_since, double first_pause_seconds) noexcept;
   Moment next_stall_report(int rank, Moment waiting_since,
@@ -81,6 +85,8 @@ class HostBlock {
     uint32_t slots;
     std::atomic<uint32_t> first_alarm;  // The index of its slot, plus one.
     alignas(128) std::atomic<uint64_t> news;
+    std::atomic<uint64_t> urgent_news;
+    std::atomic<uint64_t> stalls;
     std::array<std::atomic<uint32_t>, kVerdictEpochs> verdict_lengths;
   };
 
@@ -96,6 +102,7 @@ class HostBlock {
     SharedCallRecord last_call;
   };
 
+  void count_news(bool is_urgent) noexcept;
   static size_t bytes_for(size_t size, size_t slots) noexcept;
 
   Mapping mapping_;

@@ -34,9 +34,10 @@ void announce_exit(int exit_code, void* /*unused*/) {
   for (const Moment start = ControlClock::now(); !lock.try_lock(); std::this_thread::yield()) {
     if (seconds_since(start) > kLastWordsSeconds) return;
   }
-  if (!plane.hub) return;
-  for (const auto& [key, resident] : plane.hub->residents())
-    resident->process_is_exiting(exit_code);
+  const std::shared_ptr<Hub> hub = plane.hub;
+  if (!hub) return;
+  for (const auto& [key, resident] : hub->residents()) resident->process_is_exiting(exit_code);
+  hub->desk().dumps().wait(lock);
 }
 
 ControlPlane& control_plane() {
@@ -66,25 +67,29 @@ const SiteKey* destination_of(const wire::Message& message) {
 ControlLock lock_control() { return ControlLock(control_plane().mutex); }
 
 Hub::Hub()
-    : doorway_(key_,
-               {.knows =
-                    [this](const Token& token) {
-                      return same_token(token, token_) || meetings_.expects(token) ||
-                             annex_for(token) != nullptr;
-                    },
-                .admit =
-                    [this](Socket socket, const Token& token) {
-                      if (Annex* annex = annex_for(token)) return annex->admit(std::move(socket));
-                      socket.watch_peer(Settings{}.unreachable_seconds);
-                      serve(std::make_shared<SocketLink>(waker_, std::move(socket)),
-                            token == token_ ? std::nullopt : std::optional(meeting_key_of(token)));
-                    },
-                .out_of_descriptors =
-                    [this](const Error& error) {
-                      for (Annex* annex : annexes_) annex->out_of_descriptors(error);
-                      meetings_.fail_all(
-                          {error.code(), -1, fmt::format("pid {}: {}", getpid(), error.what())});
-                    }}) {}
+    : doorway_(
+          key_,
+          {.knows =
+               [this](const Token& token) {
+                 return same_token(token, token_) || meetings_.expects(token) ||
+                        annex_for(token) != nullptr;
+               },
+           .admit =
+               [this](Socket socket, const Token& token) {
+                 if (Annex* annex = annex_for(token)) return annex->admit(std::move(socket));
+                 socket.watch_peer(unreachable_seconds_);
+                 serve(std::make_shared<SocketLink>(waker_, std::move(socket)),
+                       token == token_ ? std::nullopt : std::optional(meeting_key_of(token)));
+               },
+           .out_of_descriptors =
+               [this](const Error& error) {
+                 for (Annex* annex : annexes_) annex->out_of_descriptors(error);
+                 meetings_.fail_all(
+                     {error.code(), -1, fmt::format("pid {}: {}", getpid(), error.what())});
+               },
+           .on_foreigner = [this](const Foreigner& foreigner,
+                                  const Socket& socket) { meetings_.refuse(foreigner, socket); }}) {
+}
 
 Annex* Hub::annex_for(const Token& token) const noexcept {
   for (Annex* annex : annexes_) {
@@ -97,7 +102,8 @@ Endpoint Hub::endpoint(uint64_t host_key, const Listeners& listeners) const {
   return {host_key, key_, token_, addresses_of(listeners)};
 }
 
-Listeners Hub::listen_on(const std::vector<SocketAddress>& addresses) {
+Listeners Hub::listen_on(const std::vector<SocketAddress>& addresses, double unreachable_seconds) {
+  unreachable_seconds_ = unreachable_seconds;
   wake();
   return doorway_.listen_on(addresses);
 }
@@ -151,6 +157,7 @@ void Hub::dispatch(const std::shared_ptr<Link>& link, wire::Message& message, co
   if (auto* attend = std::get_if<wire::Attend>(&message)) {
     return meetings_.welcome(link, *attend, fd);
   }
+  if (std::holds_alternative<wire::AskStatus>(message)) return desk_.answer(*link);
   const SiteKey* destination = destination_of(message);
   const auto found = destination != nullptr ? residents_.find(*destination) : residents_.end();
   if (found == residents_.end()) return link->close();
@@ -245,6 +252,7 @@ HubUse::HubUse() {
 HubUse::~HubUse() {
   if (inherited()) return;
   ControlLock lock = lock_control();
+  hub_->desk().dumps().wait(lock);  // The program may exit next.
   --hub_->users_;
   if (!hub_->is_idle()) return;
   hub_->retire();

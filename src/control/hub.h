@@ -10,6 +10,7 @@
 #include "control/dialler.h"
 #include "control/lifeline.h"
 #include "control/meeting_point.h"
+#include "control/status_desk.h"
 
 namespace tutti {
 
@@ -32,7 +33,11 @@ class Resident {
   virtual void process_is_exiting(int exit_code) = 0;
   // This process waits for something else. That counts as over unless it is noted again soon.
   virtual void note_distraction(const Distraction& distraction) = 0;
-  virtual CommunicatorReport report(size_t recent_calls) = 0;
+  virtual CommunicatorReport report(Detail detail) = 0;
+  // About `most` processes, this one first. Asking each for its own leads to all.
+  virtual std::vector<Card> contacts(size_t most) const = 0;
+  // It has failed, or one of its ranks here waits.
+  virtual bool is_troubled() const = 0;
 };
 
 // All but the constructor need the control mutex.
@@ -41,7 +46,8 @@ class Hub {
   Hub();
 
   Endpoint endpoint(uint64_t host_key, const Listeners& listeners) const;
-  Listeners listen_on(const std::vector<SocketAddress>& addresses);
+  // Callers' hosts count as unreachable after so many seconds of silence.
+  Listeners listen_on(const std::vector<SocketAddress>& addresses, double unreachable_seconds);
   std::shared_ptr<Link> dial(const Endpoint& endpoint, const Origin& origin);
   void wake() noexcept { waker_.wake(); }
   // Wakes the control thread of another process on this host.
@@ -52,6 +58,7 @@ class Hub {
   void note_wait(const Resident* scene, const Distraction& distraction);
 
   MeetingPoint& meetings() noexcept { return meetings_; }
+  StatusDesk& desk() noexcept { return desk_; }
   LifelineHolder& lifelines() noexcept { return lifelines_; }
   std::map<SiteKey, std::shared_ptr<Resident>>& residents() noexcept { return residents_; }
   std::vector<Annex*>& annexes() noexcept { return annexes_; }
@@ -74,6 +81,7 @@ class Hub {
   Waker waker_;
   Doorway doorway_;
   MeetingPoint meetings_;
+  StatusDesk desk_{*this};
   LifelineHolder lifelines_;
   std::vector<std::shared_ptr<Link>> links_;
   std::map<SiteKey, std::shared_ptr<Resident>> residents_;
@@ -84,6 +92,7 @@ class Hub {
   std::condition_variable turn_taken_;
   Moment next_tick_ = ControlClock::now() + kControlTick;
   Moment wait_noted_at_;
+  double unreachable_seconds_ = 0;
   int users_ = 0;
   std::optional<Moment> retired_at_;
 };

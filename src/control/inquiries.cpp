@@ -3,7 +3,8 @@
 namespace tutti {
 namespace {
 
-constexpr double kProbePauseSeconds = 1;
+constexpr double kShortestProbePauseSeconds = 1;
+constexpr double kLongestProbePauseSeconds = 8;
 // Any process can speak for its whole host. More are asked if the first is slow to.
 constexpr double kFirstProcessSeconds = 0.15;
 constexpr size_t kMaxProcessesAsked = 8;
@@ -52,14 +53,19 @@ Inquiries::Question Inquiries::ask(int rank,
 
 void Inquiries::probe(int rank) {
   if (roster_.same_host(rank, own_leader_) || block_.standing(rank).gone()) return;
-  if (const auto last = probes_.find(rank);
-      last != probes_.end() &&
-      (!last->second.link->closed() || seconds_since(last->second.asked_at) < kProbePauseSeconds)) {
-    return;
+  double pause = kShortestProbePauseSeconds;
+  if (const auto found = probes_.find(rank); found != probes_.end()) {
+    const Question& last = found->second;
+    const double age = seconds_since(last.asked_at);
+    if (!last.link->closed() || age < last.pause_seconds) return;
+    if (age < 2 * last.pause_seconds) {
+      pause = std::min(2 * last.pause_seconds, kLongestProbePauseSeconds);
+    }
   }
-  probes_[rank] = ask(rank, nullptr, [this, rank](const LinkEnd& end) {
+  Question& question = probes_[rank] = ask(rank, nullptr, [this, rank](const LinkEnd& end) {
     neighbours_.lose_contact(rank, {Presence::Gone}, end);
   });
+  question.pause_seconds = pause;
 }
 
 bool Inquiries::take_census(Moment not_before) {
@@ -104,7 +110,11 @@ void Inquiries::advance_census() {
         enter(answer);
         advance_census();
       };
-      open_questions_.push_back(ask(host.processes[host.asked++], on_answer, nullptr));
+      const int rank = host.processes[host.asked++];
+      open_questions_.push_back(ask(rank, on_answer, [this, rank](const LinkEnd& end) {
+        if (end.cause == LinkEnd::Cause::Refused)
+          neighbours_.lose_contact(rank, {Presence::Gone}, end);
+      }));
       host.asked_at = ControlClock::now();
     }
     if (host.asked < host.processes.size() ||

@@ -14,7 +14,7 @@ class Inquiries {
   Inquiries& operator=(const Inquiries&) = delete;
   ~Inquiries();
 
-  // Asks the rank's process, at most once a second. That finds a departure which no chain of
+  // Asks the rank's process, ever more rarely. That finds a departure which no chain of
   // neighbours is left to tell of.
   void probe(int rank);
 
@@ -29,6 +29,7 @@ class Inquiries {
   struct Question {
     std::shared_ptr<Link> link;
     Moment asked_at;
+    double pause_seconds = 0;  // Before a probe is repeated.
   };
 
   struct Host {

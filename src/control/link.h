@@ -32,6 +32,7 @@ struct LinkEnd {
     Closed,        // The peer closed it, or died.
     Refused,       // Nothing listens there.
     Rejected,      // What listens there does not know the token.
+    Foreign,       // What listens there is not Tutti.
     Unreachable,   // The peer's kernel does not answer.
     Incompatible,  // Another protocol version, or a malformed message.
     Local,         // This process ran out of something.
@@ -71,6 +72,8 @@ class Link : public std::enable_shared_from_this<Link> {
   virtual void close() noexcept = 0;
   void reply_and_close(const Packet& packet);
   virtual bool in_process() const noexcept { return false; }
+  // Only a Unix socket can tell.
+  virtual bool is_with_another_user() const noexcept { return false; }
   virtual void watch_peer(double /*seconds*/) noexcept {}
 
   // For the event loop.

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include "base/log.h"
 #include "control/rendezvous.h"
 
 namespace tutti {
@@ -28,10 +29,11 @@ void refuse_guest(Link& link, const Fault& fault) { link.reply_and_close({wire::
 
 }  // namespace
 
-void MeetingPoint::announce(const Token& id_token, Listeners listeners) {
+void MeetingPoint::announce(const Token& id_token, Listeners listeners, Access access) {
   Meeting& meeting = meetings_[meeting_key_of(id_token)];
   if (meeting.failure) meeting = {};  // NCCL_COMM_ID gives every attempt the same id.
   meeting.id_token = id_token;
+  meeting.access = access;
   meeting.listeners = std::move(listeners);
 }
 
@@ -58,7 +60,10 @@ void MeetingPoint::welcome(const std::shared_ptr<Link>& link, wire::Attend& atte
                                 "new one from ncclGetUniqueId"});
   }
   Meeting& meeting = meetings_[key];
-  if (meeting.seats == 0) make_room_for_guests(attend.seats);
+  if (meeting.seats == 0) {
+    make_room_for_guests(attend.seats);
+    meeting.first_arrival = ControlClock::now();
+  }
   meeting.seats = std::max(meeting.seats, attend.seats);
   if (const auto fault = meeting.failure ? meeting.failure : find_conflict(meeting, attend)) {
     refuse_guest(*link, *fault);
@@ -164,7 +169,45 @@ void MeetingPoint::call_off(const MeetingKey& key, const Fault& fault) {
   for (const auto& [seat, guest] : std::exchange(meeting.guests, {})) {
     refuse_guest(*guest.link, fault);
   }
-  if (meeting.under_way || meeting.arrivals >= meeting.seats) meetings_.erase(key);
+  const bool all_are_told = meeting.seats > 0 && meeting.arrivals >= meeting.seats;
+  if (meeting.under_way || all_are_told) meetings_.erase(key);
+}
+
+void MeetingPoint::refuse(const Foreigner& foreigner, const Socket& socket) {
+  const auto door = socket.own_address();
+  const auto is_invited_to = [&](const auto& entry) {
+    const Meeting& meeting = entry.second;
+    if (!meeting.id_token || meeting.under_way || meeting.failure) return false;
+    if (foreigner.token_word) return (*meeting.id_token)[0] == *foreigner.token_word;
+    return meeting.access != Access::HoldersOfId && door && !meeting.listeners.empty() &&
+           meeting.listeners.front()->address.port == door->port;
+  };
+  const auto found = std::find_if(meetings_.begin(), meetings_.end(), is_invited_to);
+  if (found == meetings_.end()) return;
+  const auto address = socket.peer_address();
+  const std::string message = fmt::format(
+      "a rank {} {}", address ? "at " + ip_text(*address) : "on the host of the id's maker",
+      foreigner.cause);
+  if (foreigner.token_word || found->second.access == Access::Anyone) {
+    call_off(MeetingKey(found->first), {ncclInvalidUsage, -1, message});
+  } else if (!std::exchange(found->second.has_warned, true)) {
+    log::alert("{}; it cannot show TUTTI_SECRET, so init goes on waiting", message);
+  }
+}
+
+void MeetingPoint::report(std::vector<FoundingReport>& reports) const {
+  for (const auto& [key, meeting] : meetings_) {
+    const uint64_t name = public_name_of(key);
+    const auto is_this = [name](const FoundingReport& each) { return each.meeting == name; };
+    if (!meeting.id_token || meeting.guests.empty() ||
+        std::any_of(reports.begin(), reports.end(), is_this)) {
+      continue;
+    }
+    wire::Absent absent = list_absent(meeting);
+    reports.push_back({name, 0, meeting.guests.begin()->second.attend.purpose, -1, meeting.seats,
+                       milliseconds_since(meeting.first_arrival), absent.count,
+                       std::move(absent.seats), ""});
+  }
 }
 
 void MeetingPoint::fail_all(const Fault& fault) {

@@ -13,15 +13,28 @@ namespace tutti {
 
 inline MeetingKey meeting_key_of(const Token& id_token) { return {id_token[0], Occasion::Init, 0}; }
 
+// Names a meeting in reports. It tells nothing of the token.
+inline uint64_t public_name_of(const MeetingKey& key) noexcept {
+  const std::array<uint64_t, 3> parts{key.scope, uint64_t(key.occasion), key.number};
+  return hash_bytes(std::as_bytes(std::span(parts))) >> 16;
+}
+
 class MeetingPoint {
  public:
+  // Who can know the token.
+  enum class Access { HoldersOfId, HoldersOfSecret, Anyone };
+
   // A unique id's meeting must be announced, and takes place once. Others start with their first
   // guest.
-  void announce(const Token& id_token, Listeners listeners);
+  void announce(const Token& id_token, Listeners listeners, Access access);
   bool expects(const Token& id_token) const noexcept;
   bool has_announced_meetings() const noexcept;
 
   void welcome(const std::shared_ptr<Link>& link, wire::Attend& attend, const SharedFd& fd);
+  // Fails the meeting that the foreigner was invited to, if there is one.
+  void refuse(const Foreigner& foreigner, const Socket& socket);
+  // Adds the meetings that wait for guests here, but for those that are listed already.
+  void report(std::vector<FoundingReport>& reports) const;
   void fail_all(const Fault& fault);
   void forget_old_failures();
 
@@ -34,7 +47,10 @@ class MeetingPoint {
 
   struct Meeting {
     std::optional<Token> id_token;
+    Access access = Access::HoldersOfId;
+    bool has_warned = false;
     Listeners listeners;
+    Moment first_arrival;
     std::map<int, Guest> guests;
     int seats = 0;
     int arrivals = 0;

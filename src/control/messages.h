@@ -86,6 +86,7 @@ struct News {
   std::optional<Fault> fault;
   std::vector<Change> changes;
   std::vector<Verdict> verdicts;
+  uint64_t stalls = 0;           // Rises with each stall report.
   std::optional<int> exit_code;  // The sender has begun to exit.
 };
 
@@ -134,9 +135,24 @@ struct Note {
   ByteString body;
 };
 
+// Answered with a Status.
+struct AskStatus {};
+
+struct Status {
+  ProcessReport report;
+  std::vector<Card> contacts;  // The process itself, and then some of its peers.
+};
+
+// Not a message but a file's content.
+struct Dump {
+  std::string reason;  // The fault or the stall report, where this process has its text.
+  ProcessReport report;
+};
+
 // The index is the type on the wire: change the list only together with wire::kVersion.
 using Message = std::variant<Attend, Gathered, AskAbsent, Absent, Failure, Watch, News, AskHost,
-                             CommunicatorReport, AskVerdict, Verdict, Request, Answer, Note, Pulse>;
+                             CommunicatorReport, AskVerdict, Verdict, Request, Answer, Note, Pulse,
+                             AskStatus, Status>;
 
 }  // namespace wire
 }  // namespace tutti

@@ -4,10 +4,12 @@
 
 namespace tutti {
 
-Neighbours::Neighbours(Hub& hub, const Roster& roster, HostBlock& block, Heartbeat& heartbeat,
-                       int own_leader, Origin origin, Raise raise)
+Neighbours::Neighbours(Hub& hub, const Roster& roster, const std::vector<int>& sites,
+                       HostBlock& block, Heartbeat& heartbeat, int own_leader, Origin origin,
+                       Raise raise)
     : hub_(hub),
       roster_(roster),
+      sites_(sites),
       block_(block),
       heartbeat_(heartbeat),
       own_leader_(own_leader),
@@ -20,11 +22,10 @@ Neighbours::~Neighbours() {
 
 void Neighbours::connect() {
   if (std::exchange(connected_, true)) return;
-  const std::vector<int> sites = roster_.site_leaders();
-  const auto own = size_t(std::find(sites.begin(), sites.end(), own_leader_) - sites.begin());
-  for (size_t step = 1; 2 * step <= sites.size(); step *= 2) {
-    const int rank = sites[(own + step) % sites.size()];
-    const bool dials_us = 2 * step == sites.size() && rank < own_leader_;
+  const auto own = size_t(std::find(sites_.begin(), sites_.end(), own_leader_) - sites_.begin());
+  for (size_t step = 1; 2 * step <= sites_.size(); step *= 2) {
+    const int rank = sites_[(own + step) % sites_.size()];
+    const bool dials_us = 2 * step == sites_.size() && rank < own_leader_;
     if (dials_us || roster_.same_host(rank, own_leader_)) continue;
     const Card& card = roster_.card(rank);
     const auto link = hub_.dial(card.endpoint, origin_);
@@ -51,9 +52,16 @@ void Neighbours::accept(const std::shared_ptr<Link>& link, int from) {
   befriend(link, from, true);
 }
 
+bool Neighbours::is_adjacent(int rank) const {
+  const auto distance =
+      size_t(std::abs(std::lower_bound(sites_.begin(), sites_.end(), rank) -
+                      std::lower_bound(sites_.begin(), sites_.end(), own_leader_)));
+  return distance == 1 || distance == sites_.size() - 1;
+}
+
 void Neighbours::befriend(const std::shared_ptr<Link>& link, int rank, bool answered) {
   Neighbour& neighbour = neighbours_.emplace_back(Neighbour{link, rank, answered, std::nullopt});
-  Heartbeat::Partner& partner = heartbeat_.add_partner(link);
+  Heartbeat::Partner& partner = heartbeat_.add_partner(link, is_adjacent(rank));
   link->listen(
       [this, &neighbour, &partner](wire::Message& message, const SharedFd& /*fd*/) {
         if (auto* pulse = std::get_if<wire::Pulse>(&message)) heartbeat_.hear(partner, *pulse);
@@ -95,7 +103,12 @@ void Neighbours::declare_unreachable(int rank, const LinkEnd& end) {
                    ranks.size() == 1 ? "is" : "are", end.detail)});
 }
 
+void Neighbours::pass_on_urgent_news() {
+  if (block_.urgent_news() != urgent_news_told_) pass_on_news();
+}
+
 void Neighbours::pass_on_news() {
+  urgent_news_told_ = block_.urgent_news();
   const uint64_t latest = block_.news();
   if (neighbours_.empty() || std::exchange(news_told_, latest) == latest) return;
   wire::News news;
@@ -113,12 +126,13 @@ void Neighbours::pass_on_news() {
       news.verdicts.push_back({epoch, std::move(*ranks)});
     }
   }
+  news.stalls = block_.stalls();
   const Packet packet(news);
   for (const Neighbour& neighbour : neighbours_) neighbour.link->send_packet(packet);
 }
 
 void Neighbours::say_exiting(int exit_code) {
-  heartbeat_.say_farewell();
+  heartbeat_.say_farewell(true);
   pass_on_news();
   wire::News news;
   news.exit_code = exit_code;
@@ -140,6 +154,7 @@ void Neighbours::learn(const wire::News& news) {
       block_.advance_standing(change.rank, change.standing);
     }
   }
+  block_.note_stalls(news.stalls);
   if (news.fault) raise_(*news.fault);
 }
 

@@ -11,8 +11,8 @@ class Neighbours {
  public:
   using Raise = Heartbeat::Raise;
 
-  Neighbours(Hub& hub, const Roster& roster, HostBlock& block, Heartbeat& heartbeat, int own_leader,
-             Origin origin, Raise raise);
+  Neighbours(Hub& hub, const Roster& roster, const std::vector<int>& sites, HostBlock& block,
+             Heartbeat& heartbeat, int own_leader, Origin origin, Raise raise);
   Neighbours(const Neighbours&) = delete;
   Neighbours& operator=(const Neighbours&) = delete;
   ~Neighbours();
@@ -24,6 +24,9 @@ class Neighbours {
   void accept(const std::shared_ptr<Link>& link, int from);
 
   void pass_on_news();
+  // Only a fault, a verdict or a casualty. When a job ends, N ranks leave at once, and passing each
+  // on by itself would take N messages on every link.
+  void pass_on_urgent_news();
   void say_exiting(int exit_code);
   void learn(const wire::News& news);
   // Every rank that is no longer simply present.
@@ -40,11 +43,13 @@ class Neighbours {
     std::optional<int> wait_status;
   };
 
+  bool is_adjacent(int rank) const;
   void befriend(const std::shared_ptr<Link>& link, int rank, bool answered);
   void declare_unreachable(int rank, const LinkEnd& end);
 
   Hub& hub_;
   const Roster& roster_;
+  const std::vector<int>& sites_;  // The lowest rank of each.
   HostBlock& block_;
   Heartbeat& heartbeat_;
   const int own_leader_;
@@ -56,6 +61,7 @@ class Neighbours {
   std::condition_variable answered_;
 
   uint64_t news_told_ = 0;
+  uint64_t urgent_news_told_ = 0;
   bool fault_told_ = false;
   std::vector<Standing> standings_told_;
   std::array<bool, HostBlock::kVerdictEpochs> verdicts_told_{};

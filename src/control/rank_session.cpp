@@ -13,6 +13,23 @@ constexpr double kAnswerSeconds = 2;
 constexpr double kSettleSeconds = 0.5;
 constexpr std::chrono::milliseconds kLookForFaultEvery{10};
 
+// The ranks of the hosts that come before the asker's, host by host.
+std::vector<int> list_judges(const Roster& roster, int asker) {
+  std::map<uint64_t, int> first_rank_on_host;
+  std::vector<std::pair<int, int>> order;
+  for (int rank = 0; rank < roster.size(); ++rank) {
+    order.emplace_back(first_rank_on_host.emplace(roster.member(rank).host_key, rank).first->second,
+                       rank);
+  }
+  std::sort(order.begin(), order.end());
+  std::vector<int> judges;
+  for (const auto& [host, rank] : order) {
+    if (roster.same_host(rank, asker)) break;
+    judges.push_back(rank);
+  }
+  return judges;
+}
+
 bool is_interrupted(int (*check)()) noexcept {
   static bool checking = false;  // The check may itself wait, on another communicator.
   if (check == nullptr || gettid() != getpid() || std::exchange(checking, true)) return false;
@@ -35,9 +52,7 @@ RankSession::RankSession(const std::shared_ptr<const Roster>& roster, int rank,
 Site& RankSession::take_seat(const std::shared_ptr<const Roster>& roster, const SharedFd& block,
                              Listeners listeners, const Settings& settings) {
   const ControlLock lock = lock_control();
-  return Site::take_seat(*hub_, roster, rank_, seat_, block,
-                         {roster->member(rank_).host_key, settings.unreachable_seconds},
-                         std::move(listeners));
+  return Site::take_seat(*hub_, roster, rank_, seat_, block, std::move(listeners), settings);
 }
 
 RankSession::~RankSession() {
@@ -95,6 +110,11 @@ std::optional<Fault> RankSession::fault() const {
   if (!shared) return std::nullopt;
   if (seat_->stopped == Presence::Present && !site_.has_announced_fault()) {
     under_control([&] { site_.announce_fault(); });
+  }
+  if (site_.writes_dumps() && !hub_.inherited()) {  // The program may exit once it knows.
+    ControlLock lock = lock_control();
+    site_.dump_if_due();
+    hub_->desk().dumps().wait(lock);
   }
   return shared;
 }
@@ -206,9 +226,14 @@ std::vector<int> RankSession::failed_ranks() {
   const int epoch = std::min(failed_shrinks_.load(), HostBlock::kVerdictEpochs - 1);
   HostBlock& block = site_.block();
   ControlLock lock = lock_control();
-  // The host of the lowest rank that can still answer decides for all.
-  for (int judge = 0; !roster().same_host(judge, rank_) && !block.verdict(epoch); ++judge) {
-    if (block.standing(judge).gone()) continue;
+  // The first host that can still answer decides for all.
+  std::set<uint64_t> asked_processes;
+  for (const int judge : list_judges(roster(), rank_)) {
+    if (block.verdict(epoch)) break;
+    if (block.standing(judge).gone() ||
+        !asked_processes.insert(member(judge).process_key ^ member(judge).host_key).second) {
+      continue;
+    }
     const Packet question(wire::AskVerdict{
         {id(), member(judge).host_key}, epoch, site_.neighbours().known_departures()});
     const auto reply = ask(lock, judge, question, false);

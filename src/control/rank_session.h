@@ -36,6 +36,7 @@ class RankSession final : public Membership {
   void revoke(Executor* executor) noexcept override { stop(Presence::Revoked, executor); }
   void settle() noexcept override;
   std::vector<int> failed_ranks() override;
+  void note_failed_shrink() noexcept override { ++failed_shrinks_; }
 
   void set_timeout(double seconds) noexcept override;
   void set_interrupt_check(int (*check)()) noexcept override { interrupt_check_ = check; }

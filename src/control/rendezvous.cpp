@@ -46,6 +46,21 @@ void use_up(const wire::Invitation& invitation, const Settings& settings,
   }
 }
 
+// The ranks of the other version then fail too, where they would wait for this one.
+void give_notice_to_other_version(const ncclUniqueId& id, const Settings& settings) {
+  constexpr double kKnockSeconds = 0.5;
+  const auto endpoint = wire::endpoint_of_other_version(id);
+  if (!endpoint) return;
+  Dialler dialler(*endpoint, {~endpoint->host_key, settings.unreachable_seconds});
+  PollSet set;
+  for (const Moment start = ControlClock::now(); seconds_since(start) < kKnockSeconds;) {
+    if (dialler.advance() || dialler.failure()) return;
+    set.clear();
+    dialler.add_to(set);
+    set.wait(kControlTick);
+  }
+}
+
 }  // namespace
 
 ncclUniqueId make_unique_id(const Settings& settings) {
@@ -56,7 +71,9 @@ ncclUniqueId make_unique_id(const Settings& settings) {
   wire::Invitation invitation{hub->endpoint(self.host_key, listeners), self.pid, false};
   invitation.endpoint.token = random_token();
   const ControlLock lock = lock_control();
-  hub->meetings().announce(invitation.endpoint.token, std::move(listeners));
+  hub->desk().introduce(self);
+  hub->meetings().announce(invitation.endpoint.token, std::move(listeners),
+                           MeetingPoint::Access::HoldersOfId);
   return wire::to_unique_id(invitation);
 }
 
@@ -75,15 +92,34 @@ std::unique_ptr<Membership> accept_invitation(const wire::Invitation& invitation
   const HubUse hub;
   if (invitation.rank_zero_listens && rank == 0) {
     const ControlLock lock = lock_control();
-    hub->meetings().announce(invitation.endpoint.token,
-                             hub->listen_on(invitation.endpoint.addresses));
+    hub->meetings().announce(
+        invitation.endpoint.token,
+        hub->listen_on(invitation.endpoint.addresses, settings.unreachable_seconds),
+        settings.secret.empty() ? MeetingPoint::Access::Anyone
+                                : MeetingPoint::Access::HoldersOfSecret);
   }
   return found_communicator(convocation);
+}
+
+void decline_invitation(const ncclUniqueId& id, int rank, int size, const Settings& settings,
+                        const Fault& fault) noexcept {
+  try {
+    const Cancellation never;
+    const Convocation meeting =
+        convene_by_id(wire::parse_unique_id(id), rank, size, settings, never);
+    const HubUse hub;
+    Attendance(*hub, meeting.venue, {meeting.card.member.host_key, settings.unreachable_seconds},
+               make_ticket(meeting.key, meeting.ranks, rank, meeting.card.member, meeting.purpose))
+        .decline(fault);
+  } catch (const std::exception& error) {
+    log::info(log::Subsystem::Bootstrap, "The new ranks were not told: {}", error.what());
+  }
 }
 
 std::unique_ptr<Membership> join(std::span<const ncclUniqueId> ids, int rank, int size,
                                  const Settings& settings, const Cancellation& cancellation) {
   if (ids.empty()) fail(ncclInvalidArgument, "rank {}: no unique id was given", rank);
+  give_notice_to_other_version(ids.front(), settings);
   std::vector<wire::Invitation> invitations;
   for (const ncclUniqueId& id : ids) invitations.push_back(wire::parse_unique_id(id));
   if (rank > 0 && size_t(rank) < ids.size()) {

@@ -75,6 +75,8 @@ class Membership : public Session {
   // in order. It needs no call from other ranks. The first answer that names a rank is final, so
   // all survivors get the same one; a Shrink that fails opens the question again.
   virtual std::vector<int> failed_ranks() = 0;
+  // For a Shrink that fails only after shrink() has returned.
+  virtual void note_failed_shrink() noexcept = 0;
 
   // As tutti.h describes them. Any thread may call these.
   virtual void set_timeout(double seconds) noexcept = 0;

@@ -6,6 +6,13 @@
 
 namespace tutti {
 
+enum class Detail {
+  Outline,  // Only which ranks the process holds.
+  Host,     // All that the host knows, but for recent calls.
+  Process,  // The process's ranks, and a bounded number of others that may not speak for
+            // themselves.
+};
+
 struct WaitReport {
   static constexpr size_t kMaxAbsentListed = 8;
 

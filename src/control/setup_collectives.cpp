@@ -16,7 +16,8 @@ class SetupVigil final : public Vigil {
   void check() override { session_.throw_if_failed(); }
 
   void still_absent(const wire::Absent* absent) override {
-    const std::vector<int> missing = absent ? ranks_in_seats(*absent, ranks_) : std::vector{host_};
+    std::vector<int> missing = absent ? ranks_in_seats(*absent, ranks_) : std::vector{host_};
+    std::erase(missing, session_.rank());  // Its own control thread is merely slow.
     session_.still_waiting({Collective::Barrier, kSetupCallNumber, Stamp{}, since_, missing});
     check();
   }

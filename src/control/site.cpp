@@ -8,7 +8,10 @@ namespace {
 
 // Time for peers to finish a call that a dead rank had already done its part in.
 constexpr double kGraceSeconds = 0.5;
-constexpr uint64_t kTicksPerHeartbeat = 2;
+constexpr size_t kSitesOfSmallJob = 32;
+constexpr uint64_t kTicksPerBeat = 2;
+constexpr uint64_t kTicksPerBeatOfLargeJob = 6;
+constexpr uint64_t kBeatsPerWideBeat = 3;
 
 // Any other departure fails only those who wait for the rank.
 bool fails_all(Standing standing) noexcept {
@@ -18,13 +21,14 @@ bool fails_all(Standing standing) noexcept {
 }  // namespace
 
 Site& Site::take_seat(Hub& hub, const std::shared_ptr<const Roster>& roster, int rank,
-                      const std::shared_ptr<Seat>& seat, const SharedFd& block, Origin origin,
-                      Listeners listeners) {
-  const SiteKey key{roster->id, origin.host_key};
+                      const std::shared_ptr<Seat>& seat, const SharedFd& block, Listeners listeners,
+                      const Settings& settings) {
+  const SiteKey key{roster->id, roster->member(rank).host_key};
   if (!hub.residents().contains(key)) {
     hub.residents().emplace(
         key, std::make_shared<Site>(hub, roster, roster->ranks_at_site_of(rank).front(), *block,
-                                    origin, std::move(listeners)));
+                                    std::move(listeners), settings));
+    hub.desk().residents_have_changed();
   }
   auto& site = static_cast<Site&>(*hub.residents().at(key));
   site.seats_[rank] = seat;
@@ -34,29 +38,35 @@ Site& Site::take_seat(Hub& hub, const std::shared_ptr<const Roster>& roster, int
 void Site::give_up_seat(int rank) noexcept {
   try {
     announce_if_concerned();
-    heartbeat_.say_farewell();
+    dump_if_due();
+    heartbeat_.say_farewell(false);
     block_.note_departure(rank, {Presence::Destroyed});
     neighbours_.pass_on_news();
   } catch (const std::exception& error) {
     log::warn("leaving a communicator: {}", error.what());
   }
   seats_.erase(rank);
-  if (seats_.empty()) hub_.residents().erase({roster_->id, origin_.host_key});
+  if (!seats_.empty()) return;
+  Hub& hub = hub_;
+  hub.residents().erase({roster_->id, origin_.host_key});  // That ends this object.
+  hub.desk().residents_have_changed();
 }
 
 Site::Site(Hub& hub, std::shared_ptr<const Roster> roster, int leader, const Fd& block,
-           Origin origin, Listeners listeners)
+           Listeners listeners, const Settings& settings)
     : hub_(hub),
       roster_(std::move(roster)),
-      origin_(origin),
+      origin_{roster_->member(leader).host_key, settings.unreachable_seconds},
       listeners_(std::move(listeners)),
+      site_leaders_(roster_->site_leaders()),
+      dump_folder_(settings.dump_folder),
       block_(block),
       own_slot_(*block_.slot_of(leader)),
       host_watch_(hub, *roster_, block_, leader),
       heartbeat_(*roster_, block_, leader, [this](const Fault& fault) { raise(fault); }),
-      neighbours_(hub, *roster_, block_, heartbeat_, leader, origin,
+      neighbours_(hub, *roster_, site_leaders_, block_, heartbeat_, leader, origin_,
                   [this](const Fault& fault) { raise(fault); }),
-      inquiries_(hub, *roster_, block_, neighbours_, leader, origin) {
+      inquiries_(hub, *roster_, block_, neighbours_, leader, origin_) {
   own_slot_.last_tick = ControlClock::now();
   for (const int rank : roster_->ranks_at_site_of(leader)) {
     block_.slot_of(rank)->leader = uint32_t(&own_slot_ - block_.slots().data());
@@ -144,7 +154,7 @@ void Site::receive(const std::shared_ptr<Link>& link, wire::Message& message, co
     const auto seat = seats_.find(note->to);
     if (seat != seats_.end()) return seat->second->mailbox.accept(*this, link, std::move(*note));
   } else if (std::holds_alternative<wire::AskHost>(message)) {
-    link->send(report(0));
+    link->send(report(Detail::Host));
   } else if (auto* plea = std::get_if<wire::AskVerdict>(&message);
              plea && plea->epoch >= 0 && plea->epoch < HostBlock::kVerdictEpochs) {
     wire::News news;
@@ -156,16 +166,26 @@ void Site::receive(const std::shared_ptr<Link>& link, wire::Message& message, co
 }
 
 void Site::look_around(bool tick, Errands& errands) {
-  if (tick) {
-    own_slot_.last_tick = ControlClock::now();
-    host_watch_.look();
-    if (++ticks_ % kTicksPerHeartbeat == 0) heartbeat_.beat();
-    inquiries_.on_tick();
-    count_down_grace();
+  if (tick) take_tick();
+  neighbours_.pass_on_urgent_news();
+  announce_if_concerned();
+  dump_if_due();
+  for (const auto& [rank, seat] : seats_) seat->plan_callbacks(block_.failed(), tick, errands);
+}
+
+void Site::take_tick() {
+  // After a stop, a dump for the stall that it caused would show this process as running.
+  if (milliseconds_since(own_slot_.last_tick) >= RankReport::kStoppedAfter) put_off_stall_dumps();
+  own_slot_.last_tick = ControlClock::now();
+  host_watch_.look();
+  const uint64_t period =
+      site_leaders_.size() > kSitesOfSmallJob ? kTicksPerBeatOfLargeJob : kTicksPerBeat;
+  if (++ticks_ % period == 0) {
+    ticks_ % (period * kBeatsPerWideBeat) == 0 ? heartbeat_.beat_widely() : heartbeat_.beat();
   }
   neighbours_.pass_on_news();
-  announce_if_concerned();
-  for (const auto& [rank, seat] : seats_) seat->plan_callbacks(block_.failed(), tick, errands);
+  inquiries_.on_tick();
+  count_down_grace();
 }
 
 void Site::count_down_grace() {
@@ -186,24 +206,7 @@ void Site::count_down_grace() {
 void Site::process_is_exiting(int exit_code) {
   own_slot_.exit_code_plus_one = (exit_code & 0xff) + 1;
   neighbours_.say_exiting(exit_code);
-}
-
-void Site::note_distraction(const Distraction& distraction) {
-  // With several ranks in the process, it is unknown whose thread is the one that waits.
-  if (seats_.size() == 1) block_.slot_of(seats_.begin()->first)->distraction.note(distraction);
-}
-
-CommunicatorReport Site::report(size_t recent_calls) {
-  host_watch_.look();
-  CommunicatorReport report{roster_->id, roster_->size(), heartbeat_.compares(), {}, {}};
-  for (int rank = 0; rank < roster_->size(); ++rank) {
-    if (block_.slot_of(rank) != nullptr || block_.tally(rank).calls > 0 ||
-        block_.standing(rank).presence != Presence::Present) {
-      report.ranks.push_back(block_.report_on(*roster_, rank, recent_calls));
-    }
-  }
-  report.fault = block_.fault();  // Last, so that no departure overtakes the fault behind it.
-  return report;
+  dump_if_due();
 }
 
 }  // namespace tutti

@@ -3,6 +3,8 @@
 // needs the control mutex.
 #pragma once
 
+#include <set>
+
 #include "control/host_watch.h"
 #include "control/inquiries.h"
 #include "control/seat.h"
@@ -13,12 +15,12 @@ class Site final : public Resident {
  public:
   // The site is made for its first rank, and lives until its last has given up its seat.
   static Site& take_seat(Hub& hub, const std::shared_ptr<const Roster>& roster, int rank,
-                         const std::shared_ptr<Seat>& seat, const SharedFd& block, Origin origin,
-                         Listeners listeners);
+                         const std::shared_ptr<Seat>& seat, const SharedFd& block,
+                         Listeners listeners, const Settings& settings);
   void give_up_seat(int rank) noexcept;
 
-  Site(Hub& hub, std::shared_ptr<const Roster> roster, int leader, const Fd& block, Origin origin,
-       Listeners listeners);
+  Site(Hub& hub, std::shared_ptr<const Roster> roster, int leader, const Fd& block,
+       Listeners listeners, const Settings& settings);
 
   // These four need no mutex.
   Hub& hub() const noexcept { return hub_; }
@@ -48,10 +50,25 @@ class Site final : public Resident {
                const SharedFd& fd) override;
   void look_around(bool tick, Errands& errands) override;
   void process_is_exiting(int exit_code) override;
+
+  // From here to put_off_stall_dumps(), in site_reports.cpp.
   void note_distraction(const Distraction& distraction) override;
-  CommunicatorReport report(size_t recent_calls) override;
+  CommunicatorReport report(Detail detail) override;
+  std::vector<Card> contacts(size_t most) const override;
+  bool is_troubled() const override;
+  // One of this site's ranks has reported a stall, so all ranks write their dumps.
+  void note_stall(const std::string& report);
+  void dump_if_due();
+  bool writes_dumps() const noexcept { return !dump_folder_.empty(); }  // Needs no mutex.
 
  private:
+  std::set<int> ranks_known_to_host() const;
+  std::set<int> ranks_worth_telling() const;
+  std::vector<int> nearby_sites(size_t most) const;
+  void dump(const std::string& reason);
+  void put_off_stall_dumps() noexcept;
+
+  void take_tick();
   void count_down_grace();
   void announce_if_concerned();
 
@@ -59,6 +76,8 @@ class Site final : public Resident {
   const std::shared_ptr<const Roster> roster_;
   const Origin origin_;
   const Listeners listeners_;
+  const std::vector<int> site_leaders_;
+  const std::string dump_folder_;
   HostBlock block_;
   HostBlock::Slot& own_slot_;
   HostWatch host_watch_;
@@ -70,6 +89,9 @@ class Site final : public Resident {
   uint64_t ticks_ = 0;
   uint64_t news_seen_ = 0;
   std::map<int, Moment> casualties_;  // When each was first seen.
+  uint64_t stalls_seen_ = 0;
+  Moment next_stall_dump_;
+  bool has_dumped_fault_ = false;
   bool weighed_fault_ = false;
   std::atomic<bool> announced_{false};
 };

@@ -31,6 +31,14 @@ void SocketLink::close() noexcept {
   waker().wake();
 }
 
+bool SocketLink::is_with_another_user() const noexcept {
+  if (socket_.peer_address()) return false;
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  return getsockopt(socket_.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
+         peer.uid != geteuid();
+}
+
 void SocketLink::add_to(PollSet& set) const {
   if (dialler_) dialler_->add_to(set);
   if (socket_) set.add(socket_.fd(), !outbox_.empty());

@@ -12,6 +12,7 @@ class SocketLink final : public Link {
 
   void send_packet(const Packet& packet) override;
   void close() noexcept override;
+  bool is_with_another_user() const noexcept override;
   void watch_peer(double seconds) noexcept override { socket_.watch_peer(seconds); }
 
   void add_to(PollSet& set) const override;

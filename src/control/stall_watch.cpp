@@ -1,5 +1,7 @@
 #include "control/stall_watch.h"
 
+#include <bit>
+
 #include "base/log.h"
 #include "control/wording.h"
 
@@ -12,12 +14,25 @@ constexpr size_t kMaxRanksDescribed = 3;
 constexpr double kLongWaitSeconds = 0.5;
 // Other hosts are asked ahead of a report, so that their answers are there when it is due.
 constexpr double kCensusLeadSeconds = 1;
+// A census costs a connection to every host, so only the first hosts take one when it is due. The
+// others follow in waves of doubling size, unless they have heard of a report or a fault by then.
+constexpr size_t kHostsInFirstWave = 8;
+constexpr double kSecondsBetweenReportWaves = 3;
+constexpr double kSecondsBetweenTimeoutWaves = 0.15;
 constexpr double kLeastDeliverySeconds = 2;
 constexpr double kEndlessSeconds = 1e9;
 
 template <typename List>
 bool lists_rank(const List& ranks, int rank) {
   return std::find(ranks.begin(), ranks.end(), rank) != ranks.end();
+}
+
+int wave_of(const Roster& roster, int rank) {
+  std::set<uint64_t> earlier_hosts;
+  for (int each = 0; !roster.same_host(each, rank); ++each) {
+    earlier_hosts.insert(roster.member(each).host_key);
+  }
+  return int(std::bit_width(earlier_hosts.size() / kHostsInFirstWave));
 }
 
 double or_endless(double seconds) noexcept { return seconds > 0 ? seconds : kEndlessSeconds; }
@@ -37,7 +52,8 @@ StallWatch::StallWatch(Site& site, int rank, const Settings& settings)
       timeout_seconds_(or_endless(settings.timeout_seconds)),
       delivery_seconds_(std::max(kLeastDeliverySeconds, or_endless(settings.unreachable_seconds))),
       shares_no_memory_(settings.shm_disable),
-      spans_hosts_(site.block().slots().size() < site.roster().cards.size()) {}
+      spans_hosts_(site.block().slots().size() < site.roster().cards.size()),
+      wave_(wave_of(site.roster(), rank)) {}
 
 void StallWatch::still_waiting(const Wait& wait) {
   const auto exists = [&](int rank) { return site_.roster().has(rank); };
@@ -47,7 +63,8 @@ void StallWatch::still_waiting(const Wait& wait) {
   site_.block().slot_of(rank_)->journal.note_wait(call, absent, wait.since);
   if (blame_departure(wait, call)) return;
   tell_other_communicators(wait, call);
-  if (seconds_since(wait.since) >= kLongWaitSeconds) {
+  // While nobody has left, the links between neighbours carry all news.
+  if (site_.block().news() != 0 && seconds_since(wait.since) >= kLongWaitSeconds) {
     for (const int rank : absent.first(std::min(absent.size(), kMaxRanksDescribed))) {
       site_.inquiries().probe(rank);
     }
@@ -93,22 +110,30 @@ void StallWatch::tell_other_communicators(const Wait& wait, const CallRecord& ca
   site_.hub().note_wait(&site_, distraction);
 }
 
-void StallWatch::judge(const Wait& wait, const CallRecord& call) {
+Moment StallWatch::schedule_report(const Wait& wait) {
+  const uint64_t stalls = site_.block().stalls();
   if (std::exchange(judged_wait_, wait.since) != wait.since) {
     next_report_ = seconds_after(wait.since, stall_seconds_);
+  } else if (wave_ > 0 && stalls != stalls_heard_) {
+    next_report_ = seconds_after(ControlClock::now(), seconds_since(wait.since) + stall_seconds_);
   }
+  stalls_heard_ = stalls;
+  return seconds_after(next_report_, wave_ * kSecondsBetweenReportWaves);
+}
+
+void StallWatch::judge(const Wait& wait, const CallRecord& call) {
   const double limit = std::min(timeout_seconds_, or_endless(own_timeout_seconds_));
-  const Moment deadline = seconds_after(wait.since, limit);
-  const Moment due = std::min(next_report_, deadline);
+  const Moment deadline = seconds_after(wait.since, limit + wave_ * kSecondsBetweenTimeoutWaves);
+  const Moment due = std::min(schedule_report(wait), deadline);
   const Moment now = ControlClock::now();
   if (spans_hosts_) {
-    const Moment census_due = std::max(seconds_after(due, -kCensusLeadSeconds),
+    const Moment census_due = std::max(seconds_after(due, wave_ == 0 ? -kCensusLeadSeconds : 0),
                                        seconds_after(wait.since, kLongWaitSeconds));
     if (now < census_due || !site_.inquiries().take_census(census_due)) return;
   }
   if (now < due || site_.block().failed()) return;
 
-  WaitGraph graph(site_.roster(), site_.heartbeat().compares(),
+  WaitGraph graph(site_.roster().size(), site_.heartbeat().compares(),
                   [this](int rank) { return site_.inquiries().report_on(rank); });
   const Diagnosis diagnosis = graph.diagnose(rank_, call, wait.absent_ranks);
   if (now >= deadline) {
@@ -119,7 +144,9 @@ void StallWatch::judge(const Wait& wait, const CallRecord& call) {
   }
   HostBlock& block = site_.block();
   if (block.claim_stall_report(diagnosis.root_cause, wait.since, stall_seconds_)) {
-    log::alert("stall: {}", describe(wait, call, graph, diagnosis));
+    const std::string report = "stall: " + describe(wait, call, graph, diagnosis);
+    log::alert("{}", report);
+    site_.note_stall(report);
   }
   next_report_ = block.next_stall_report(diagnosis.root_cause, wait.since, stall_seconds_);
 }

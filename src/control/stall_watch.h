@@ -32,6 +32,8 @@ class StallWatch {
   bool blame_departure(const Wait& wait, const CallRecord& call);
   bool has_bytes_under_way(int rank, const CallRecord& call) const;
   void tell_other_communicators(const Wait& wait, const CallRecord& call);
+  // Of the next report, as far as this rank can tell.
+  Moment schedule_report(const Wait& wait);
   void judge(const Wait& wait, const CallRecord& call);
   std::string describe(const Wait& wait, const CallRecord& call, WaitGraph& graph,
                        const Diagnosis& diagnosis) const;
@@ -44,9 +46,11 @@ class StallWatch {
   const double delivery_seconds_;
   const bool shares_no_memory_;
   const bool spans_hosts_;
+  const int wave_;
   Strikes strikes_;
-  Moment judged_wait_;  // When the wait began to which the member below belongs.
+  Moment judged_wait_;  // When the wait began to which the members below belong.
   Moment next_report_;
+  uint64_t stalls_heard_ = 0;
 };
 
 }  // namespace tutti

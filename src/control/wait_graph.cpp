@@ -17,8 +17,8 @@ Suspicion suspicion_of(const RankReport& report, uint64_t number) noexcept {
                                                             : Suspicion::Certain;
 }
 
-WaitGraph::WaitGraph(const Roster& roster, bool counts_replays, Source source)
-    : roster_(roster), counts_replays_(counts_replays), source_(std::move(source)) {}
+WaitGraph::WaitGraph(int size, bool counts_replays, Source source)
+    : size_(size), counts_replays_(counts_replays), source_(std::move(source)) {}
 
 const RankReport& WaitGraph::report_on(int rank) {
   const auto known = reports_.find(rank);
@@ -37,6 +37,15 @@ Diagnosis WaitGraph::diagnose(int waiter, const CallRecord& call, std::span<cons
       find_ends(diagnosis.missing, [this](int rank) { return !awaited_by(rank).empty(); }));
   if (ends.empty()) diagnosis.cycle = find_cycle(diagnosis.missing.front());
   diagnosis.root_cause = ends.empty() ? diagnosis.cycle.front() : ends.front();
+  // Setup steps have no numbers, so these waits may be of different steps. They cannot deadlock.
+  const auto is_in_setup = [this](int rank) {
+    const auto& wait = report_on(rank).wait;
+    return wait && wait->call.number == kSetupCallNumber;
+  };
+  if (ends.empty() && std::all_of(diagnosis.cycle.begin(), diagnosis.cycle.end(), is_in_setup)) {
+    diagnosis.cycle.clear();
+    diagnosis.root_cause = diagnosis.missing.front();
+  }
   return diagnosis;
 }
 
@@ -45,13 +54,17 @@ std::vector<int> WaitGraph::awaited_by(int rank) {
   std::vector<int> awaited;
   if (report.wait) {
     awaited = report.wait->absent;
-    std::erase_if(awaited, [this](int each) { return !roster_.has(each); });
+    std::erase_if(awaited, [this](int each) { return each < 0 || each >= size_; });
   } else if (report.distraction) {
+    if (first_rank_of_process_.empty()) {
+      for (int each = 0; each < size_; ++each) {
+        first_rank_of_process_.emplace(report_on(each).member.process_key, each);
+      }
+    }
     for (const uint64_t process : report.distraction->awaited_processes) {
-      for (int each = 0; each < roster_.size(); ++each) {
-        if (roster_.member(each).process_key != process || each == rank) continue;
-        awaited.push_back(each);
-        break;
+      const auto found = first_rank_of_process_.find(process);
+      if (found != first_rank_of_process_.end() && process != report.member.process_key) {
+        awaited.push_back(found->second);
       }
     }
   }
@@ -67,7 +80,7 @@ std::vector<int> WaitGraph::find_missing(std::span<const int> absent) {
   std::vector<int> missing =
       find_ends(absent, [this](int rank) { return waits_in_collective(rank); });
   // Lists of absent ranks are cut short, and a ring shows only the first gap upstream.
-  for (int rank = 0; number_ != 0 && rank < roster_.size(); ++rank) {
+  for (int rank = 0; number_ != 0 && rank < size_; ++rank) {
     if (waits_in_collective(rank)) continue;
     const RankReport& report = report_on(rank);
     const bool is_behind = report.tally.collectives < number_;

@@ -5,7 +5,6 @@
 #include <map>
 
 #include "control/reports.h"
-#include "control/roster.h"
 
 namespace tutti {
 
@@ -30,7 +29,7 @@ class WaitGraph {
   using Source = std::function<RankReport(int rank)>;
 
   // With `counts_replays`, a rank's count of collectives shows whether it has made a call.
-  WaitGraph(const Roster& roster, bool counts_replays, Source source);
+  WaitGraph(int size, bool counts_replays, Source source);
 
   Diagnosis diagnose(int waiter, const CallRecord& call, std::span<const int> absent);
   const RankReport& report_on(int rank);
@@ -44,10 +43,11 @@ class WaitGraph {
   std::vector<int> find_ends(std::span<const int> start, const std::function<bool(int)>& passes);
   std::vector<int> find_cycle(int start);
 
-  const Roster& roster_;
+  const int size_;
   const bool counts_replays_;
   const Source source_;
   std::map<int, RankReport> reports_;
+  std::map<uint64_t, int> first_rank_of_process_;
   uint64_t number_ = 0;  // Of the collective in question, for suspicion_of().
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/messages.h"
+#include "control/unique_id.h"
 
 namespace tutti::wire {
 
@@ -35,15 +36,21 @@ ByteString to_bytes(const Card& card);
 // Reads exactly `count` cards, laid end to end.
 std::optional<std::vector<Card>> parse_cards(std::span<const std::byte> bytes, int count);
 
-// What a unique id holds.
-struct Invitation {
-  Endpoint endpoint;
-  int pid = 0;                     // Of the listener.
-  bool rank_zero_listens = false;  // It was made from NCCL_COMM_ID.
-};
+// Both parsers throw an Error that says what is wrong. Bytes may follow a notice's end.
+ByteString to_notice(const Status& status);
+Status parse_notice(std::span<const std::byte> bytes);
 
-ncclUniqueId to_unique_id(const Invitation& invitation);
-// Throws ncclInvalidArgument, saying what the bytes are instead.
-Invitation parse_unique_id(const ncclUniqueId& id);
+// Any change to the layout of a Dump needs a new one.
+inline constexpr uint32_t kDumpVersion = 1;
+ByteString to_dump(const Dump& dump);
+Dump parse_dump(std::span<const std::byte> bytes);
+
+// What comes before the content of a notice or a dump. It keeps its layout in every version.
+struct Seal {
+  std::array<char, 8> magic;
+  uint32_t version;
+  uint32_t bytes;
+  uint64_t checksum;
+};
 
 }  // namespace tutti::wire

@@ -95,8 +95,13 @@ std::string describe_fate(Standing standing) {
   return "is unreachable";
 }
 
+std::string name_of(const RankReport& report) {
+  return report.member.pid == 0 ? fmt::format("rank {}", report.rank)
+                                : introduce(report.rank, report.member);
+}
+
 std::string describe_activity(const RankReport& report) {
-  const std::string name = introduce(report.rank, report.member);
+  const std::string name = name_of(report);
   const CallRecord& last = report.tally.last_call;
   if (report.wait) {
     return fmt::format("{} waits in {} for {}", name, describe_call(report.wait->call),

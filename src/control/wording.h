@@ -20,6 +20,8 @@ std::string list_ranks(std::span<const int> ranks, size_t total = 0);
 std::string describe_call(const CallRecord& call);
 // "was killed by signal 9", to follow a rank's name.
 std::string describe_fate(Standing standing);
+// With its host and pid, where they are known.
+std::string name_of(const RankReport& report);
 // "the last call of rank 1 (host node7, pid 4711) was call 1 (...)", or what it waits for.
 std::string describe_activity(const RankReport& report);
 // `in_one_call` is for ranks that all wait in the same collective.

@@ -101,5 +101,20 @@ TEST(Grow, KeepsOldRanksAndNeedsTheIdOnOneOnly) {
   });
 }
 
+TEST(Grow, ThatFailsAmongTheOldRanksFailsTheNewOnes) {
+  run_job({3, 1, 3}, [](Actor& actor) {
+    const ncclUniqueId first = actor.next_id();
+    const ncclUniqueId second = actor.next_id();
+    const auto parent = actor.rank < 2 ? join(first, actor.rank, 2, actor.settings) : nullptr;
+    if (actor.rank == 1) actor.die();
+    EXPECT_THAT(error_of([&] {
+                  parent ? parent->grow(&second, 3, actor.settings, {})
+                         : join(second, 2, 3, actor.settings);
+                }),
+                is_error(ncclRemoteError, "rank 1", "died"));
+    actor.barrier();
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test

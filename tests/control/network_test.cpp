@@ -38,7 +38,7 @@ TEST(Network, AShortOutageOnlyDelays) {
   EXPECT_EQ(*log, "");
 }
 
-TEST(Network, ALastingOutageMakesTheOtherHostUnreachable) {
+TEST(Network, ALastingOutageLeavesEachHostToGoOnAlone) {
   const auto log = try_job({1, 4, 2, enter_own_network}, [](Actor& actor) {
     actor.settings.unreachable_seconds = 1;
     const auto session = actor.join();
@@ -47,6 +47,11 @@ TEST(Network, ALastingOutageMakesTheOtherHostUnreachable) {
     EXPECT_TRUE(eventually([&] { return session->failed(); }));
     EXPECT_THAT(fault_of(*session), is_error(ncclRemoteError, "unreachable", "127.0.0.1",
                                              actor.rank % 2 == 0 ? "ranks 1, 3" : "ranks 0, 2"));
+    const std::vector<int> failed = session->failed_ranks();
+    EXPECT_THAT(failed, testing::ElementsAre(1 - actor.rank % 2, 3 - actor.rank % 2));
+    session->revoke();
+    EXPECT_THAT(session->shrink(failed, actor.settings, {})->all_gather(actor.rank),
+                testing::ElementsAre(actor.rank % 2, 2 + actor.rank % 2));
     actor.barrier();
   });
   if (!log) GTEST_SKIP() << "this user may not make a network namespace";
@@ -97,9 +102,6 @@ TEST(Tcp, GivesStrangersNothing) {
       wire::Hello hello{.token = {listener.token[0], ~listener.token[1]}};
       EXPECT_EQ(answer_to(address, std::as_bytes(std::span(request))), "");
       EXPECT_EQ(answer_to(address, std::as_bytes(std::span(&hello, 1))), "");
-      hello = {.version = wire::kVersion + 1, .token = listener.token};
-      EXPECT_EQ(answer_to(address, std::as_bytes(std::span(&hello, 1))).size(),
-                sizeof(wire::Welcome));
       Socket::connect_to(address);
       for (int i = 0; i < 60; ++i) silent.push_back(Socket::connect_to(address));
       silent.back().send(std::as_bytes(std::span(request)).first(3));

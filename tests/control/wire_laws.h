@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "control/wire.h"
+#include "control/foreigner.h"
 
 namespace tutti::test {
 
@@ -18,7 +18,16 @@ inline bool parsers_are_faithful(std::span<const std::byte> bytes) {
         !equals_input(std::span(frame).subspan(wire::kLengthBytes))) {
       return false;
     }
+    // An empty chain can confirm no call, whatever a pulse claims.
+    static const CallChain kNoCalls{};
+    const auto* pulse = std::get_if<wire::Pulse>(&*message);
+    if (pulse != nullptr && compare(kNoCalls, 0, pulse->excerpt).agreed != 0) return false;
   }
+  wire::Hello hello;
+  const size_t received = std::min(bytes.size(), sizeof hello);
+  std::copy_n(bytes.begin(), received, reinterpret_cast<std::byte*>(&hello));
+  if (recognise_foreigner(hello, received) && received < 12) return false;
+
   const auto cards = wire::parse_cards(bytes, 1);
   if (cards && !equals_input(wire::to_bytes(cards->front()))) return false;
 

@@ -25,7 +25,7 @@ std::vector<wire::Message> sample_messages() {
       wire::Absent{0, -1, 2, {1, 3}},
       wire::Failure{fault},
       wire::Watch{{1, 2}, 3},
-      wire::News{fault, changes, {verdict}, 1},
+      wire::News{fault, changes, {verdict}, 6, 1},
       wire::AskHost{{1, 2}},
       CommunicatorReport{7, 4, true, fault, {rank}},
       wire::AskVerdict{{1, 2}, 0, changes},
@@ -33,7 +33,10 @@ std::vector<wire::Message> sample_messages() {
       wire::Request{{1, 2}, 0, 1, bytes},
       wire::Answer{42},
       wire::Note{{1, 2}, 0, 1, bytes},
-      wire::Pulse{wire::Pulse::Purpose::Evidence, 3, changes, {1, 2, {3, 4}}}};
+      wire::Pulse{wire::Pulse::Purpose::Evidence, 3, changes, {1, 2, {3, 4}}},
+      wire::AskStatus{},
+      wire::Status{{{1, 2, 3, "node"}, 4, {}, {{5, 6, "init", 0, 2, 7, 1, {1}, ""}}},
+                   {{{}, 4, sample_endpoint()}}}};
 }
 
 ByteString body_of(const wire::Message& message) {
@@ -86,9 +89,12 @@ TEST(Wire, SurvivesMutations) {
   }
 }
 
-TEST(UniqueId, HoldsFourIpv6Addresses) {
-  const auto read = wire::parse_unique_id(wire::to_unique_id({sample_endpoint(), 5, true}));
-  EXPECT_EQ(read.endpoint.addresses, sample_endpoint().addresses);
+TEST(UniqueId, HoldsThreeIpv6AddressesAndAFourthOfIpv4) {
+  Endpoint endpoint = sample_endpoint();
+  EXPECT_EQ(wire::parse_unique_id(wire::to_unique_id({endpoint})).endpoint.addresses.size(), 3);
+  endpoint.addresses[2] = {false, {10, 0, 0, 1}, 80};
+  const auto read = wire::parse_unique_id(wire::to_unique_id({endpoint, 5, true}));
+  EXPECT_EQ(read.endpoint.addresses, endpoint.addresses);
   EXPECT_EQ(read.endpoint.token, sample_endpoint().token);
   EXPECT_EQ(read.pid, 5);
   EXPECT_TRUE(read.rank_zero_listens);
@@ -98,13 +104,13 @@ TEST(UniqueId, SaysWhatIsWrongWithIt) {
   const auto error_with_flip = [](size_t byte) {
     ncclUniqueId id = wire::to_unique_id({sample_endpoint(), 5, false});
     id.internal[byte] ^= 2;
-    return error_of([&] { join(id, 0, 2); });
+    return error_of([&] { wire::parse_unique_id(id); });
   };
   EXPECT_THAT(error_of([] { join(ncclUniqueId{}, 0, 2); }),
               is_error(ncclInvalidArgument, "not made by Tutti"));
-  EXPECT_THAT(error_with_flip(4), is_error(ncclInvalidArgument, "incompatible Tutti version"));
-  for (size_t byte = 6; byte < sizeof(ncclUniqueId); ++byte) {
-    EXPECT_THAT(error_with_flip(byte), is_error(ncclInvalidArgument, "damaged"));
+  for (size_t byte = 0; byte < sizeof(ncclUniqueId); ++byte) {
+    EXPECT_THAT(error_with_flip(byte),
+                is_error(ncclInvalidArgument, byte / 4 == 11 ? "incompatible Tutti" : "damaged"));
   }
 }
 
