@@ -11,6 +11,8 @@
   X(busbw) \
   /* Predicting */ \
   X(model) \
+  /* Looking into a job */ \
+  X(status) \
   /* Setting up */ \
   X(doctor) \
   X(topo) \
