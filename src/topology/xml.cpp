@@ -9,6 +9,7 @@ namespace tutti::topology {
 namespace {
 
 constexpr int kDeepestNesting = 128;
+constexpr int kMostElements = 500'000;
 constexpr std::string_view kXmlBlanks = " \t\r\n";
 
 std::string spell_code_point(unsigned code) {
@@ -97,7 +98,8 @@ class XmlParser {
     } else if (take_if("<?")) {
       take_through("?>");
     } else if (take_if("<!DOCTYPE")) {
-      if (rest_.find('[') < rest_.find('>')) take_through("]");
+      take(rest_.find_first_of("[>"));
+      if (take_if("[")) take_through("]");
       take_through(">");
     } else {
       return false;
@@ -135,6 +137,7 @@ class XmlParser {
 
   XmlElement element(int depth) {
     if (depth > kDeepestNesting) reject(fmt::format("it nests deeper than {}", kDeepestNesting));
+    if (++elements_ > kMostElements) reject(fmt::format("it has over {} elements", kMostElements));
     XmlElement found;
     found.line = line_;
     take(1);
@@ -164,6 +167,7 @@ class XmlParser {
 
   std::string_view rest_;
   int line_ = 1;
+  int elements_ = 0;
 };
 
 }  // namespace

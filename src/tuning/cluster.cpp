@@ -16,9 +16,8 @@ MediumCosts on_cpu(MediumCosts costs) {
   return costs;
 }
 
-// Unmeasured. Simple waits for a fence, and LL spends half of each store on its flag.
+// Across hosts a proxy thread hands each step to the kernel, so the protocol makes no difference.
 MediumCosts on_gpu(MediumCosts costs, double handover = 5e-6) {
-  costs.protocols = {{{1, 0.25}, {1.3, 0.85}, {2, 1}}};
   costs.link_share = 0.5;
   costs.handover = handover;
   costs.channel_bandwidth = 60e9;
@@ -35,8 +34,9 @@ MediumCosts costs_of(Medium medium) noexcept {
       return on_cpu({0.1e-6, {0.25e-6, 0.03e-6, 5e9}, {0.6e-6, 0.03e-6, 6e9}, false});
     case Medium::OneGpu:  // Fitted to an H200.
       return on_gpu({2.3e-6, {0, 0.2e-6, 1.1e12}, {0.8e-6, 0.2e-6, 3.6e12}, true});
-    case Medium::TimeSlicedGpu:  // The gap is a context switch.
-      return on_gpu({30e-6, {0, 150e-6, 3e12}, {0, 150e-6, 3e12}, true}, 150e-6);
+    case Medium::TimeSlicedGpu:  // A context switch takes 150 us, and a step of the proxy's
+                                 // several.
+      return on_gpu({30e-6, {0, 150e-6, 3e12}, {150e-6, 0.2e-6, 3e12}, true}, 400e-6);
     case Medium::PeerGpus:  // Unmeasured: 80% of fourth-generation NVLink's 450 GB/s.
       return on_gpu({3e-6, {1.5e-6, 0.05e-6, 90e9}, {1.5e-6, 0.05e-6, 360e9}, false});
     case Medium::StagedGpus:  // Unmeasured: 80% of PCIe 4.0 x16's 31.5 GB/s.

@@ -88,7 +88,8 @@ class PipelineModel {
   double path_seconds(const LinkCosts& link, double message) const {
     const SliceWork& path = profile_.path;
     const double copy_rate = link.bandwidth * std::min(1.0, local_.channel_bandwidth / rank_rate());
-    return profile_.network_hops * hop_seconds() + profile_.local_hops * link.latency +
+    return profile_.network_hops * hop_seconds() +
+           profile_.local_hops * (link.latency + local_.handover) +
            std::max(0.0, path.handled - 2 * profile_.network_hops) * cluster_.network.gap +
            path.carried * message / network_rate(profile_.gateways) +
            path.copies * (link.gap + message / copy_rate);

@@ -96,6 +96,8 @@ class RuleMaker {
     freedom.most_channels = std::min({fabric_.most_channels, has_one_host_ ? rings : kMostChannels,
                                       settings_.max_ctas.value_or(kMostChannels)});
     freedom.fewest_channels = std::min(settings_.min_ctas.value_or(1), freedom.most_channels);
+    // On a time-sliced GPU each channel waits for context switches of its own.
+    if (fabric_.medium == Medium::TimeSlicedGpu) freedom.most_channels = freedom.fewest_channels;
     size_t most_chunk = fabric_.most_chunk_bytes;
     if (settings_.buffer_bytes) {
       most_chunk = std::min(most_chunk, *settings_.buffer_bytes / kQueueDepth);
@@ -172,9 +174,6 @@ class RuleMaker {
                         beside.empty() ? "" : ", and does not apply to ", beside));
     note_if(!settings_.protocols.empty(),
             fmt::format("NCCL_PROTO={} limits the protocols", settings_.protocols));
-    note_if(!has_one_host_ && cluster_.ranks_per_host > 1 && !fabric_.keeps_lines_whole &&
-                fabric_.medium != Medium::CpuMemory,
-            "LL128 is not used unless forced, as these links may split a 128-byte store");
     note_if(!has_one_host_ && (settings_.min_ctas || settings_.max_ctas),
             "NCCL_MIN_NCHANNELS, NCCL_MAX_NCHANNELS or their CTAS forms limit the channels");
     note_if(!has_one_host_ && settings_.buffer_bytes, "NCCL_BUFFSIZE fixes the chunk");

@@ -51,6 +51,8 @@ class Profiler {
 
   // All ranks of a host work alike, and all of the work lies on the longest path.
   SliceProfile in_step(double parts, double hops, double local_hops, SliceWork work) const {
+    // They write to all of their host's ranks, over slow links too.
+    if (cluster_.wiring != Wiring::Full) work.copies *= 2;
     return {parts, hops, local_hops, work, work, locals_};
   }
 

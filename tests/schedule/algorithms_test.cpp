@@ -104,7 +104,7 @@ TEST(Algorithms, AreRightAt1024Ranks) {
 }
 
 TEST(Algorithms, HierarchicalAllReduceIsRightAt1024Ranks) {
-#if !defined(__OPTIMIZE__) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if !defined(NDEBUG) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "two million steps are too slow unoptimized or under a sanitizer";
 #endif
   expect_proven(case_of(Algorithm::Hierarchical, Collective::AllReduce, even_layout(128, 8)));

@@ -104,13 +104,13 @@ TEST(ModelCommand, StaysWithinTheDocumentedErrorOfPublishedReports) {
     const char* cluster;
     double median_error;
   } samples[] = {
-      {"mpirun-tags-inside-rows-16-ranks.txt", 0, h100, 0.50},
-      {"markdown-kubectl-header-cut-off.txt", 0, h100, 0.55},
-      {"srun-labels-16-ranks-unchecked.txt", 0, h100, 0.37},
+      {"mpirun-tags-inside-rows-16-ranks.txt", 0, h100, 0.45},
+      {"markdown-kubectl-header-cut-off.txt", 0, h100, 0.45},
+      {"srun-labels-16-ranks-unchecked.txt", 0, h100, 0.33},
       {"all-gather-32-ranks-zero-byte-rows.txt", 0,
        "--collective all_gather --hosts 8 --ranks-per-host 4 --local-bandwidth 240GB/s "
        "--network-bandwidth 400Gb/s --network-latency 5us",
-       0.70},
+       0.56},
       {"markdown-three-runs-last-rank-line-only.txt", 2,
        "--hosts 20 --ranks-per-host 72 --local-bandwidth 720GB/s --network-bandwidth 3600GB/s "
        "--network-latency 5us",

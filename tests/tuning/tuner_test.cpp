@@ -134,7 +134,7 @@ TEST(Tuner, UsesRingsOnOneHostOnlyWhereNotAllReachEachOther) {
 
 TEST(Overrides, Ll128NeedsWholeLinesOrForce) {
   const auto uses_lines = [](bool keeps_lines_whole, const char* protocols) {
-    Fabric fabric = fabric_of(4, 8, Medium::PeerGpus);
+    Fabric fabric = fabric_of(4, 8);
     fabric.keeps_lines_whole = keeps_lines_whole;
     const Tuner tuner(fabric, asking_for("", protocols));
     return std::ranges::any_of(tuner.ranges(AllReduce), [](const SizeRange& range) {
