@@ -88,19 +88,15 @@ __device__ inline Fan direct_fan(const Rank& rank, const Collection& collection,
 // streams of addresses, and no rank left working alone, gain 3% at eight ranks.
 __device__ inline void plan_direct(const Rank& rank, const Collection& collection,
                                    const PeerBuffers& buffers, Plan& plan, bool one_context) {
-  // Going through the ranks' segments in turn costs a trip to memory for each.
-  constexpr size_t kLeastPooledSegment = size_t{32} << 20;
   const int ranks = rank.ranks();
   const Pattern pattern = collection.pattern;
-  const bool pooled = one_context && !pattern.scatters &&
-                      (!pattern.gathers || collection.segment_bytes >= kLeastPooledSegment);
-  const int jobs = pattern.gathers && (pattern.scatters || pooled) ? ranks : 1;
+  const bool pooled = one_context && !pattern.scatters && !pattern.gathers;
+  const int jobs = pattern.scatters && pattern.gathers ? ranks : 1;
   if (const auto turn = int(threadIdx.x); turn < jobs) {
-    const Rank owner{rank.view, pooled ? turn : rank.index};
     // Among several ranks PreMulSum is staged, since each scales its own input.
-    plan.jobs[turn] = Job::of(direct_fan(owner, collection, buffers, turn, pooled),
+    plan.jobs[turn] = Job::of(direct_fan(rank, collection, buffers, turn, pooled),
                               ranks == 1 ? collection.taking() : collection.completing());
-    if (jobs > 1) plan.jobs[turn].counter = uint8_t(pooled ? turn : peer_at(rank, turn));
+    if (jobs > 1) plan.jobs[turn].counter = uint8_t(peer_at(rank, turn));
   } else if (turn == kBlockThreads - 1) {
     plan.arithmetic = collection.arithmetic(ranks);
     const Rank host{rank.view, one_context ? 0 : rank.index};

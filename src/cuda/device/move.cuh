@@ -79,21 +79,30 @@ __device__ __noinline__ void reduce_range(const Plan& plan, const Job& job, Byte
   });
 }
 
-// Two sources give few loads per row, but need no accumulators between batches: so twice the rows.
-template <typename Format>
-__device__ __noinline__ void add_pair(const Plan& plan, const Fan& fan, ByteRange range) {
-  constexpr int kRows = 8;
-  for_each_tile<uint4, kRows>(range, plan.share, [&](size_t at, int rows) {
-    uint4 raw[2][kRows]{};
-    load_rows(fan.sources[0] + at, rows, raw[0]);
-    load_rows(fan.sources[1] + at, rows, raw[1]);
+// Where all sources are loaded at once, no sum is kept while loads are in flight. That leaves the
+// registers for more of them.
+template <typename Format, int kRows, int kMostSources>
+__device__ __noinline__ void add_few(const Plan& plan, const Job& job) {
+  const Fan& fan = job.fan;
+  const int count = kMostSources == 2 ? 2 : fan.sources.count;
+  for_each_tile<uint4, kRows>(job.alignment.middle, plan.share, [&](size_t at, int rows) {
+    uint4 raw[kMostSources][kRows]{};
+#pragma unroll
+    for (int source = 0; source < kMostSources; ++source) {
+      if (source < count) load_rows(fan.sources[source] + at, rows, raw[source]);
+    }
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
+      if (row >= rows) break;
       Accumulator<Format, uint4> sum;
       sum.start({});
       sum.add(raw[0][row], [](float, float first) { return first; });
-      sum.add(raw[1][row], [](float first, float second) { return first + second; });
-      raw[0][row] = sum.finish(Finish::Keep, {});
+#pragma unroll
+      for (int source = 1; source < kMostSources; ++source) {
+        if (source < count) sum.add(raw[source][row], [](float a, float b) { return a + b; });
+      }
+      raw[0][row] = job.finish == Finish::Divide ? sum.finish(Finish::Divide, plan.arithmetic)
+                                                 : sum.finish(Finish::Keep, {});
     }
     store_rows(fan.targets, at, rows, raw[0]);
   });
@@ -102,20 +111,19 @@ __device__ __noinline__ void add_pair(const Plan& plan, const Fan& fan, ByteRang
 template <typename Format>
 __device__ __forceinline__ void reduce_vectors(const Plan& plan, const Job& job) {
   constexpr size_t kWidth = sizeof(typename Format::Bits);
-  // The types that models train in get the most code.
+  // The sums that models train with get the most code.
   if constexpr (Format::kIsFloat && (kWidth == 2 || kWidth == 4)) {
-    if (job.fan.sources.count == 2 && plan.arithmetic.op == ReduceOp::Sum) {
-      return add_pair<Format>(plan, job.fan, job.alignment.middle);
-    }
-    // All sources in one batch save a trip to memory, which counts until bandwidth does.
-    if (job.fan.sources.count > 4 && job.fan.bytes <= (size_t{4} << 20)) {
-      return reduce_range<Format, uint4, 2, 8>(plan, job, job.alignment.middle);
+    const int sources = job.fan.sources.count;
+    const ReduceOp op = plan.arithmetic.op;
+    if (sources > 1 && (op == ReduceOp::Sum || op == ReduceOp::Avg || op == ReduceOp::PreMulSum)) {
+      if (sources == 2) return add_few<Format, 8, 2>(plan, job);
+      if (sources <= 4) return add_few<Format, 5, 4>(plan, job);
+      if (sources <= 8) return add_few<Format, 2, 8>(plan, job);
     }
   }
-  // Only the types above are worth the code for sixteen loads in flight. Bytes, once widened, leave
-  // registers for four.
+  // Narrow elements take more registers once they are widened.
   constexpr int kRows = kWidth == 1 ? 1 : 4;
-  constexpr int kBatch = kWidth == 1 || (Format::kIsFloat && kWidth <= 4) ? 4 : 2;
+  constexpr int kBatch = kWidth == 1 || std::is_same_v<Format, Float32Format> ? 4 : 2;
   reduce_range<Format, uint4, kRows, kBatch>(plan, job, job.alignment.middle);
 }
 
