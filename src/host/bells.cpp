@@ -35,8 +35,11 @@ bool wait_for_any(std::span<const WatchedFutex> futexes, std::chrono::nanosecond
 
 }  // namespace
 
-Bells::Bells(const Segment& segment, int rank)
-    : segment_(segment), rank_(rank), owed_(2 * segment.geometry().ranks) {}
+Bells::Bells(const Segment& segment, int rank, bool is_crowded)
+    : segment_(segment),
+      rank_(rank),
+      wakers_fence_(is_crowded),
+      owed_(2 * segment.geometry().ranks) {}
 
 void Bells::wake(int rank) const noexcept {
   std::atomic<uint32_t>& asleep = segment_.state(rank).asleep;
@@ -58,6 +61,7 @@ bool Bells::all_have_posted(uint64_t call) const noexcept {
 }
 
 void Bells::wake_owed() const noexcept {
+  full_fence();
   if (owes_everyone_ || (first_post_ != 0 && all_have_posted(first_post_))) return wake_everyone();
   for (size_t i = 0; i < owed_count_; ++i) wake(owed_[i]);
 }

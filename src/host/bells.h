@@ -2,6 +2,10 @@
 //
 // A sleeper announces itself, looks once more, and sleeps. A waker publishes, and then looks for
 // sleepers. Both put a full fence between the two, so at least one of them sees the other.
+//
+// Where ranks have a core each, they rarely sleep, and a fence would stall every call until its
+// stores had crossed to this core. There the waker leaves it out, and the sleeper looks for a while
+// longer than a store can take. Should that ever fail, the sleep's time limit ends it.
 #pragma once
 
 #include <chrono>
@@ -14,7 +18,9 @@ namespace tutti::host {
 
 class Bells {
  public:
-  Bells(const Segment& segment, int rank);
+  Bells(const Segment& segment, int rank, bool is_crowded);
+
+  bool wakers_fence() const noexcept { return wakers_fence_; }
 
   // Notes that something was published for a peer. The fence is paid later, once, in ring().
   void owe(int peer) noexcept {
@@ -25,16 +31,17 @@ class Bells {
     }
   }
   void owe_everyone() noexcept { owes_everyone_ = true; }
-  // A wait on the board needs every rank's post, so only the last to post wakes the others. Thanks
-  // to the fence, that rank sees all the posts. If it is last for any call, all have made the
-  // first.
+  // Most waits on the board need every rank's post, so only the last to post wakes the others.
+  // Thanks to the fence, that rank sees all the posts. If it is last for any call, all have made
+  // the first.
   void owe_everyone_if_last(uint64_t call) noexcept {
     if (first_post_ == 0) first_post_ = call;
   }
 
   void ring() noexcept {
     if (owed_count_ == 0 && !owes_everyone_ && first_post_ == 0) return;
-    full_fence();
+    if (wakers_fence_) full_fence();
+    std::atomic_signal_fence(std::memory_order_seq_cst);
     if (segment_.common().sleepers.load(std::memory_order_acquire) != 0) wake_owed();
     owed_count_ = 0;
     owes_everyone_ = false;
@@ -61,6 +68,7 @@ class Bells {
 
   const Segment& segment_;
   int rank_;
+  bool wakers_fence_;
   std::vector<int> owed_;
   size_t owed_count_ = 0;
   bool owes_everyone_ = false;

@@ -69,16 +69,10 @@ Progress Collectives::take_turn(const Call& call) {
     case Stage::Opening:
       return open(call);
     case Stage::OneShot:
-      return finish_one_shot(call) ? Progress::Done : Progress::Blocked;
+      return one_shot_.get(call) ? Progress::Done : Progress::Blocked;
     default:
       return take_bulk_turn(call);
   }
-}
-
-bool Collectives::finish_one_shot(const Call& call) noexcept {
-  if (!board_.agreed_shortly()) return false;
-  one_shot_.get(call);
-  return true;
 }
 
 Progress Collectives::take_bulk_turn(const Call& call) {
@@ -98,15 +92,17 @@ Progress Collectives::open(const Call& call) {
     copy_alone(call);
     return Progress::Done;
   }
-  if (!board_.has_room()) return Progress::Blocked;
-
   const Choice& choice = choose(call);
-  if (choice.algorithm == Algorithm::OneShot && !context_.remote &&
-      input_bytes(call, context_.ranks) <= context_.terms.geometry.payload_bytes) {
+  const bool ends_on_board =
+      choice.algorithm == Algorithm::OneShot && !context_.remote &&
+      input_bytes(call, context_.ranks) <= context_.terms.geometry.payload_bytes;
+  if (!board_.has_room(ends_on_board ? one_shot_.payload_bytes(call) : 0)) return Progress::Blocked;
+
+  if (ends_on_board) {
     stage_ = Stage::OneShot;
     if (one_shot_.give(call)) return Progress::Done;
-    context_.bells.ring();  // Looking before its fence is slower.
-    return finish_one_shot(call) ? Progress::Done : Progress::Moved;
+    context_.bells.ring();
+    return one_shot_.get(call) ? Progress::Done : Progress::Moved;
   }
   open_bulk(call, choice);
   return Progress::Moved;

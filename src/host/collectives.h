@@ -48,7 +48,6 @@ class Collectives {
   const Choice& choose(const Call& call) const noexcept;
   Progress take_turn(const Call& call);
   Progress open(const Call& call);
-  bool finish_one_shot(const Call& call) noexcept;
   // Kept out of submit(), which inlines the rest.
   [[gnu::noinline]] void open_bulk(const Call& call, const Choice& choice);
   [[gnu::noinline]] Progress take_bulk_turn(const Call& call);

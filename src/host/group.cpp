@@ -35,8 +35,10 @@ class Group::Waiter {
       futile_yields_ = is_futile ? futile_yields_ + 1 : 0;
       if (context.remote) context.remote->yields().note(now, Clock::now());
     } else if (!announced_) {
-      group_.for_each_lane([](Lane& lane) { lane.context().bells.announce_sleep(); });
-      announced_ = true;
+      announce();
+    } else if (last_looks_ > 0) {
+      --last_looks_;
+      relax_cpu();
     } else if (now >= next_report_) {
       group_.for_each_lane([&](Lane& lane) { lane.report_wait(since_); });
       next_report_ = now + kReportInterval;
@@ -56,6 +58,15 @@ class Group::Waiter {
       patience_ = {std::min(patience_.spins, own.spins),
                    std::min(patience_.yield_time, own.yield_time)};
     });
+  }
+
+  void announce() noexcept {
+    last_looks_ = 0;
+    group_.for_each_lane([&](Lane& lane) {
+      lane.context().bells.announce_sleep();
+      if (!lane.context().bells.wakers_fence()) last_looks_ = kLastLooks;
+    });
+    announced_ = true;
   }
 
   void sleep(Clock::duration limit) noexcept {
@@ -95,6 +106,7 @@ class Group::Waiter {
   Patience patience_{};
   int64_t pauses_ = 0;
   int futile_yields_ = 0;  // In a row.
+  int last_looks_ = 0;
   bool announced_ = false;
   Clock::time_point since_;
   Clock::time_point next_report_;

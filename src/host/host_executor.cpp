@@ -71,8 +71,16 @@ void HostExecutor::suspend() {
   }
   session().throw_if_failed();
   const Context& context = lane_.context();
-  context.segment.release_staging(context.rank);
+  context.segment.suspend(context.rank);
   if (context.remote) context.remote->release_staging();
+}
+
+// The pages come back as they are used.
+void HostExecutor::resume() {
+  while (!lane_.context().segment.try_resume()) {
+    session().throw_if_failed();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 MemoryUse HostExecutor::memory_use() const noexcept {

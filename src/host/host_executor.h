@@ -28,8 +28,7 @@ class HostExecutor final : public Executor, private SessionObserver {
   void register_buffer(void* /*buffer*/, size_t /*bytes*/) override {}
   void deregister_buffer(void* /*buffer*/, size_t /*bytes*/) override {}
   void suspend() override;
-  // The pages come back as they are used.
-  void resume() override {}
+  void resume() override;
   MemoryUse memory_use() const noexcept override;
 
   Session& session() const noexcept { return lane_.context().whole; }

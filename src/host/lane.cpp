@@ -57,7 +57,8 @@ void Lane::add_settling() noexcept {
 }
 
 Progress Lane::advance_collectives(bool failed) {
-  if (settles_) return board().agreed() ? Progress::Done : Progress::Blocked;
+  if (settles_)
+    return board().agreed() && transfers_.settled() ? Progress::Done : Progress::Blocked;
   bool moved = false;
   for (; next_call_ < calls_.size(); ++next_call_) {
     if (failed && !call_has_begun_) return moved_if(moved);
@@ -152,6 +153,7 @@ void Lane::report_wait(std::chrono::steady_clock::time_point since) noexcept {
   try {
     const Call* const call = next_call_ < calls_.size() ? calls_[next_call_] : nullptr;
     if (call != nullptr || settles_) collectives_.report_wait(call, since);
+    if (settles_) transfers_.report_unmatched_send(since);
     if (!transfers_.finished()) transfers_.report_wait(since);
     if (!remote_transfers_.finished()) remote_transfers_.report_wait(since);
   } catch (...) {

@@ -13,14 +13,17 @@ class OneShot {
   OneShot(Context& context, Board& board)
       : context_(context), board_(board), sources_(size_t(context.ranks)) {}
 
+  // What each giver posts.
+  size_t payload_bytes(const Call& call) const noexcept;
   // The board must have room. Returns true if the call needs nothing from other ranks, and so is
   // finished.
   bool give(const Call& call) noexcept;
-  // The board must have agreed.
-  void get(const Call& call) noexcept;
+  // False until the givers have posted.
+  bool get(const Call& call) noexcept;
 
  private:
   void write_payload(const Call& call, const Pattern& pattern, size_t bytes) const noexcept;
+  const std::byte* segment_from(int giver, const Call& call) const noexcept;
 
   Context& context_;
   Board& board_;

@@ -55,6 +55,7 @@ std::shared_ptr<Mapping> map_once_per_process(uint64_t session, const Fd& memory
 Geometry::Geometry(int rank_count, std::optional<size_t> buffer_bytes) noexcept
     : ranks(size_t(rank_count)),
       payload_bytes(whole_lines(std::min(kPayloadBytes, kAllPayloadsBytes / ranks))),
+      letter_bytes(whole_lines(std::min(kLetterBytes, kAllLettersBytes / (kSendDepth * ranks)))),
       slots(kQueueDepth * ranks) {
   const size_t wanted =
       buffer_bytes ? *buffer_bytes / kQueueDepth : std::max(kSlotBytes, kRoundBytes / ranks);
@@ -82,15 +83,18 @@ Segment::Segment(Session& session, const Geometry& geometry) : geometry_(geometr
   const auto page = size_t(sysconf(_SC_PAGESIZE));
   const size_t pairs = geometry.ranks * geometry.ranks;
   queues_ = sizeof(CommonState) + geometry.ranks * sizeof(RankState);
-  handshakes_ = queues_ + (1 + geometry.channels) * pairs * sizeof(Queue);
-  staging_ = round_up(handshakes_ + pairs * sizeof(Handshake), page);
+  receipts_ = queues_ + (1 + geometry.channels) * pairs * sizeof(Queue);
+  staging_ = round_up(receipts_ + pairs * sizeof(Receipt), page);
 
   payload_stride_ = geometry.payload_bytes + 9 * kApartBytes;  // Spreads them over the cache sets.
-  collective_pool_ = round_up((kInStepPayloads + kBoardDepth) * payload_stride_, page);
-  transfer_pool_ = collective_pool_ + geometry.slots * geometry.collective_slot_bytes;
-  line_pool_ = transfer_pool_ + geometry.slots * geometry.slot_bytes;
+  small_payloads_ = (kInStepPayloads + kLargePayloadDepth) * payload_stride_;
+  letters_ = small_payloads_ + kBoardDepth * kSmallPayloadBytes;
+  line_pool_ = letters_ + geometry.ranks * kSendDepth * (kApartBytes + geometry.letter_bytes);
   scratch_ = line_pool_ + geometry.slots * geometry.line_slot_bytes;
-  staging_stride_ = round_up(scratch_ + geometry.collective_slot_bytes, page);
+  tray_ = round_up(scratch_ + geometry.collective_slot_bytes, page);
+  collective_pool_ = round_up(tray_ + (geometry.ranks == 2 ? payload_stride_ : 0), page);
+  transfer_pool_ = collective_pool_ + geometry.slots * geometry.collective_slot_bytes;
+  staging_stride_ = round_up(transfer_pool_ + geometry.slots * geometry.slot_bytes, page);
 
   const size_t bytes = staging_ + geometry.ranks * staging_stride_;
   const Fd created = session.rank() == 0 ? create_shared_memory("tutti-host", bytes) : Fd();
@@ -109,10 +113,24 @@ SlotArea Segment::channel_slots(Protocol protocol, Channel channel) const noexce
   return {all.offset + size_t(channel.index) * geometry_.slots * slot_bytes, slot_bytes};
 }
 
-void Segment::release_staging(int rank) const {
-  if (madvise(staging(rank), staging_stride_, MADV_REMOVE) != 0) {
+void Segment::suspend(int rank) const {
+  if (madvise(staging(rank), tray_, MADV_REMOVE) != 0) {
     fail_with_errno("giving back the staging memory");
   }
+  const int ranks = int(geometry_.ranks);
+  int suspended = common().suspended.fetch_add(1) + 1;
+  if (suspended != ranks ||
+      !common().suspended.compare_exchange_strong(suspended, CommonState::kReleasing)) {
+    return;
+  }
+  madvise(staging(0), geometry_.ranks * staging_stride_, MADV_REMOVE);  // It has just worked.
+  common().suspended.store(ranks);
+}
+
+bool Segment::try_resume() const noexcept {
+  int suspended = common().suspended.load();
+  return suspended != CommonState::kReleasing &&
+         common().suspended.compare_exchange_strong(suspended, suspended - 1);
 }
 
 }  // namespace tutti::host

@@ -32,7 +32,10 @@ struct CommonState {
 
   alignas(kApartBytes) std::atomic<uint32_t> sleepers;
   std::atomic<bool> withdrawn;  // A rank has failed and taken its buffers back.
+  std::atomic<int> suspended;   // How many ranks are, or kReleasing while the last frees pages.
   std::array<Core, 64> cores;   // Larger machines wrap around.
+
+  static constexpr int kReleasing = -1;
 };
 
 // Written by its rank alone, but for `asleep`. Calls are counted from 1.
@@ -54,20 +57,31 @@ struct RankState {
   }
 };
 
-// The messages from one rank to another. Their data is in the sender's slots.
-struct Queue {
-  alignas(kApartBytes) std::atomic<uint64_t> sent;
-  std::array<uint32_t, kQueueDepth> slots;
-  alignas(kApartBytes) std::atomic<uint64_t> released;  // By the receiver.
-  std::atomic<uint64_t> lines_released;                 // The same, for LL and LL128.
+// A slot, by the rank in whose memory it lies. Trades move slots into other ranks' hands.
+struct SlotId {
+  uint32_t home = 0;
+  uint32_t index : 31 = 0;
+  uint32_t has_one_reader : 1 = 0;  // While it holds a message.
 };
 
-// Matches one rank's Sends to another's Recvs. Neither side gets two transfers ahead of the other.
-struct Handshake {
-  alignas(kApartBytes) std::array<Notice, 2> sends;
-  alignas(kApartBytes) std::array<Notice, 2> receives;
-  alignas(kApartBytes) std::atomic<uint64_t> finished_reading;
+// The messages from one rank to another. Their data is in slots that the sender holds.
+struct Queue {
+  alignas(kApartBytes) std::atomic<uint64_t> sent;
+  std::array<SlotId, kQueueDepth> slots;
+  alignas(kApartBytes) std::atomic<uint64_t> released;  // By the receiver.
+  std::array<SlotId, kQueueDepth> returned;             // The same slots, or others in trade.
+  std::atomic<uint64_t> lines_released;                 // As `released`, for LL and LL128.
 };
+
+// How many of one rank's Sends another has matched, and needs neither notice nor buffer of.
+struct Receipt {
+  alignas(kApartBytes) std::atomic<uint64_t> taken;
+};
+
+// A payload that follows its notice starts here, clear of the lines that its reader polls.
+inline std::byte* payload_after(Notice& notice) noexcept {
+  return reinterpret_cast<std::byte*>(&notice) + kApartBytes;
+}
 
 // Sends and each channel have queues and slots of their own, so that none can hold up another.
 inline constexpr int kTransferQueues = 0;
@@ -88,7 +102,8 @@ struct Geometry {
 
   size_t ranks;
   size_t payload_bytes;
-  size_t slots;  // Enough for a full queue to every rank.
+  size_t letter_bytes;  // The most that can follow a Send's notice.
+  size_t slots;         // Enough for a full queue to every rank.
   size_t slot_bytes;
   size_t collective_slot_bytes;  // A call's channels divide this and the next among them.
   size_t line_slot_bytes;
@@ -108,13 +123,26 @@ class Segment {
   Queue& queue(int queues, int from, int to) const noexcept {
     return at<Queue>(queues_)[size_t(queues) * geometry_.ranks * geometry_.ranks + pair(from, to)];
   }
-  Handshake& handshake(int from, int to) const noexcept {
-    return at<Handshake>(handshakes_)[pair(from, to)];
+  Receipt& receipt(int from, int to) const noexcept {
+    return at<Receipt>(receipts_)[pair(from, to)];
+  }
+  Notice& send_notice(int from, int to, uint64_t number) const noexcept {
+    const size_t place = size_t(to) * kSendDepth + number % kSendDepth;
+    return *reinterpret_cast<Notice*>(staging(from) + letters_ +
+                                      place * (kApartBytes + geometry_.letter_bytes));
   }
 
   std::byte* payload(int rank, uint64_t call, bool in_step) const noexcept {
-    const size_t place = in_step ? call % kInStepPayloads : kInStepPayloads + call % kBoardDepth;
+    const size_t place =
+        in_step ? call % kInStepPayloads : kInStepPayloads + call % kLargePayloadDepth;
     return staging(rank) + place * payload_stride_;
+  }
+  std::byte* small_payload(int rank, uint64_t call) const noexcept {
+    return staging(rank) + small_payloads_ + call % kBoardDepth * kSmallPayloadBytes;
+  }
+  // Of two ranks, each writes to the tray that it read in the call before. A payload follows.
+  Notice& tray(int rank, uint64_t call) const noexcept {
+    return *reinterpret_cast<Notice*>(staging(int((call + uint64_t(rank)) % 2)) + tray_);
   }
   SlotArea transfer_slots() const noexcept { return {transfer_pool_, geometry_.slot_bytes}; }
   SlotArea channel_slots(Protocol protocol, Channel channel) const noexcept;
@@ -126,8 +154,11 @@ class Segment {
 
   size_t control_bytes_per_rank() const noexcept { return staging_ / geometry_.ranks; }
   size_t staging_bytes_per_rank() const noexcept { return staging_stride_; }
-  // Frees the pages of a rank's payloads, slots and scratch. They come back when next written.
-  void release_staging(int rank) const;
+  // Frees the pages that only this rank writes. Slots and trays change hands, so the last rank to
+  // suspend frees all of those. Pages come back when next written.
+  void suspend(int rank) const;
+  // False while that rank is at it.
+  bool try_resume() const noexcept;
 
  private:
   template <typename T>
@@ -143,12 +174,15 @@ class Segment {
 
   Geometry geometry_;
   size_t queues_ = 0;  // Offsets in the segment.
-  size_t handshakes_ = 0;
+  size_t receipts_ = 0;
   size_t staging_ = 0;
-  size_t collective_pool_ = 0;  // Offsets in a rank's staging memory.
-  size_t transfer_pool_ = 0;
+  size_t small_payloads_ = 0;  // Offsets in a rank's staging memory.
+  size_t letters_ = 0;
   size_t line_pool_ = 0;
   size_t scratch_ = 0;
+  size_t tray_ = 0;  // From here on, other ranks write too.
+  size_t collective_pool_ = 0;
+  size_t transfer_pool_ = 0;
   size_t payload_stride_ = 0;
   size_t staging_stride_ = 0;
   std::shared_ptr<Mapping> mapping_;

@@ -1,5 +1,6 @@
 #include "host/slot_links.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace tutti::host {
@@ -8,19 +9,23 @@ SlotLinks::SlotLinks(Context& context, int queues)
     : context_(context),
       queues_(queues),
       peers_(size_t(context.ranks)),
-      free_slots_(context.terms.geometry.slots),
-      readers_of_slot_(context.terms.geometry.slots) {
-  std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+      holdings_(context.terms.geometry.slots),
+      free_(holdings_.size()) {
+  std::iota(free_.rbegin(), free_.rend(), 0);
+  for (const uint32_t index : free_) holdings_[index].slot = {uint32_t(context.rank), index};
 }
 
 void SlotLinks::reclaim(int peer) noexcept {
   Peer& link = peers_[size_t(peer)];
+  const Queue& queue = context_.segment.queue(queues_, context_.rank, peer);
   // Pairs with release(): the peer has finished reading these messages.
-  const uint64_t released =
-      context_.segment.queue(queues_, context_.rank, peer).released.load(std::memory_order_acquire);
+  const uint64_t released = queue.released.load(std::memory_order_acquire);
   for (; link.reclaimed < released; ++link.reclaimed) {
-    const uint32_t slot = link.slots[link.reclaimed % kQueueDepth];
-    if (--readers_of_slot_[slot] == 0) free_slots_.push_back(slot);
+    const uint32_t index = link.holdings[link.reclaimed % kQueueDepth];
+    Holding& holding = holdings_[index];
+    if (--holding.readers != 0) continue;
+    holding.slot = queue.returned[link.reclaimed % kQueueDepth];
+    free_.insert(free_.end() - ptrdiff_t(warm_), index);
   }
 }
 
@@ -31,19 +36,21 @@ bool SlotLinks::has_room(int peer) noexcept {
 }
 
 // There is a slot for every place in every queue, so a queue with room implies a free slot.
-std::byte* SlotLinks::next_slot() noexcept {
-  return context_.segment.slot(area_, context_.rank, free_slots_.back());
-}
+std::byte* SlotLinks::next_slot() noexcept { return address_of(holdings_[free_.back()].slot); }
 
 void SlotLinks::send(std::span<const int> receivers, size_t /*bytes*/) noexcept {
-  const uint32_t slot = free_slots_.back();
-  free_slots_.pop_back();
-  readers_of_slot_[slot] = receivers.size();
+  const uint32_t index = free_.back();
+  free_.pop_back();
+  if (warm_ > 0) --warm_;
+  trades_left_ = std::min(trades_left_ + 1, peers_.size());
+  Holding& holding = holdings_[index];
+  holding.readers = receivers.size();
+  holding.slot.has_one_reader = receivers.size() == 1;
   for (const int peer : receivers) {
     Peer& link = peers_[size_t(peer)];
     Queue& queue = context_.segment.queue(queues_, context_.rank, peer);
-    link.slots[link.sent % kQueueDepth] = slot;
-    queue.slots[link.sent % kQueueDepth] = slot;
+    link.holdings[link.sent % kQueueDepth] = index;
+    queue.slots[link.sent % kQueueDepth] = holding.slot;
     // Pairs with peek(): the slot's number and its data are written.
     queue.sent.store(++link.sent, std::memory_order_release);
     context_.bells.owe(peer);
@@ -54,12 +61,25 @@ const std::byte* SlotLinks::peek(int peer, size_t /*bytes*/) noexcept {
   const Queue& queue = context_.segment.queue(queues_, peer, context_.rank);
   const uint64_t received = peers_[size_t(peer)].received;
   if (queue.sent.load(std::memory_order_acquire) == received) return nullptr;
-  return context_.segment.slot(area_, peer, queue.slots[received % kQueueDepth]);
+  return address_of(queue.slots[received % kQueueDepth]);
+}
+
+// Returns the slot that the sender gets back.
+SlotId SlotLinks::trade(SlotId slot) noexcept {
+  if (!slot.has_one_reader || trades_left_ == 0 || warm_ == free_.size()) return slot;
+  --trades_left_;
+  ++warm_;
+  // The sender gets the next in line after the warm ones, so unused slots stay untouched.
+  const auto given = free_.end() - ptrdiff_t(warm_);
+  std::rotate(given, given + 1, free_.end());
+  return std::exchange(holdings_[free_.back()].slot, slot);
 }
 
 void SlotLinks::release(int peer) noexcept {
-  context_.segment.queue(queues_, peer, context_.rank)
-      .released.store(++peers_[size_t(peer)].received, std::memory_order_release);
+  Queue& queue = context_.segment.queue(queues_, peer, context_.rank);
+  uint64_t& received = peers_[size_t(peer)].received;
+  queue.returned[received % kQueueDepth] = trade(queue.slots[received % kQueueDepth]);
+  queue.released.store(++received, std::memory_order_release);
   context_.bells.owe(peer);
 }
 
@@ -67,7 +87,7 @@ bool SlotLinks::drained() noexcept {
   for (int peer = 0; peer < context_.ranks; ++peer) {
     if (peers_[size_t(peer)].sent != peers_[size_t(peer)].reclaimed) reclaim(peer);
   }
-  return free_slots_.size() == readers_of_slot_.size();
+  return free_.size() == holdings_.size();
 }
 
 }  // namespace tutti::host

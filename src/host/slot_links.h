@@ -1,5 +1,9 @@
-// Links through shared memory. A message sits in one of its sender's slots, however many ranks
-// receive it. The slot freed last is used first, so few pages are touched, and they stay cached.
+// Links through shared memory. A message sits in one slot, however many ranks receive it. The slot
+// freed last is used first, so few pages are touched, and they stay cached.
+//
+// To write a slot that a peer has read, a core must take each line back from that peer, which costs
+// more than the reading did. So a message's only reader keeps the slot for its own next message,
+// and gives the sender another. Between the dies of an EPYC, that more than doubles the speed.
 #pragma once
 
 #include <vector>
@@ -30,17 +34,29 @@ class SlotLinks final : public Links {
     uint64_t sent = 0;
     uint64_t reclaimed = 0;
     uint64_t received = 0;
-    std::array<uint32_t, kQueueDepth> slots{};
+    std::array<uint32_t, kQueueDepth> holdings{};
+  };
+
+  // A slot that this rank holds. A trade puts another in its place.
+  struct Holding {
+    SlotId slot;
+    size_t readers = 0;
   };
 
   void reclaim(int peer) noexcept;
+  SlotId trade(SlotId slot) noexcept;
+  std::byte* address_of(SlotId slot) const noexcept {
+    return context_.segment.slot(area_, int(slot.home), slot.index);
+  }
 
   Context& context_;
   int queues_;
   SlotArea area_;
   std::vector<Peer> peers_;
-  std::vector<uint32_t> free_slots_;
-  std::vector<size_t> readers_of_slot_;
+  std::vector<Holding> holdings_;
+  std::vector<uint32_t> free_;  // Indices of holdings. The last `warm_` came by trade.
+  size_t warm_ = 0;
+  size_t trades_left_ = 0;  // Each send earns one, as a rank that only receives would gain nothing.
 };
 
 }  // namespace tutti::host

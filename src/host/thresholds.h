@@ -6,8 +6,12 @@
 
 namespace tutti::host {
 
-// The board holds this many calls per rank, which bounds how far a rank may run ahead.
-inline constexpr size_t kBoardDepth = 32;
+// The board holds this many calls per rank, which bounds how far a rank may run ahead. Where ranks
+// share cores, half as many calls go by between two context switches.
+inline constexpr size_t kBoardDepth = 256;
+// Payloads of more than kSmallPayloadBytes have fewer places, so that they stay in the cache.
+inline constexpr size_t kSmallPayloadBytes = 1 << 10;
+inline constexpr size_t kLargePayloadDepth = 32;
 // Calls that do not run ahead take turns on this many payloads, so few pages are faulted in.
 inline constexpr size_t kInStepPayloads = 4;
 // The most that a rank puts on the board for one call. Two processes use all of it, as slots need
@@ -21,6 +25,16 @@ inline constexpr size_t kCrowdedOneShotBytes = 96 << 10;
 inline constexpr size_t kMaxNarrowOneShotBytes = 32 << 10;
 // How much of the next call's payload a rank takes into its cache while it waits for this one.
 inline constexpr size_t kPrefetchBytes = 8 << 10;
+// A call that runs ahead is quicker than a cache miss, so it takes a later call's notice.
+inline constexpr size_t kPrefetchCalls = 4;
+
+// A rank may be this many Sends ahead of each peer's Recvs. Short ones lie beside their notices,
+// while all of those stay within kAllLettersBytes. Longer ones take slots.
+inline constexpr size_t kSendDepth = 16;
+inline constexpr size_t kLetterBytes = 4 << 10;
+inline constexpr size_t kAllLettersBytes = 512 << 10;
+// A longer Send waits for its Recv, which costs it little, and so reports a mismatch itself.
+inline constexpr size_t kMaxEagerSendBytes = 64 << 10;
 
 // A slot for each rank adds up to kRoundBytes: less means more meetings, and more leaves the cache.
 // Slots get no smaller than kSlotBytes while a rank's pool stays within kPoolBytes.
@@ -54,6 +68,8 @@ inline constexpr double kBypassCacheShare = 0.5;
 inline constexpr int kSpins = 100;
 // In each spin, a small call looks at the board this often, which is cheaper than a whole turn.
 inline constexpr int kLooksPerSpin = 16;
+// Between announcing sleep and sleeping, where wakers do not fence. A few microseconds.
+inline constexpr int kLastLooks = 50;
 inline constexpr int kMinYields = 8;
 // After this many yields in a row that a rank on the same core gained nothing from, it sleeps.
 inline constexpr int kMaxFutileYields = 2;

@@ -25,9 +25,16 @@ Transfers::Transfers(Context& context, PeerMemory& peer_memory)
 }
 
 void Transfers::add(const Call& call, int peer) {
-  transfers_.push_back({&call, peer, kNone, 0, false, 0, {}});
+  Direction& direction = direction_of(call.kind, peer);
+  Transfer transfer{&call, peer, ++direction.count};
+  // All of a group's notices go out before any long copy.
+  if (call.kind == Collective::Send && direction.last == kNone && post(transfer) &&
+      transfer.moved_bytes == call.segment_bytes()) {
+    return;
+  }
+  transfers_.push_back(transfer);
   const size_t index = transfers_.size() - 1;
-  const size_t previous = std::exchange(direction_of(transfers_.back()).last, index);
+  const size_t previous = std::exchange(direction.last, index);
   if (previous == kNone) {
     active_.push_back(index);
   } else {
@@ -35,82 +42,101 @@ void Transfers::add(const Call& call, int peer) {
   }
 }
 
-Notice& Transfers::notice_of(const Transfer& transfer, Collective side) const noexcept {
-  const Call& call = *transfer.call;
-  Handshake& pair = call.kind == Collective::Send
-                        ? context_.segment.handshake(context_.rank, transfer.peer)
-                        : context_.segment.handshake(transfer.peer, context_.rank);
-  return (side == Collective::Send ? pair.sends : pair.receives)[transfer.number % 2];
+// Null if the message is too long to travel with its notice.
+std::byte* Transfers::letter_in(Notice& notice, size_t bytes) const noexcept {
+  if (bytes <= Notice::kInlineBytes) return notice.payload.data();
+  return bytes <= context_.terms.geometry.letter_bytes ? payload_after(notice) : nullptr;
 }
 
-void Transfers::post(Transfer& transfer) {
+bool Transfers::was_taken(int peer, uint64_t number) noexcept {
+  uint64_t& taken = direction_of(Collective::Send, peer).taken;
+  if (taken >= number) return true;
+  taken = context_.segment.receipt(context_.rank, peer).taken.load(std::memory_order_acquire);
+  return taken >= number;
+}
+
+void Transfers::note_taken(const Transfer& transfer) noexcept {
+  // Pairs with was_taken's acquire: the sender may reuse the notice, and hand its buffer back.
+  context_.segment.receipt(transfer.peer, context_.rank)
+      .taken.store(transfer.number, std::memory_order_release);
+  context_.bells.owe(transfer.peer);
+}
+
+Offer Transfers::offer_for(const Transfer& transfer) {
+  const size_t bytes = transfer.call->segment_bytes();
+  if (!is_worth_reading(Reach::Direct, bytes)) return {};
+  const Offer offer = peer_memory_.offer(transfer.call->input, bytes, transfer.peer);
+  // The kernel's copy cannot bypass the cache.
+  const bool floods_cache = offer.reach == Reach::Kernel && bytes >= context_.bypass_cache_bytes;
+  return floods_cache || !is_worth_reading(offer.reach, bytes) ? Offer{} : offer;
+}
+
+bool Transfers::post(Transfer& transfer) {
+  const uint64_t number = transfer.number;
+  if (number > kSendDepth && !was_taken(transfer.peer, number - kSendDepth)) return false;
   const Call& call = *transfer.call;
   const size_t bytes = call.segment_bytes();
-  transfer.number = ++direction_of(transfer).posted;
-  Notice& notice = notice_of(transfer, call.kind);
-  if (call.kind == Collective::Send && bytes <= Notice::kInlineBytes) {
-    context_.reducer.copy(input_of(call), notice.payload.data(), bytes, false);
+  Notice& notice = context_.segment.send_notice(context_.rank, transfer.peer, number);
+  if (std::byte* const letter = letter_in(notice, bytes)) {
+    context_.reducer.copy(input_of(call), letter, bytes, false);
     transfer.moved_bytes = bytes;
-  } else if (call.kind == Collective::Send) {
-    if (is_worth_reading(Reach::Direct, bytes)) {
-      transfer.offer = peer_memory_.offer(call.input, bytes, transfer.peer);
-    }
-    // The kernel's copy cannot bypass the cache.
-    const bool floods_cache =
-        transfer.offer.reach == Reach::Kernel && bytes >= context_.bypass_cache_bytes;
-    if (floods_cache || !is_worth_reading(transfer.offer.reach, bytes)) transfer.offer = {};
+  } else {
+    transfer.offer = offer_for(transfer);
     transfer.offer.write_to(notice.payload.data());
   }
   notice.stamp.store(stamp_of(call), std::memory_order_relaxed);
   // Pairs with match's acquire: the stamp and the payload are written.
-  notice.number.store(transfer.number, std::memory_order_release);
+  notice.number.store(number, std::memory_order_release);
   context_.bells.owe(transfer.peer);
+  transfer.is_open = true;
+
+  // As on the board, the next Send's lines are fetched while this rank waits for something else.
+  Notice& next = context_.segment.send_notice(context_.rank, transfer.peer, number + 1);
+  prefetch_to_write(&next);
+  if (transfer.moved_bytes > Notice::kInlineBytes) prefetch_to_write(payload_after(next), bytes);
+  return true;
 }
 
 bool Transfers::match(Transfer& transfer) noexcept {
-  if (transfer.matched) return true;
   const Call& call = *transfer.call;
-  const bool sends = call.kind == Collective::Send;
-  const Notice& theirs = notice_of(transfer, sends ? Collective::Recv : Collective::Send);
+  Notice& theirs = context_.segment.send_notice(transfer.peer, context_.rank, transfer.number);
   if (theirs.number.load(std::memory_order_acquire) != transfer.number) return false;
 
   const Stamp stamp = stamp_of(call);
   const Stamp other = theirs.stamp.load(std::memory_order_relaxed);
   if (stamp != other) {
-    context_.session.raise(
-        sends ? Mismatch{transfer.number, context_.rank, stamp, transfer.peer, other}
-              : Mismatch{transfer.number, transfer.peer, other, context_.rank, stamp});
+    context_.session.raise(Mismatch{transfer.number, transfer.peer, other, context_.rank, stamp});
     return false;
   }
-  transfer.matched = true;
-  if (sends) return true;
-  if (call.segment_bytes() > Notice::kInlineBytes) {
-    transfer.offer = Offer::read_from(theirs.payload.data());
-  } else {
+  if (const std::byte* const letter = letter_in(theirs, call.segment_bytes())) {
     transfer.moved_bytes = call.segment_bytes();
-    context_.reducer.copy(theirs.payload.data(), output_of(call), transfer.moved_bytes, false);
+    context_.reducer.copy(letter, output_of(call), transfer.moved_bytes, false);
+  } else {
+    transfer.offer = Offer::read_from(theirs.payload.data());
   }
+  if (transfer.offer.reach == Reach::None) note_taken(transfer);
+  transfer.is_open = true;
   return true;
 }
 
-Progress Transfers::advance_send(Transfer& transfer) noexcept {
+Progress Transfers::advance_send(Transfer& transfer) {
   const Call& call = *transfer.call;
+  const size_t bytes = call.segment_bytes();
+  bool moved = !transfer.is_open;
+  if (!transfer.is_open && !post(transfer)) return Progress::Blocked;
   if (transfer.offer.reach != Reach::None) {
-    const auto& finished =
-        context_.segment.handshake(context_.rank, transfer.peer).finished_reading;
-    const bool was_read = finished.load(std::memory_order_acquire) >= transfer.number;
-    return match(transfer) && was_read ? Progress::Done : Progress::Blocked;
+    return was_taken(transfer.peer, transfer.number) ? Progress::Done : moved_if(moved);
   }
-  const size_t left = call.segment_bytes() - transfer.moved_bytes;
-  const bool moves = left != 0 && links_.has_room(transfer.peer);
-  if (moves) {
-    const size_t bytes = std::min(left, context_.terms.geometry.slot_bytes);
-    std::memcpy(links_.next_slot(), input_of(call) + transfer.moved_bytes, bytes);
-    links_.send({&transfer.peer, 1}, bytes);
-    transfer.moved_bytes += bytes;
+  if (transfer.moved_bytes < bytes && links_.has_room(transfer.peer)) {
+    const size_t slice = std::min(bytes - transfer.moved_bytes, context_.terms.geometry.slot_bytes);
+    std::memcpy(links_.next_slot(), input_of(call) + transfer.moved_bytes, slice);
+    links_.send({&transfer.peer, 1}, slice);
+    transfer.moved_bytes += slice;
+    moved = true;
   }
-  const bool is_done = match(transfer) && transfer.moved_bytes == call.segment_bytes();
-  return is_done ? Progress::Done : moved_if(moves);
+  const bool is_done = transfer.moved_bytes == bytes &&
+                       (bytes <= kMaxEagerSendBytes || was_taken(transfer.peer, transfer.number));
+  return is_done ? Progress::Done : moved_if(moved);
 }
 
 bool Transfers::receive_slice(Transfer& transfer) {
@@ -141,35 +167,21 @@ bool Transfers::receive_slice(Transfer& transfer) {
 
 Progress Transfers::advance_receive(Transfer& transfer) {
   const Call& call = *transfer.call;
-  if (!match(transfer)) return Progress::Blocked;
+  if (!transfer.is_open && !match(transfer)) return Progress::Blocked;
   if (transfer.moved_bytes < call.segment_bytes() && !receive_slice(transfer)) {
     return Progress::Blocked;
   }
   if (transfer.moved_bytes < call.segment_bytes()) return Progress::Moved;
-  if (transfer.offer.reach != Reach::None) {
-    // Pairs with advance_send's acquire: the sender may hand its buffer back to its program.
-    context_.segment.handshake(transfer.peer, context_.rank)
-        .finished_reading.store(transfer.number, std::memory_order_release);
-    context_.bells.owe(transfer.peer);
-  }
+  if (transfer.offer.reach != Reach::None) note_taken(transfer);
   return Progress::Done;
-}
-
-Progress Transfers::advance(Transfer& transfer) {
-  // Posting takes a turn of its own, so that all of a group's notices are out before any copying.
-  if (transfer.number == 0) {
-    post(transfer);
-    return Progress::Moved;
-  }
-  return transfer.call->kind == Collective::Send ? advance_send(transfer)
-                                                 : advance_receive(transfer);
 }
 
 Progress Transfers::advance() {
   bool moved = false;
   for (size_t i = 0; i < active_.size();) {
     Transfer& transfer = transfers_[active_[i]];
-    const Progress progress = advance(transfer);
+    const Progress progress = transfer.call->kind == Collective::Send ? advance_send(transfer)
+                                                                      : advance_receive(transfer);
     moved = moved || progress != Progress::Blocked;
     if (progress != Progress::Done) {
       ++i;
@@ -195,6 +207,28 @@ void Transfers::abandon() noexcept {
   }
   active_.clear();
   transfers_.clear();
+}
+
+bool Transfers::settled() noexcept {
+  for (int peer = 0; peer < context_.ranks; ++peer) {
+    if (!was_taken(peer, direction_of(Collective::Send, peer).count)) return false;
+  }
+  return true;
+}
+
+void Transfers::report_unmatched_send(std::chrono::steady_clock::time_point since) {
+  for (int peer = 0; peer < context_.ranks; ++peer) {
+    const Direction& sends = direction_of(Collective::Send, peer);
+    if (was_taken(peer, sends.count)) continue;
+    const uint64_t number = sends.taken + 1;
+    const Stamp stamp = context_.segment.send_notice(context_.rank, peer, number).stamp.load();
+    return context_.session.still_waiting({Collective::Send,
+                                           number,
+                                           stamp,
+                                           since,
+                                           {&peer, 1},
+                                           "the Send has returned, but no Recv has matched it"});
+  }
 }
 
 void Transfers::report_wait(std::chrono::steady_clock::time_point since) {

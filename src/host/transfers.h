@@ -1,8 +1,9 @@
 // A group's Sends and Recvs within an island. They all progress together, in order for each peer
 // and direction.
 //
-// Both sides post a notice and compare stamps, so neither finishes unmatched. A tiny message is in
-// the Send's notice. Otherwise that holds an offer, and the data is read in place or goes by slots.
+// A Send posts a notice, and the Recv compares stamps. A short message lies in the notice or after
+// it. Otherwise the notice holds an offer, and the data is read in place or goes by slots. A short
+// Send finishes before its Recv has come; a mismatch then reaches it through the session.
 #pragma once
 
 #include <vector>
@@ -22,7 +23,7 @@ class Transfers {
  public:
   Transfers(Context& context, PeerMemory& peer_memory);
 
-  // The call must outlast the group. Throws only before it has taken the call.
+  // The call must outlast the group. A short Send may be over at once.
   [[gnu::noinline]] void add(const Call& call, int peer);
   bool finished() const noexcept { return transfers_.empty(); }
   // Done once all have finished.
@@ -30,37 +31,46 @@ class Transfers {
   // Drops the unfinished ones, and spoils their outputs.
   void abandon() noexcept;
 
+  // Whether the peers have matched every Send.
+  bool settled() noexcept;
+  void report_unmatched_send(std::chrono::steady_clock::time_point since);
+
   void report_wait(std::chrono::steady_clock::time_point since);
-  bool staging_is_unused() noexcept { return links_.drained(); }
+  bool staging_is_unused() noexcept { return settled() && links_.drained(); }
 
  private:
   static constexpr size_t kNone = SIZE_MAX;
 
   struct Transfer {
     const Call* call;
-    int peer;             // Numbered within the island.
-    size_t next = kNone;  // For the same peer and direction.
-    uint64_t number = 0;  // 0 until its notice is posted.
-    bool matched = false;
+    int peer;  // Numbered within the island.
+    uint64_t number;
+    size_t next = kNone;   // For the same peer and direction.
+    bool is_open = false;  // Its notice is posted, or matched.
     size_t moved_bytes = 0;
-    Offer offer;
+    Offer offer = {};
   };
   struct Direction {
-    uint64_t posted = 0;
+    uint64_t count = 0;
+    uint64_t taken = 0;  // Of the Sends, when this rank last looked.
     size_t last = kNone;
   };
 
-  Direction& direction_of(const Transfer& transfer) noexcept {
-    const bool sends = transfer.call->kind == Collective::Send;
-    return directions_[2 * size_t(transfer.peer) + (sends ? 0 : 1)];
+  Direction& direction_of(Collective kind, int peer) noexcept {
+    return directions_[2 * size_t(peer) + (kind == Collective::Send ? 0 : 1)];
   }
-  Notice& notice_of(const Transfer& transfer, Collective side) const noexcept;
-  void post(Transfer& transfer);
+  Direction& direction_of(const Transfer& transfer) noexcept {
+    return direction_of(transfer.call->kind, transfer.peer);
+  }
+  std::byte* letter_in(Notice& notice, size_t bytes) const noexcept;
+  bool was_taken(int peer, uint64_t number) noexcept;
+  void note_taken(const Transfer& transfer) noexcept;
+  Offer offer_for(const Transfer& transfer);
+  bool post(Transfer& transfer);
   bool match(Transfer& transfer) noexcept;
-  Progress advance_send(Transfer& transfer) noexcept;
+  Progress advance_send(Transfer& transfer);
   Progress advance_receive(Transfer& transfer);
   bool receive_slice(Transfer& transfer);
-  Progress advance(Transfer& transfer);
 
   Context& context_;
   PeerMemory& peer_memory_;

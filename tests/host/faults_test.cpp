@@ -38,6 +38,40 @@ TEST(RunningAhead, ARootFillsTheBoardAndThenWaits) {
   }
 }
 
+TEST(RunningAhead, SendsFillTheirNoticesAndThenWait) {
+  constexpr size_t kCalls = 3 * kSendDepth;
+  Rig rig(2, Placement::Containers);
+  auto sender = std::async(std::launch::async, [&] {
+    for (size_t call = 0; call < kCalls; ++call) {
+      const std::vector<float> data(call * call, float(call));
+      EXPECT_TRUE(rig.call(0, call_of(Collective::Send, data.data(), {}, data.size(), 1)));
+    }
+  });
+  EXPECT_EQ(rig.next_wait_of(0).call_number, kSendDepth + 1);
+  for (size_t call = 0; call < kCalls; ++call) {
+    std::vector<float> data(call * call);
+    EXPECT_TRUE(rig.call(1, call_of(Collective::Recv, {}, data.data(), data.size(), 0)));
+    EXPECT_THAT(data, testing::Each(float(call)));
+  }
+}
+
+TEST(RunningAhead, AReceiverNeedsOnlyTheRootButAllOfItsEarlierCallsToMatch) {
+  Rig rig(3);
+  float sent = 7;
+  float received = 0;
+  EXPECT_TRUE(rig.call(0, call_of(Collective::Broadcast, &sent, &sent, 1)));
+  EXPECT_TRUE(rig.call(1, call_of(Collective::Broadcast, nullptr, &received, 1)));
+  EXPECT_EQ(received, 7);
+
+  for (int rank = 0; rank < 2; ++rank) {
+    EXPECT_TRUE(rig.call(rank, call_of(Collective::Broadcast, &sent, &sent, 1, rank)));
+  }
+  EXPECT_TRUE(rig.call(0, call_of(Collective::Broadcast, &sent, &sent, 1)));
+  EXPECT_FALSE(rig.call(1, call_of(Collective::Broadcast, nullptr, &received, 1)));
+  EXPECT_TRUE(std::isnan(received));
+  EXPECT_EQ(rig.mismatch().value_or(Mismatch{}).call_number, 2U);
+}
+
 TEST(RunningAhead, PollingAndDrainingFindAMismatchThatNobodyWaitedFor) {
   for (const auto look : {+[](Executor& e) { e.poll(); }, +[](Executor& e) { e.drain(); }}) {
     Rig rig(2);
@@ -73,11 +107,12 @@ TEST(RunningAhead, PollingNeverSeesAFalseMismatch) {
 }
 
 TEST(Mismatches, AreFoundWhicheverRouteEachRankTook) {
-  for (const Placement placement : {Placement::Threads, Placement::Containers}) {
+  for (const auto& [ranks, placement] :
+       {std::pair(3, Placement::Threads), {3, Placement::Containers}, {2, Placement::Containers}}) {
     for (const size_t odd_count : {15, 100000}) {
-      Rig rig(3, placement);
+      Rig rig(ranks, placement);
       rig.on_every_rank([&](int rank) {
-        const std::vector<float> input(rank == 2 ? odd_count : 16, 1);
+        const std::vector<float> input(rank == 1 ? odd_count : 16, 1);
         std::vector<float> output(input.size());
         EXPECT_FALSE(rig.call(
             rank, call_of(Collective::AllReduce, input.data(), output.data(), input.size())));
@@ -103,13 +138,25 @@ TEST(Mismatches, ATransferOfAnotherSizeNamesTheSenderFirst) {
   EXPECT_EQ(fields_of(mismatch.stamp).count, 200000U);
 }
 
-TEST(Waits, AnEmptySendWaitsForItsRecv) {
-  Rig rig(3);
-  auto sent = std::async(std::launch::async,
-                         [&] { return rig.call(0, call_of(Collective::Send, {}, {}, 0, 2)); });
+TEST(Waits, ALongSendWaitsForItsRecv) {
+  Rig rig(3, Placement::Containers);
+  std::vector<float> data(kMaxEagerSendBytes / sizeof(float) + 1);
+  auto sent = std::async(std::launch::async, [input = data, &rig] {
+    return rig.call(0, call_of(Collective::Send, input.data(), {}, input.size(), 2));
+  });
   EXPECT_THAT(rig.next_wait_of(0).absent_ranks, ElementsAre(2));
-  EXPECT_TRUE(rig.call(2, call_of(Collective::Recv, {}, {}, 0, 0)));
+  EXPECT_TRUE(rig.call(2, call_of(Collective::Recv, {}, data.data(), data.size(), 0)));
   EXPECT_TRUE(sent.get());
+}
+
+TEST(Waits, DrainingWaitsForTheRecvOfASendThatHasReturned) {
+  Rig rig(3);
+  EXPECT_TRUE(rig.call(0, call_of(Collective::Send, {}, {}, 0, 2)));
+  auto drained = std::async(std::launch::async, [&] { rig.executor(0).drain(); });
+  const ReportedWait wait = rig.next_wait_of(0);
+  EXPECT_EQ(wait.kind, Collective::Send);
+  EXPECT_THAT(wait.absent_ranks, ElementsAre(2));
+  EXPECT_TRUE(rig.call(2, call_of(Collective::Recv, {}, {}, 0, 0)));
 }
 
 TEST(Waits, SleepAndNameTheAbsentRanks) {

@@ -29,10 +29,12 @@ TEST(Memory, ARankStaysWithin32MiBWhateverIsAskedFor) {
     for (const size_t buffer_bytes : {1 << 10, 1 << 22, 1 << 30}) {
       const Geometry geometry(ranks, buffer_bytes);
       const size_t control =
-          size_t(ranks) * ((1 + geometry.channels) * sizeof(Queue) + sizeof(Handshake));
+          size_t(ranks) * ((1 + geometry.channels) * sizeof(Queue) + sizeof(Receipt) +
+                           kSendDepth * (kApartBytes + geometry.letter_bytes));
       EXPECT_LT(2 * geometry.slots * geometry.slot_bytes + geometry.slot_bytes +
                     geometry.slots * geometry.line_slot_bytes +
-                    (kInStepPayloads + kBoardDepth) * geometry.payload_bytes + control,
+                    (kInStepPayloads + kLargePayloadDepth + 1) * geometry.payload_bytes +
+                    kBoardDepth * kSmallPayloadBytes + control,
                 size_t{31} << 20);
       EXPECT_LE(geometry.slot_bytes * kQueueDepth, buffer_bytes);
     }
@@ -59,6 +61,23 @@ TEST(Memory, SuspendingFreesTheStagingPagesAndCallsStillWork) {
   EXPECT_EQ(resident_pages(segment.payload(0, 0, true), bytes), 0U);
   for (int rank = 0; rank < 2; ++rank) rig.executor(rank).resume();
   rig.on_every_rank(sum);
+}
+
+// Slots and trays that lie in the suspended rank's memory are in its peer's hands by then.
+TEST(Memory, ARankThatSuspendsAloneKeepsWhatItsPeerHasSent) {
+  Rig rig(2, Placement::Containers);
+  for (const size_t count : {500, 500, 500, 500, 200000, 200000, 200000}) {
+    rig.on_every_rank([&](int rank) {
+      std::vector<float> data(count, 1);
+      if (rank == 0) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        rig.executor(0).suspend();
+        rig.executor(0).resume();
+      }
+      rig.call(rank, call_of(Collective::AllReduce, data.data(), data.data(), count));
+      EXPECT_EQ(size_t(std::count(data.begin(), data.end(), 2.0F)), count);
+    });
+  }
 }
 
 TEST(Memory, FreeingAnAllocationFreesItsPages) {
@@ -103,13 +122,13 @@ TEST(Cores, OnlyTheLastRankToPostWakesASleeper) {
   Context& sleeper = static_cast<HostExecutor&>(rig.executor(0)).lane().context();
   const std::atomic<uint32_t>& asleep = sleeper.segment.state(0).asleep;
   float value = 1;
-  const Call broadcast = call_of(Collective::Broadcast, &value, &value, 1, 1);
-  static_cast<HostExecutor&>(rig.executor(0)).lane().board().post(stamp_of(broadcast), 0);
+  const Call reduce = call_of(Collective::Reduce, &value, nullptr, 1, 0);
+  static_cast<HostExecutor&>(rig.executor(0)).lane().board().post(stamp_of(reduce), 0);
   sleeper.bells.announce_sleep();
 
-  ASSERT_TRUE(rig.call(1, broadcast));
+  ASSERT_TRUE(rig.call(1, reduce));
   EXPECT_NE(asleep, 0U);
-  ASSERT_TRUE(rig.call(2, broadcast));
+  ASSERT_TRUE(rig.call(2, reduce));
   EXPECT_EQ(asleep, 0U);
 }
 
