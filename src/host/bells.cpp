@@ -35,10 +35,10 @@ bool wait_for_any(std::span<const WatchedFutex> futexes, std::chrono::nanosecond
 
 }  // namespace
 
-Bells::Bells(const Segment& segment, int rank, bool is_crowded)
+Bells::Bells(const Segment& segment, int rank, bool wakers_fence)
     : segment_(segment),
       rank_(rank),
-      wakers_fence_(is_crowded),
+      wakers_fence_(wakers_fence),
       owed_(2 * segment.geometry().ranks) {}
 
 void Bells::wake(int rank) const noexcept {

@@ -3,9 +3,10 @@
 // A sleeper announces itself, looks once more, and sleeps. A waker publishes, and then looks for
 // sleepers. Both put a full fence between the two, so at least one of them sees the other.
 //
-// Where ranks have a core each, they rarely sleep, and a fence would stall every call until its
-// stores had crossed to this core. There the waker leaves it out, and the sleeper looks for a while
-// longer than a store can take. Should that ever fail, the sleep's time limit ends it.
+// Where all ranks share memory and have a core each, they rarely sleep, and a fence would stall
+// every call until its stores had crossed to this core. There the waker leaves it out, and the
+// sleeper looks for a while longer than a store can take. Should that ever fail, the sleep's time
+// limit ends it.
 #pragma once
 
 #include <chrono>
@@ -18,7 +19,7 @@ namespace tutti::host {
 
 class Bells {
  public:
-  Bells(const Segment& segment, int rank, bool is_crowded);
+  Bells(const Segment& segment, int rank, bool wakers_fence);
 
   bool wakers_fence() const noexcept { return wakers_fence_; }
 

@@ -4,7 +4,7 @@
 
 namespace tutti::host {
 
-void Board::post(Stamp stamp, size_t payload_bytes) noexcept {
+void Board::post(Stamp stamp, size_t payload_bytes, bool prefetches_payload) noexcept {
   const bool in_step = is_in_step();
   const auto publish = [&](Notice& mine) {
     mine.stamp.store(stamp, std::memory_order_release);
@@ -16,12 +16,14 @@ void Board::post(Stamp stamp, size_t payload_bytes) noexcept {
   if (payload_bytes > Notice::kInlineBytes) mine.payload[0] = std::byte{in_step};
   publish(mine);
   context_.bells.owe_everyone_if_last(posted_);
+  // A look at the peers' notices that overtakes this store makes the call slower.
+  if (posted_ == last_exchange_) full_fence();
   if (posted_ == on_trays_) return publish(pinned_notice(context_.rank, posted_));
 
   // The next call is probably like this one. Its lines are still in the caches of their last
   // readers, and taking them now overlaps with the wait for this call.
   prefetch_to_write(&pinned_notice(context_.rank, posted_ + (in_step ? 1 : kPrefetchCalls)));
-  if (payload_bytes <= Notice::kInlineBytes) return;
+  if (payload_bytes <= Notice::kInlineBytes || !prefetches_payload) return;
   prefetch_to_write(payload_at(context_.rank, posted_ + 1, payload_bytes, in_step),
                     std::min(payload_bytes, kPrefetchBytes));
 }

@@ -35,10 +35,12 @@ class Board {
     if (context_.ranks == 2 && last_exchange_ == posted_) on_trays_ = posted_ + 1;
     last_exchange_ = posted_ + 1;
   }
+  bool next_is_on_trays() const noexcept { return on_trays_ > posted_; }
   std::byte* next_payload(size_t bytes) const noexcept {
     return payload_at(context_.rank, posted_ + 1, bytes, is_in_step());
   }
-  void post(Stamp stamp, size_t payload_bytes) noexcept;
+  // A payload that bypasses the cache should not be prefetched.
+  void post(Stamp stamp, size_t payload_bytes, bool prefetches_payload = false) noexcept;
 
   // Whether every rank has posted all of this rank's calls alike. Raises a mismatch.
   bool agreed() noexcept { return verified_ == posted_ || verify(posted_); }
@@ -92,7 +94,7 @@ class Board {
   std::optional<Mismatch> compare(int peer, uint64_t call) const noexcept;
   bool matches(int peer, uint64_t first, uint64_t last) const noexcept;
   uint64_t verified_by_anyone() const noexcept;
-  bool verify(uint64_t last) noexcept;
+  [[gnu::noinline]] bool verify(uint64_t last) noexcept;
   void note_verified(uint64_t call) noexcept;
 
   Context& context_;

@@ -45,22 +45,22 @@ Collectives::Collectives(Context& context, PeerMemory& peer_memory, const Settin
       chooses_freely_(!context.remote && !settings.one_shot_bytes && settings.algorithms.empty() &&
                       settings.protocols.empty()) {}
 
-const Choice& Collectives::choose(const Call& call) const noexcept {
-  const size_t bytes = call.segment_bytes();
+const Choice& Collectives::choose(const Call& call, size_t bytes) const noexcept {
   const bool shares_the_arithmetic = bytes > kMaxNarrowOneShotBytes && chooses_freely_ &&
                                      call.kind == Collective::AllReduce && is_float(call.type) &&
                                      width_of(call.type) < sizeof(float);
   return shares_the_arithmetic ? kPlainDirect : tuner_.plan(call.kind, bytes);
 }
 
+void Collectives::close() noexcept {
+  stage_ = Stage::Opening;
+  // Pairs with finished_ranks' acquire: this rank has finished with the call's payloads.
+  context_.segment.state(context_.rank).completed.store(board_.posted(), std::memory_order_release);
+}
+
 Progress Collectives::advance(const Call& call) {
   const Progress progress = take_turn(call);
-  if (progress == Progress::Done) {
-    stage_ = Stage::Opening;
-    // Pairs with finished_ranks' acquire: this rank has finished with the call's payloads.
-    context_.segment.state(context_.rank)
-        .completed.store(board_.posted(), std::memory_order_release);
-  }
+  if (progress == Progress::Done) close();
   return progress;
 }
 
@@ -69,10 +69,41 @@ Progress Collectives::take_turn(const Call& call) {
     case Stage::Opening:
       return open(call);
     case Stage::OneShot:
-      return one_shot_.get(call) ? Progress::Done : Progress::Blocked;
+      return one_shot_.get(call, {call, call.kind, context_.ranks}) ? Progress::Done
+                                                                    : Progress::Blocked;
     default:
       return take_bulk_turn(call);
   }
+}
+
+// Blocked if the call does not end on the board, or the board is full.
+Progress Collectives::open_one_shot(const Call& call, Collective kind, Stamp stamp) noexcept {
+  const OneShot::Shape shape(call, kind, context_.ranks);
+  if (!ends_on_board(call, shape) || !board_.has_room(shape.payload_bytes))
+    return Progress::Blocked;
+  stage_ = Stage::OneShot;
+  const bool is_done = one_shot_.give(call, shape, stamp);
+  context_.bells.ring();
+  return is_done || one_shot_.get(call, shape) ? Progress::Done : Progress::Moved;
+}
+
+bool Collectives::ends_on_board(const Call& call, const OneShot::Shape& shape) const noexcept {
+  const Pattern pattern = shape.pattern;
+  // A copy from or to a root needs no meeting there, which the cost model does not know.
+  const bool runs_ahead =
+      chooses_freely_ && (pattern.root_gives || pattern.root_gets) && !pattern.reduces;
+  return !context_.remote && context_.ranks > 1 &&
+         shape.input_bytes <= context_.terms.geometry.payload_bytes &&
+         (runs_ahead || choose(call, shape.segment_bytes).algorithm == Algorithm::OneShot);
+}
+
+bool Collectives::finish_at_once(const Call& call, Stamp stamp) noexcept {
+  // The commonest call gets a copy of the code in which its pattern is constant.
+  const Progress progress = call.kind == Collective::AllReduce
+                                ? open_one_shot(call, Collective::AllReduce, stamp)
+                                : open_one_shot(call, call.kind, stamp);
+  if (progress == Progress::Done) close();
+  return progress == Progress::Done;
 }
 
 Progress Collectives::take_bulk_turn(const Call& call) {
@@ -92,19 +123,11 @@ Progress Collectives::open(const Call& call) {
     copy_alone(call);
     return Progress::Done;
   }
-  const Choice& choice = choose(call);
-  const bool ends_on_board =
-      choice.algorithm == Algorithm::OneShot && !context_.remote &&
-      input_bytes(call, context_.ranks) <= context_.terms.geometry.payload_bytes;
-  if (!board_.has_room(ends_on_board ? one_shot_.payload_bytes(call) : 0)) return Progress::Blocked;
-
-  if (ends_on_board) {
-    stage_ = Stage::OneShot;
-    if (one_shot_.give(call)) return Progress::Done;
-    context_.bells.ring();
-    return one_shot_.get(call) ? Progress::Done : Progress::Moved;
+  if (ends_on_board(call, {call, call.kind, context_.ranks})) {
+    return open_one_shot(call, call.kind, stamp_of(call));
   }
-  open_bulk(call, choice);
+  if (!board_.has_room(0)) return Progress::Blocked;
+  open_bulk(call, choose(call, call.segment_bytes()));
   return Progress::Moved;
 }
 
@@ -140,8 +163,9 @@ bool Collectives::reading_pays(const Call& call, Reach reach) const noexcept {
   if (context_.remote || choice_.protocol != Protocol::Simple || scales_input(call)) return false;
   // The kernel pins each page, so its one copy is slower than two through slots. It pays only
   // where it spreads over the getters what one rank would otherwise stage alone.
-  if (reach == Reach::Kernel && call.kind != Collective::Scatter) return false;
-  return is_worth_reading(reach, call.segment_bytes());
+  if (reach != Reach::Kernel) return is_worth_reading(reach, call.segment_bytes());
+  return call.kind == Collective::Scatter && call.segment_bytes() >= kMinKernelScatterBytes &&
+         input_bytes(call, context_.ranks) >= 2 * kMinKernelReadBytes;
 }
 
 void Collectives::start_schedule(const Call& call) {

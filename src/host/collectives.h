@@ -18,6 +18,9 @@ class Collectives {
  public:
   Collectives(Context& context, PeerMemory& peer_memory, const Settings& settings);
 
+  // A short cut for a small call whose peers are on time. If false, go on with advance().
+  bool finish_at_once(const Call& call, Stamp stamp) noexcept;
+  bool is_under_way() const noexcept { return stage_ != Stage::Opening; }
   // Pass the same call until this returns Done.
   Progress advance(const Call& call);
 
@@ -45,10 +48,13 @@ class Collectives {
  private:
   enum class Stage : uint8_t { Opening, OneShot, Routing, Running, Closing };
 
-  const Choice& choose(const Call& call) const noexcept;
+  const Choice& choose(const Call& call, size_t bytes) const noexcept;
+  bool ends_on_board(const Call& call, const OneShot::Shape& shape) const noexcept;
+  Progress open_one_shot(const Call& call, Collective kind, Stamp stamp) noexcept;
+  void close() noexcept;
   Progress take_turn(const Call& call);
   Progress open(const Call& call);
-  // Kept out of submit(), which inlines the rest.
+  // Kept out of Group::run(), which inlines the rest.
   [[gnu::noinline]] void open_bulk(const Call& call, const Choice& choice);
   [[gnu::noinline]] Progress take_bulk_turn(const Call& call);
   Offer make_offer(const Call& call);

@@ -32,6 +32,10 @@ inline void prefetch_to_write(const std::byte* first, size_t bytes) noexcept {
   for (size_t at = 0; at < bytes; at += kLineBytes) prefetch_to_write(first + at);
 }
 
+inline void prefetch_to_read(const std::byte* first, size_t bytes) noexcept {
+  for (size_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(first + at);
+}
+
 // Keeps earlier accesses before later loads. No data is ever published through this, because
 // ThreadSanitizer does not model fences, and GCC refuses to build one for it.
 inline void full_fence() noexcept {

@@ -137,7 +137,17 @@ Group Group::settling(HostExecutor& executor) noexcept {
   return group;
 }
 
-Executor* Group::run(std::optional<Fault>* fault) noexcept {
+[[gnu::flatten]] Executor* Group::run_alone(const Task& task) noexcept {
+  HostExecutor& executor = HostExecutor::of(task);
+  const Stamp stamp = stamp_of(task.call);
+  executor.session().record_call(task.call.kind, stamp, task.call.root);
+  if (executor.lane().finish_at_once(task.call, stamp)) return nullptr;
+  Group group;
+  executor.next_in_group_ = std::exchange(group.first_, &executor);
+  return group.run();
+}
+
+[[gnu::flatten]] Executor* Group::run(std::optional<Fault>* fault) noexcept {
   Executor* failed = nullptr;
   Waiter waiter(*this);
   while (first_ != nullptr) {

@@ -17,9 +17,13 @@ class Group {
   explicit Group(std::span<const Task> tasks) noexcept;
   static Group settling(HostExecutor& executor) noexcept;
 
+  // Records and runs a group of one collective. A small call is little but the way down to the
+  // board, so this takes the shortest.
+  static Executor* run_alone(const Task& task) noexcept;
+
   // Returns the first executor that failed, or null. An executor may be destroyed once its own
   // share has ended, so its fault is copied to `fault` for those who cannot ask it.
-  Executor* run(std::optional<Fault>* fault = nullptr) noexcept;
+  [[gnu::noinline]] Executor* run(std::optional<Fault>* fault = nullptr) noexcept;
 
  private:
   class Waiter;

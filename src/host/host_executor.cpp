@@ -108,13 +108,14 @@ std::unique_ptr<Executor> create_executor(Session& session, const Settings& sett
   return executor;
 }
 
-// A small call is little but the way down to the board, so all of that is inlined.
-[[gnu::flatten]] Executor* submit(std::span<const Task> tasks) {
+Executor* submit(std::span<const Task> tasks) {
   bool is_queued = false;
   for (const Task& task : tasks) {
     is_queued |= names_a_stream(task.call.stream) || !HostExecutor::of(task).line().is_empty();
   }
   if (is_queued) return enqueue(tasks);
+  if (tasks.size() == 1 && !is_point_to_point(tasks[0].call.kind))
+    return Group::run_alone(tasks[0]);
   record_calls(tasks);
   return Group(tasks).run();
 }

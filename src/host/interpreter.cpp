@@ -114,7 +114,11 @@ bool Interpreter::compute(const PlanStep& step, ByteRange slice) {
   size_t target_count = 0;
   const bool writes_output = output != nullptr && (sources_.size() > 1 || sources_[0] != output);
   if (writes_output) targets[target_count++] = output;
-  if (!step.receivers.empty()) targets[target_count++] = links_->next_slot();
+  if (!step.receivers.empty() && sources_.size() == 1 && links_ == &slot_links_) {
+    slot_links_.fill(sources_[0], slice.bytes);
+  } else if (!step.receivers.empty()) {
+    targets[target_count++] = links_->next_slot();
+  }
   if (!step.remote_receivers.empty()) {
     outgoing_ = lent_source(step);
     // An output that has bypassed the cache would have to be fetched again.

@@ -51,6 +51,18 @@ void Lane::add(const Call& call) noexcept {
   }
 }
 
+bool Lane::finish_at_once(const Call& call, Stamp stamp) noexcept {
+  enter();
+  const bool may_begin = turns_after_fault_ > 0;
+  if (may_begin && collectives_.finish_at_once(call, stamp)) {
+    running_.store(false, std::memory_order_release);
+    return true;
+  }
+  call_has_begun_ = may_begin && collectives_.is_under_way();
+  add(call);
+  return false;
+}
+
 void Lane::add_settling() noexcept {
   enter();
   settles_ = true;

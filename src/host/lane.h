@@ -17,7 +17,9 @@ class Lane {
   Lane(Session& session, const Settings& settings, const Connect& connect);
 
   // The call must outlast the group.
-  void add(const Call& call) noexcept;
+  [[gnu::noinline]] void add(const Call& call) noexcept;
+  // For a collective that is alone in its group. Either finishes it and leaves, or else adds it.
+  bool finish_at_once(const Call& call, Stamp stamp) noexcept;
   // Waits, in place of a call, until the peers have matched the calls that ran ahead of them.
   void add_settling() noexcept;
 

@@ -1,79 +1,98 @@
 #include "host/one_shot.h"
 
+#include <algorithm>
+
 #include "host/buffers.h"
 
 namespace tutti::host {
 
 // What only a rank itself needs stays in its input, unless it has to be scaled.
-size_t OneShot::payload_bytes(const Call& call) const noexcept {
-  const bool leaves_own_out = pattern_of(call.kind).scatters && !scales_input(call);
-  return input_bytes(call, context_.ranks) - (leaves_own_out ? call.segment_bytes() : 0);
-}
+OneShot::Shape::Shape(const Call& call, Collective kind, int ranks) noexcept
+    : pattern(pattern_of(kind)),
+      scales(pattern.reduces && call.op == ReduceOp::PreMulSum),
+      segment_bytes(call.segment_bytes()),
+      input_bytes(size_t(pattern.input_segments(ranks)) * segment_bytes),
+      payload_bytes(input_bytes - (pattern.scatters && !scales ? segment_bytes : 0)) {}
 
-const std::byte* OneShot::segment_from(int giver, const Call& call) const noexcept {
-  int segment = pattern_of(call.kind).input_segment_for(context_.rank);
-  if (segment > giver && !scales_input(call)) --segment;
-  return board_.payload(giver, payload_bytes(call)) + size_t(segment) * call.segment_bytes();
-}
-
-void OneShot::write_payload(const Call& call, const Pattern& pattern, size_t bytes) const noexcept {
-  std::byte* const payload = board_.next_payload(bytes);
-  if (scales_input(call)) {
-    return context_.reducer.scale(call.type, factor_of(call), input_of(call), payload, bytes);
-  }
-  if (pattern.scatters) {
-    const size_t own = size_t(context_.rank) * call.segment_bytes();
-    std::memcpy(payload, input_of(call), own);
-    std::memcpy(payload + own, input_of(call, context_.rank + 1), bytes - own);
-  } else if (!pattern.root_gets || context_.rank != call.root) {
-    std::memcpy(payload, input_of(call), bytes);
-  }
-}
-
-bool OneShot::give(const Call& call) noexcept {
-  const Pattern pattern = pattern_of(call.kind);
+const std::byte* OneShot::segment_from(int giver, const Shape& shape) const noexcept {
   const int rank = context_.rank;
-  const size_t bytes = pattern.gives(rank, call.root) ? payload_bytes(call) : 0;
-  if (!pattern.root_gives && !pattern.root_gets && !scales_input(call)) board_.expect_exchange();
-  if (bytes != 0) write_payload(call, pattern, bytes);
-  board_.post(stamp_of(call), bytes);
-  if (pattern.root_gives && rank == call.root) context_.bells.owe_everyone();
+  const int segment =
+      shape.pattern.input_segment_for(rank > giver && !shape.scales ? rank - 1 : rank);
+  return board_.payload(giver, shape.payload_bytes) + size_t(segment) * shape.segment_bytes;
+}
+
+void OneShot::stage(const std::byte* source, std::byte* target, size_t bytes) noexcept {
+  if (bytes >= kMinTimedBytes && !board_.next_is_on_trays()) {
+    stager_.copy(source, target, bytes);
+  } else if (bytes != 0) {
+    std::memcpy(target, source, bytes);
+  }
+}
+
+void OneShot::write_payload(const Call& call, const Shape& shape) noexcept {
+  const size_t bytes = shape.payload_bytes;
+  const std::byte* const input = input_of(call);
+  std::byte* const payload = board_.next_payload(bytes);
+  if (shape.scales)
+    return context_.reducer.scale(call.type, factor_of(call), input, payload, bytes);
+  const size_t before_own =
+      shape.pattern.scatters ? size_t(context_.rank) * shape.segment_bytes : bytes;
+  stage(input, payload, before_own);
+  if (!shape.pattern.scatters) return;
+  stage(input + before_own + shape.segment_bytes, payload + before_own, bytes - before_own);
+}
+
+bool OneShot::give(const Call& call, const Shape& shape, Stamp stamp) noexcept {
+  const Pattern pattern = shape.pattern;
+  const int rank = context_.rank;
+  const bool is_root = rank == call.root;
+  const bool gives = pattern.gives(rank, call.root);
+  const bool posts_data = gives && (shape.scales || !pattern.root_gets || !is_root);
+  const size_t bytes = posts_data ? shape.payload_bytes : 0;
+  if (!pattern.root_gives && !pattern.root_gets && !shape.scales) board_.expect_exchange();
+  if (bytes != 0) write_payload(call, shape);
+  board_.post(stamp, bytes, bytes < kMinTimedBytes || !stager_.bypasses());
+  if (pattern.root_gives && is_root) context_.bells.owe_everyone();
 
   if (!pattern.gets(rank, call.root)) return true;
-  if (bytes != 0 && !pattern.reduces) {
-    context_.reducer.copy(input_of(call, pattern.input_segment_for(rank)),
-                          output_of(call, pattern.output_segment_from(rank)), call.segment_bytes(),
+  if (gives && !pattern.reduces) {
+    const size_t own = shape.segment_bytes;
+    context_.reducer.copy(input_of(call) + size_t(pattern.input_segment_for(rank)) * own,
+                          output_of(call) + size_t(pattern.output_segment_from(rank)) * own, own,
                           false);
   }
-  return pattern.root_gives && rank == call.root;
+  return pattern.root_gives && is_root;
 }
 
-bool OneShot::get(const Call& call) noexcept {
-  const size_t bytes = call.segment_bytes();
-  const Pattern pattern = pattern_of(call.kind);
-  const int rank = context_.rank;
+bool OneShot::get(const Call& call, const Shape& shape) noexcept {
+  const size_t bytes = shape.segment_bytes;
+  const Pattern pattern = shape.pattern;
+  std::byte* const output = output_of(call);
   if (pattern.root_gives) {
     if (!board_.agreed_shortly_with(call.root)) return false;
-    std::memcpy(output_of(call), segment_from(call.root, call), bytes);
+    std::memcpy(output, segment_from(call.root, shape), bytes);
     return true;
   }
   if (!board_.agreed_shortly()) return false;
   if (bytes == 0) return true;
 
-  for (int giver = 0; giver < context_.ranks; ++giver) {
-    if (giver == rank && !scales_input(call)) {
-      sources_[size_t(giver)] = input_of(call, pattern.input_segment_for(rank));
+  const int rank = context_.rank;
+  const int ranks = context_.ranks;
+  const std::byte** const sources = sources_.data();
+  for (int giver = 0; giver < ranks; ++giver) {
+    if (giver == rank && !shape.scales) {
+      sources[giver] = input_of(call) + size_t(pattern.input_segment_for(rank)) * bytes;
     } else if (pattern.reduces) {
-      sources_[size_t(giver)] = segment_from(giver, call);
+      sources[giver] = segment_from(giver, shape);
+      if (bytes > kLineBytes) prefetch_to_read(sources[giver], std::min(bytes, kEarlyReadBytes));
     } else {
-      std::memcpy(output_of(call, giver), segment_from(giver, call), bytes);
+      std::memcpy(output + size_t(giver) * bytes, segment_from(giver, shape), bytes);
     }
   }
   if (!pattern.reduces) return true;
-  std::byte* const target = output_of(call);
-  context_.reducer.combine(call.type, call.op,
-                           {sources_.data(), sources_.size(), &target, 1, bytes,
-                            call.op == ReduceOp::Avg ? context_.ranks : 1});
+  context_.reducer.combine(
+      call.type, call.op,
+      {sources, size_t(ranks), &output, 1, bytes, call.op == ReduceOp::Avg ? ranks : 1});
   return true;
 }
 

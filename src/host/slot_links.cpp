@@ -8,6 +8,7 @@ namespace tutti::host {
 SlotLinks::SlotLinks(Context& context, int queues)
     : context_(context),
       queues_(queues),
+      stager_(context.reducer),
       peers_(size_t(context.ranks)),
       holdings_(context.terms.geometry.slots),
       free_(holdings_.size()) {
@@ -37,6 +38,11 @@ bool SlotLinks::has_room(int peer) noexcept {
 
 // There is a slot for every place in every queue, so a queue with room implies a free slot.
 std::byte* SlotLinks::next_slot() noexcept { return address_of(holdings_[free_.back()].slot); }
+
+void SlotLinks::fill(const std::byte* source, size_t bytes) noexcept {
+  if (warm_ == 0) return stager_.copy(source, next_slot(), bytes);
+  context_.reducer.copy(source, next_slot(), bytes, false);
+}
 
 void SlotLinks::send(std::span<const int> receivers, size_t /*bytes*/) noexcept {
   const uint32_t index = free_.back();

@@ -10,6 +10,7 @@
 
 #include "host/context.h"
 #include "host/links.h"
+#include "host/stager.h"
 
 namespace tutti::host {
 
@@ -25,6 +26,9 @@ class SlotLinks final : public Links {
   void send(std::span<const int> receivers, size_t bytes) noexcept override;
   const std::byte* peek(int peer, size_t bytes) noexcept override;
   void release(int peer) noexcept override;
+
+  // Copies a message to next_slot().
+  void fill(const std::byte* source, size_t bytes) noexcept;
 
   // Whether every message that was sent has been released.
   bool drained() noexcept;
@@ -51,6 +55,7 @@ class SlotLinks final : public Links {
 
   Context& context_;
   int queues_;
+  Stager stager_;
   SlotArea area_;
   std::vector<Peer> peers_;
   std::vector<Holding> holdings_;

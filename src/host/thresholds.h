@@ -11,7 +11,7 @@ namespace tutti::host {
 inline constexpr size_t kBoardDepth = 256;
 // Payloads of more than kSmallPayloadBytes have fewer places, so that they stay in the cache.
 inline constexpr size_t kSmallPayloadBytes = 1 << 10;
-inline constexpr size_t kLargePayloadDepth = 32;
+inline constexpr size_t kLargePayloadDepth = 16;
 // Calls that do not run ahead take turns on this many payloads, so few pages are faulted in.
 inline constexpr size_t kInStepPayloads = 4;
 // The most that a rank puts on the board for one call. Two processes use all of it, as slots need
@@ -25,6 +25,8 @@ inline constexpr size_t kCrowdedOneShotBytes = 96 << 10;
 inline constexpr size_t kMaxNarrowOneShotBytes = 32 << 10;
 // How much of the next call's payload a rank takes into its cache while it waits for this one.
 inline constexpr size_t kPrefetchBytes = 8 << 10;
+// How much of each peer's payload is asked for on the way to the reduction's loop.
+inline constexpr size_t kEarlyReadBytes = 1 << 10;
 // A call that runs ahead is quicker than a cache miss, so it takes a later call's notice.
 inline constexpr size_t kPrefetchCalls = 4;
 
@@ -38,7 +40,7 @@ inline constexpr size_t kMaxEagerSendBytes = 64 << 10;
 
 // A slot for each rank adds up to kRoundBytes: less means more meetings, and more leaves the cache.
 // Slots get no smaller than kSlotBytes while a rank's pool stays within kPoolBytes.
-inline constexpr size_t kRoundBytes = 512 << 10;
+inline constexpr size_t kRoundBytes = 256 << 10;
 inline constexpr size_t kSlotBytes = 64 << 10;
 inline constexpr size_t kPoolBytes = 2 << 20;
 
@@ -57,12 +59,23 @@ inline constexpr size_t kMinNetworkSliceBytes = 1 << 10;
 // Reading a peer's buffer saves a copy, but the peer must wait to hear that the reading is over.
 inline constexpr size_t kMinDirectReadBytes = 4 << 10;
 inline constexpr size_t kMinKernelReadBytes = 256 << 10;
+// With many getters, a Scatter's root has as much to stage though the segments are this short.
+inline constexpr size_t kMinKernelScatterBytes = 32 << 10;
 // Up to this many ranks, each getter reduces the whole message rather than a part of it.
 inline constexpr int kMaxWholeReduceRanks = 2;
-inline constexpr size_t kReadSliceBytes = 256 << 10;
+// A fault is noticed between slices. The kernel's fixed cost for each is a few microseconds.
+inline constexpr size_t kReadSliceBytes = 1 << 20;
 
 // Outputs bypass the cache once all ranks' outputs together fill this share of it.
 inline constexpr double kBypassCacheShare = 0.5;
+
+// A stager tries bypassing the cache after kCopiesPerTrial slow copies in a row. That must gain a
+// lot, as the reader then has to go to memory.
+inline constexpr size_t kMinTimedBytes = 8 << 10;
+inline constexpr double kSlowNanosecondsPerByte = 0.11;
+inline constexpr double kMinBypassGain = 1.7;
+inline constexpr int kCopiesPerTrial = 3;
+inline constexpr int kCopiesPerVerdict = 200;
 
 // A wait spins, unless ranks outnumber cores. Then it yields, and then it sleeps.
 inline constexpr int kSpins = 100;

@@ -129,7 +129,7 @@ Progress Transfers::advance_send(Transfer& transfer) {
   }
   if (transfer.moved_bytes < bytes && links_.has_room(transfer.peer)) {
     const size_t slice = std::min(bytes - transfer.moved_bytes, context_.terms.geometry.slot_bytes);
-    std::memcpy(links_.next_slot(), input_of(call) + transfer.moved_bytes, slice);
+    links_.fill(input_of(call) + transfer.moved_bytes, slice);
     links_.send({&transfer.peer, 1}, slice);
     transfer.moved_bytes += slice;
     moved = true;

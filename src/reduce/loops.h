@@ -102,6 +102,20 @@ template <typename Format, ReduceOp kOp>
   return at;
 }
 
+// Widening leaves a 16-bit sum no cycles to spare for a loop over its sources, so that of two ranks
+// gets a copy in which their number is constant.
+template <typename Format, ReduceOp kOp>
+[[gnu::always_inline]] inline size_t reduce_middle(const Job& job, size_t begin, bool bypass) {
+  if constexpr (Format::kWidth == 2 && kOp == ReduceOp::Sum) {
+    if (job.source_count == 2 && job.divisor == 1) {
+      const std::byte* const sources[2] = {job.sources[0], job.sources[1]};
+      return reduce_blocks<Format, kOp>({sources, 2, job.targets, job.target_count, job.bytes},
+                                        begin, bypass);
+    }
+  }
+  return reduce_blocks<Format, kOp>(job, begin, bypass);
+}
+
 template <typename Format, ReduceOp kOp>
 void loop(const Job& job) noexcept {
   constexpr size_t kLineBytes = 64;
@@ -112,7 +126,7 @@ void loop(const Job& job) noexcept {
   const bool aligns = job.bytes >= kWorthAligningBytes && to_line % Format::kWidth == 0;
   const size_t begin = aligns ? to_line : 0;
   if (begin != 0) reduce_edge<Format, kOp>(job, 0, begin);
-  const size_t end = reduce_blocks<Format, kOp>(job, begin, aligns && job.bypass_cache);
+  const size_t end = reduce_middle<Format, kOp>(job, begin, aligns && job.bypass_cache);
   if (end != job.bytes) reduce_edge<Format, kOp>(job, end, job.bytes);
 }
 

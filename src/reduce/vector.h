@@ -101,7 +101,15 @@ inline Words load_first(const std::byte* from, size_t bytes) {
 
 inline void store_first(std::byte* to, Words value, size_t bytes) {
   if (bytes == kVectorBytes) return store(to, value);
-  __builtin_memcpy(to, &value, bytes);
+  // One or two scalars are the commonest tiny call, and too short to be worth calling memcpy.
+  const uint64_t first = as<Vector<uint64_t> >(value)[0];
+  if (bytes == 4) {
+    __builtin_memcpy(to, &first, 4);
+  } else if (bytes == 8) {
+    __builtin_memcpy(to, &first, 8);
+  } else {
+    __builtin_memcpy(to, &value, bytes);
+  }
 }
 #endif
 

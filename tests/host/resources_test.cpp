@@ -14,6 +14,7 @@
 #include "host/cores.h"
 #include "host/host_executor.h"
 #include "host/rig.h"
+#include "host/stager.h"
 
 namespace tutti::host::test {
 namespace {
@@ -95,6 +96,27 @@ TEST(Memory, FreeingAnAllocationFreesItsPages) {
 }
 
 TEST(Memory, MoreThanTheMachineHasIsRefused) { EXPECT_THROW(allocate_memory(SIZE_MAX), Error); }
+
+// The share of copies that bypass the cache, where each way has this cost.
+double share_bypassed(BypassTrial& trial, double cached, double bypassed) {
+  constexpr int kCopies = 20 * kCopiesPerVerdict;
+  int count = 0;
+  for (int copy = 0; copy < kCopies; ++copy) {
+    const bool is_timed = trial.wants_timing();
+    const double interruption = copy % 5 == 0 ? 100 : 0;
+    count += trial.bypasses() ? 1 : 0;
+    if (is_timed) trial.note((trial.bypasses() ? bypassed : cached) + interruption);
+  }
+  return double(count) / kCopies;
+}
+
+TEST(Staging, BypassesTheCacheOnlyWhileThatIsMuchFaster) {
+  BypassTrial trial;
+  EXPECT_EQ(share_bypassed(trial, 0.04, 0.06), 0);
+  EXPECT_GT(share_bypassed(trial, 0.3, 0.06), 0.95);
+  EXPECT_LT(share_bypassed(trial, 0.04, 0.06), 0.06);
+  EXPECT_LT(share_bypassed(trial, 0.3, 0.25), 0.05);
+}
 
 CpuShare share_of(std::initializer_list<int> cores, double quota = HUGE_VAL) {
   CpuShare share{{}, quota};
