@@ -8,13 +8,16 @@
 namespace tutti::host {
 namespace {
 
-// The cost model assumes a core per rank, and knows nothing of how buffers are reached.
+// The cost model assumes a core per rank, and knows nothing of how buffers are reached, or of what
+// the interpreter costs.
 Settings with_one_shot_default(Settings settings, const Context& context) {
   if (settings.one_shot_bytes || context.remote) return settings;
   if (context.ranks == 2 && !context.shares_process_with(1 - context.rank)) {
     settings.one_shot_bytes = context.terms.geometry.payload_bytes;
   } else if (context.terms.patience.spins == 0) {
     settings.one_shot_bytes = kCrowdedOneShotBytes / size_t(context.ranks);
+  } else if (context.ranks > 2) {
+    settings.one_shot_bytes = kOneShotBytes / size_t(context.ranks);
   }
   return settings;
 }

@@ -18,8 +18,10 @@ inline constexpr size_t kInStepPayloads = 4;
 // more meetings. Each rank reads every payload, so their sum is limited too.
 inline constexpr size_t kPayloadBytes = 64 << 10;
 inline constexpr size_t kAllPayloadsBytes = 512 << 10;
-// Where ranks share cores, a meeting costs a context switch per rank. One-shot saves a meeting, and
-// so wins until all payloads add up to this.
+// A schedule costs several cache misses for each peer, one after the other, and a second meeting.
+// One-shot wins until all payloads add up to this, and longer where a meeting costs a context
+// switch per rank.
+inline constexpr size_t kOneShotBytes = 64 << 10;
 inline constexpr size_t kCrowdedOneShotBytes = 96 << 10;
 // Narrow floats are bound by their conversions, all of which one-shot repeats on every rank.
 inline constexpr size_t kMaxNarrowOneShotBytes = 32 << 10;
