@@ -6,12 +6,16 @@ from typing import Any
 NAME = "tutti"
 
 
-def _has_python_backends() -> bool:
-    """Before 2.16, a device's backend cannot be a Python class, or its Work loses methods."""
+def torch_release() -> tuple[int, int]:
     import torch
 
     major, minor = str(torch.__version__).split(".")[:2]
-    return (int(major), int(minor)) >= (2, 16)
+    return int(major), int(minor)
+
+
+def _has_python_backends() -> bool:
+    """A device's backend can be a Python class from 2.14, but its Work loses methods until 2.16."""
+    return torch_release() >= (2, 16)
 
 
 def _create(options: Any, _backend_options: object) -> Any:

@@ -1,4 +1,4 @@
-"""Tutti as the CPU's backend within one of PyTorch's own process groups, from PyTorch 2.16."""
+"""Tutti as the CPU's backend within one of PyTorch's own process groups."""
 
 from datetime import timedelta
 from typing import Any
@@ -11,6 +11,7 @@ from tutti._torch.engine import Engine
 
 
 class TuttiBackend(Calls, Backend):
+    supports_coalescing = False
     supports_splitting = True
 
     def __init__(self, engine: Engine) -> None:

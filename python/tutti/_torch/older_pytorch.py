@@ -7,7 +7,7 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from tutti._torch import NAME
+from tutti._torch import NAME, torch_release
 
 
 def _create_tutti_last() -> None:
@@ -17,7 +17,7 @@ def _create_tutti_last() -> None:
     plugins = dist.Backend._plugins
     plugin = plugins[NAME.upper()]
     # Up to 2.13, any plugin at all leaves a "cpu:gloo" group without its default backend.
-    if not hasattr(dist.Backend, "_ensure_backend_registered"):
+    if torch_release() < (2, 14):
         del plugins[NAME.upper()]
 
     @functools.wraps(original)

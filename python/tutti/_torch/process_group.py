@@ -13,7 +13,8 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 from tutti._errors import TuttiError
-from tutti._torch import NAME
+from tutti._torch import NAME, torch_release
+from tutti._torch.backend import TuttiBackend
 from tutti._torch.calls import Calls
 from tutti._torch.engine import Engine
 
@@ -50,7 +51,7 @@ _CALLS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
 
 
 class CpuBackend(Calls):
-    """What PyTorch gets when it asks the group for its CPU backend."""
+    """What PyTorch gets before 2.14 when it asks the group for its CPU backend."""
 
     supports_coalescing = False
     supports_splitting = True
@@ -74,10 +75,14 @@ class CpuBackend(Calls):
 
 
 class TuttiProcessGroup(dist.ProcessGroup):
-    def __init__(self, store: Any, timeout: timedelta | None, others: Any) -> None:
+    def __init__(self, store: Any, engine: Engine, others: Any) -> None:
         """`others` is PyTorch's own group, with the backends of any other devices."""
-        super().__init__(others.rank(), others.size())
-        self._cpu = CpuBackend(Engine(store, others.rank(), others.size(), timeout))
+        super().__init__(engine.handle.rank, engine.handle.size)
+        self._cpu: Calls = CpuBackend(engine)
+        if torch_release() >= (2, 14):  # C++ can then reach the CPU's backend too, and expects to.
+            self._cpu = TuttiBackend(engine)
+            self._register_backend(_CPU, self.BackendType.CUSTOM, self._cpu)
+            self._set_default_backend(self.BackendType.CUSTOM)
         self._others = others
         self._store = store
         self._name = self._description = ""
@@ -152,14 +157,15 @@ class TuttiProcessGroup(dist.ProcessGroup):
             return None
         name = more.get("group_name") or f"{self._name}:split:{ranks}"
         store = dist.PrefixStore(f"{name}/{ranks}/", self._store)
-        others = others or dist.ProcessGroup(store, ranks.index(self.rank()), len(ranks))
-        child = TuttiProcessGroup(store, timeout or self._cpu.engine.timeout, others)
+        place = store, ranks.index(self.rank()), len(ranks)
+        engine = Engine(*place, timeout or self._cpu.engine.timeout)
+        child = TuttiProcessGroup(store, engine, others or dist.ProcessGroup(*place))
         child.setGroupName(name)
         child.setGroupDesc(more.get("group_desc") or f"{self._description}:split")
         return child
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._cpu.set_timeout(timeout)
+        self._cpu.engine.set_timeout(timeout)
         self._others.set_timeout(timeout)
 
     def _get_sequence_number_for_group(self) -> int:
@@ -237,4 +243,6 @@ def _group_under_construction(options: Any) -> Any:
 
 
 def create_process_group(options: Any) -> TuttiProcessGroup:
-    return TuttiProcessGroup(options.store, options.timeout, _group_under_construction(options))
+    others = _group_under_construction(options)
+    engine = Engine(options.store, options.group_rank, options.group_size, options.timeout)
+    return TuttiProcessGroup(options.store, engine, others)
