@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compare_mpi import ROOT, RunError, build_adapter, parse_count
+from compare_mpi import ROOT, RunError, build_adapter, parse_count, run_program
 from testbed import SUBNET, Host, Link, compile_c, core_of, make_hosts
 
 ALGORITHMS = ("OneShot", "Butterfly", "Direct", "Ring", "Tree", "Hierarchical")
@@ -269,9 +269,6 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def measure(options: argparse.Namespace) -> None:
-    if not options.tutti.is_file():
-        raise RunError(f"{options.tutti} is missing; run scripts/build")
-    options.tutti = options.tutti.resolve()
     tables = []
     with tempfile.TemporaryDirectory(prefix="across-hosts-") as folder:
         for table in MEASUREMENTS[options.measurement](Bench(options, Path(folder))):
@@ -283,10 +280,4 @@ def measure(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        measure(parse_arguments())
-    except RunError as failure:
-        print(f"across-hosts: {failure}", file=sys.stderr)
-        sys.exit(failure.status)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_program("across-hosts", measure, parse_arguments())

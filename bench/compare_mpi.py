@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -221,9 +222,6 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    if not arguments.tutti.is_file():
-        raise RunError(f"{arguments.tutti} is missing; run scripts/build")
-    arguments.tutti = arguments.tutti.resolve()
     pair = parse_setup("2")
     tables = []
     with tempfile.TemporaryDirectory(prefix="compare-mpi-") as folder:
@@ -237,11 +235,20 @@ def compare(arguments: argparse.Namespace) -> None:
         print(json.dumps({"version": 1, "rounds": arguments.rounds, "tables": tables}, indent=2))
 
 
-if __name__ == "__main__":
+def run_program(
+    name: str, body: Callable[[argparse.Namespace], None], arguments: argparse.Namespace
+) -> None:
     try:
-        compare(parse_arguments())
+        if not arguments.tutti.is_file():
+            raise RunError(f"{arguments.tutti} is missing; run scripts/build")
+        arguments.tutti = arguments.tutti.resolve()
+        body(arguments)
     except RunError as failure:
-        print(f"compare-mpi: {failure}", file=sys.stderr)
+        print(f"{name}: {failure}", file=sys.stderr)
         sys.exit(failure.status)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+if __name__ == "__main__":
+    run_program("compare-mpi", compare, parse_arguments())

@@ -211,7 +211,9 @@ TEST(Routes, EveryAlgorithmIsRightAcrossIslandsOverANetworkThatBuffersNothing) {
   size_t turn = 0;
   for (int algorithm = 0; algorithm < kAlgorithmCount; ++algorithm, ++turn) {
     for (const Hosts& hosts : {Hosts{0, 1}, Hosts{0, 1, 2, 3, 4}, Hosts{0, 1, 0, 2, 1, 0}}) {
-      const Settings settings = forcing(name_of(Algorithm(algorithm)), kProtocols[turn % 3]);
+      Settings settings = forcing(name_of(Algorithm(algorithm)), kProtocols[turn % 3]);
+      const int channels = 1 + int(turn + hosts.size()) % 3;
+      settings.min_ctas = settings.max_ctas = channels;
       SCOPED_TRACE(settings.algorithms + " " + settings.protocols);
       Rig rig(hosts, settings);
       std::vector<Case> cases = cases_for(rig.ranks());
@@ -221,9 +223,21 @@ TEST(Routes, EveryAlgorithmIsRightAcrossIslandsOverANetworkThatBuffersNothing) {
       rig.on_every_rank([&](int rank) {
         for (const Case& test : cases) check_rank(rig, rank, test, false);
       });
-      EXPECT_FALSE(rig.fault());
+      EXPECT_EQ(rig.network().lanes_used, channels);
     }
   }
+}
+
+// Each change in their number divides the slots anew, while a peer may still be in the last call.
+TEST(Routes, CallsWithFewAndWithManyChannelsAlternate) {
+  Rig rig(Hosts{0, 1, 0, 1}, forcing("Ring", ""));
+  rig.on_every_rank([&](int rank) {
+    for (int turn = 0; turn < 6; ++turn) {
+      const size_t count = turn % 2 == 0 ? 100'000 : 900;
+      check_rank(rig, rank, {Collective::AllReduce, ReduceOp::Sum, count, 0, turn < 2}, false);
+    }
+  });
+  EXPECT_GT(rig.network().lanes_used, 1);
 }
 
 TEST(Routes, OutputsThatBypassTheCacheAreRight) {
