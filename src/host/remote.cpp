@@ -37,11 +37,11 @@ Remote::Remote(Session& whole, const Layout& layout, const Settings& settings,
                                         -1)),
       watch_(network()) {}
 
-// The link was measured while other ranks were idle. In a collective, the work of each message
-// waits for that of the other ranks on its core.
+// The link was measured with one message under way, and other ranks idle. In a collective a rank
+// sends while it receives, and each message waits for those of the other ranks on its core.
 LinkCosts Remote::costs(double crowding) const noexcept {
   const LinkCosts& idle = connection_.costs;
-  return {idle.latency + (crowding - 1) * idle.gap, crowding * idle.gap, idle.bandwidth};
+  return {idle.latency + crowding * idle.gap, crowding * idle.gap, idle.bandwidth};
 }
 
 void Remote::release_staging() const {

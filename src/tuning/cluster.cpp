@@ -7,9 +7,11 @@
 namespace tutti {
 namespace {
 
-// Flags in the data save one cache miss, and pay only for a line or two.
+// Flags in the data save one cache miss, and pay only for a line or two. A chunk that has just
+// arrived is in the cache, and so is copied faster than a whole call on one host is.
 MediumCosts on_cpu(MediumCosts costs) {
-  costs.protocols = {{{0.8, 0.17}, {0.8, 0.5}, {1, 1}}};
+  costs.protocols = {{{0.8, 0.4}, {0.8, 1.2}, {1, 2.5}}};
+  costs.lone_speedup = 3;
   costs.cache_bytes = 512 << 10;
   costs.socket_bandwidth = 8e9;
   costs.overlap_loss = 0.25;

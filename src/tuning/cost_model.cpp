@@ -76,8 +76,9 @@ class PipelineModel {
 
   LinkCosts local_link(Protocol protocol, double bytes_in_flight) const {
     const ProtocolCosts& factors = local_.protocols[size_t(protocol)];
+    const double speedup = cluster_.ranks_per_host == 1 ? local_.lone_speedup : 1;
     return {local_.bulk.latency * factors.latency, local_.bulk.gap,
-            rank_rate() * factors.bandwidth / cache_slowdown(bytes_in_flight)};
+            rank_rate() * factors.bandwidth * speedup / cache_slowdown(bytes_in_flight)};
   }
 
   double network_rate(double gateways) const {
