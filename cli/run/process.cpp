@@ -46,9 +46,10 @@ std::vector<pid_t> list_children() {
 void rename_to_keeper() {
   constexpr std::string_view kName = "job keeper";
   prctl(PR_SET_NAME, kName.data());
+  const std::vector<std::string> words = arguments_of_process(getpid());
   size_t length = 0;
-  for (const std::string& word : arguments_of_process(getpid())) length += word.size() + 1;
-  if (length <= kName.size()) return;
+  for (const std::string& word : words) length += word.size() + 1;
+  if (length <= kName.size() || words.front() != program_invocation_name) return;
   std::memset(program_invocation_name, 0, length);  // That is argv[0], and the others follow it.
   kName.copy(program_invocation_name, kName.size());
 }
