@@ -57,8 +57,8 @@ const Report& Coordinator::investigate() {
   examine_hosts();
   if (host_count() > 1) {
     report_.add({Status::Note, "all_reduce",
-                 "each host ran its own, as a communicator of Tutti spans one host; between hosts, "
-                 "only plain TCP is measured"});
+                 "each host ran its own, and between hosts only plain TCP is measured; for one "
+                 "over all hosts, run tutti bench under the same launcher"});
     connect_hosts();
     measure_paths();
   }

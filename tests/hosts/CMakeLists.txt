@@ -1,3 +1,2 @@
 tutti_test(hosts tutti_test_support)
-set_target_properties(test_hosts PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 add_dependencies(test_hosts example_server example_client)

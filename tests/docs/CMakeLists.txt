@@ -1,0 +1,1 @@
+tutti_script_test(docs test_docs.py)
