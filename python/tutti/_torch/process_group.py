@@ -12,9 +12,8 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
-from tutti._errors import TuttiError
 from tutti._torch import NAME, torch_release
-from tutti._torch.backend import TuttiBackend
+from tutti._torch.backend import TuttiBackend, variables_of_creator
 from tutti._torch.calls import Calls
 from tutti._torch.engine import Engine
 
@@ -230,19 +229,8 @@ for _call, (_, _, _other_names) in _CALLS.items():
         setattr(TuttiProcessGroup, _name, _routed(_call, _name))
 
 
-def _group_under_construction(options: Any) -> Any:
-    """PyTorch passes it from 2.14. Before that, it is only a variable of the caller."""
-    if (group := getattr(options, "process_group", None)) is not None:
-        return group
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_name != "_new_process_group_helper":
-        frame = frame.f_back
-    if frame is None:
-        raise TuttiError("make a group with init_process_group or new_group")
-    return frame.f_locals["pg"]
-
-
 def create_process_group(options: Any) -> TuttiProcessGroup:
-    others = _group_under_construction(options)
+    # PyTorch passes its own group from 2.14.
+    others = getattr(options, "process_group", None) or variables_of_creator()["pg"]
     engine = Engine(options.store, options.group_rank, options.group_size, options.timeout)
     return TuttiProcessGroup(options.store, engine, others)
