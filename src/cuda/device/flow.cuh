@@ -4,7 +4,6 @@
 
 #include <cstring>
 
-#include "cuda/device/copy.cuh"
 #include "cuda/device/rank.cuh"
 
 namespace tutti::cuda {
@@ -13,7 +12,6 @@ struct CopyJob {
   std::byte* source;
   std::byte* target;
   size_t bytes;
-  Share share;
 };
 
 class Flow {
@@ -21,11 +19,7 @@ class Flow {
   // A thread with no lane to tend passes Transfer::kNone as the route.
   __device__ Flow(const Rank& rank, const Transfer* transfers, uint16_t route, int lane,
                   bool resumes)
-      : rank_(rank),
-        transfers_(transfers),
-        route_(route),
-        lane_(lane),
-        active_(route != Transfer::kNone) {
+      : rank_(rank), transfers_(transfers), lane_(lane), active_(route != Transfer::kNone) {
     if (!active_) return;
     peer_ = transfers[route].peer;
     sends_ = transfers[route].sends;
@@ -111,7 +105,6 @@ class Flow {
     return stamp_of({.kind = Collective::Send, .count = bytes});
   }
 
-  __device__ Share alone() const { return {0, 1, nullptr, &rank_.poison_word()}; }
   __device__ const Geometry& geometry() const { return rank_.view.geometry; }
   __device__ uint32_t depth() const { return geometry().pipe_depth; }
   __device__ uint32_t ring_index(uint32_t step) const { return step & (depth() - 1); }
@@ -165,7 +158,7 @@ class Flow {
                    : 0;
     if (address_ == 0) {
       const ByteRange piece = next_piece();
-      job = {transfer().buffer + piece.offset, slot(peer_, rank_.index), piece.bytes, alone()};
+      job = {transfer().buffer + piece.offset, slot(peer_, rank_.index), piece.bytes};
     }
     return true;
   }
@@ -181,7 +174,7 @@ class Flow {
     if (address_ == 0) {
       fence(rank_.view.system_scope);  // Pairs with the sender's in commit.
       const ByteRange piece = next_piece();
-      job = {slot(rank_.index, peer_), transfer().buffer + piece.offset, piece.bytes, alone()};
+      job = {slot(rank_.index, peer_), transfer().buffer + piece.offset, piece.bytes};
       return true;
     }
     rank_.set_loan(peer_, lane_, true);
@@ -191,14 +184,9 @@ class Flow {
       rank_.set_loan(peer_, lane_, false);
       return false;
     }
-    // The lanes share a lent buffer tile by tile. They may be at different transfers, so only a
-    // route's first has the counter.
-    uint32_t* const claims = &rank_.state().claimed_tiles[rank_.index][peer_];
-    job = {reinterpret_cast<std::byte*>(address_),
-           transfer().buffer,
-           transfer().bytes,
-           {uint32_t(lane_), transfer().lanes, cursor_.transfer == route_ ? claims : nullptr,
-            &rank_.poison_word()}};
+    const ByteRange range = stripe();
+    job = {reinterpret_cast<std::byte*>(address_) + range.offset, transfer().buffer + range.offset,
+           range.bytes};
     return true;
   }
 
@@ -215,7 +203,6 @@ class Flow {
 
   Rank rank_;
   const Transfer* transfers_;
-  uint16_t route_;
   int lane_;
   int peer_ = 0;
   bool active_;

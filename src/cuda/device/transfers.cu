@@ -1,7 +1,5 @@
 // Send and Recv. A block's first threads each tend one flow, and the block copies for whichever can
 // move, so all of a group's transfers progress together on a grid of any size.
-#include <new>
-
 #include "cuda/device/copy.cuh"
 #include "cuda/device/flow.cuh"
 
@@ -35,15 +33,6 @@ struct Pass {
   }
 };
 
-__device__ __noinline__ void copy_all(CopyJob* jobs, uint32_t count) {
-#pragma unroll 1
-  for (CopyJob* job = jobs; job != jobs + count; ++job) {
-    if (job->bytes == 0) continue;
-    const Fan fan{{&job->source, 1, 0}, {&job->target, 1, 0}, job->bytes};
-    copy(fan, Alignment::of(fan), job->share);
-  }
-}
-
 // Moves the block's flows until all are done, or, in a pass that parks, until none can move.
 __device__ __forceinline__ bool run_flows(const Pass& pass, Flow& flow, uint32_t flows) {
   __shared__ CopyJob jobs[kMaxFlowsPerBlock];
@@ -52,7 +41,12 @@ __device__ __forceinline__ bool run_flows(const Pass& pass, Flow& flow, uint32_t
     const bool ready = threadIdx.x < flows && flow.prepare(jobs[threadIdx.x]);
     bool parked = false;
     if (__syncthreads_or(int(ready)) != 0) {
-      copy_all(jobs, flows);
+#pragma unroll 1
+      for (CopyJob* job = jobs; job != jobs + flows; ++job) {
+        if (job->bytes == 0) continue;
+        const Fan fan{{&job->source, 1, 0}, {&job->target, 1, 0}, job->bytes};
+        copy(fan, Alignment::of(fan), Share{0, 1, nullptr, &pass.rank().poison_word()});
+      }
       __syncthreads();
       if (ready) flow.commit(jobs[threadIdx.x]);
       idle_polls = 0;
@@ -128,16 +122,9 @@ __device__ __forceinline__ void run_pass(const TransferBatch& batch) {
   enter_pass(pass);
 
   const uint32_t flows = pass.flows();
+  const uint16_t route = threadIdx.x < flows ? pass.route_of(threadIdx.x) : Transfer::kNone;
   const bool poisoned = pass.rank().poison() != 0;
-  // In shared memory, since copies need all the registers. Threads with no flow share the last.
-  alignas(Flow) __shared__ std::byte places[kMaxFlowsPerBlock + 1][sizeof(Flow)];
-  std::byte* const place = places[min(threadIdx.x, flows)];
-  if (threadIdx.x <= flows) {
-    const uint16_t route = threadIdx.x < flows ? pass.route_of(threadIdx.x) : Transfer::kNone;
-    new (place)
-        Flow(pass.rank(), pass.transfers, route, int(pass.lane_of(threadIdx.x)), pass.number != 0);
-  }
-  Flow& flow = *reinterpret_cast<Flow*>(place);
+  Flow flow(pass.rank(), pass.transfers, route, int(pass.lane_of(threadIdx.x)), pass.number != 0);
 
   if (__syncthreads_or(int(poisoned)) != 0 || !run_flows(pass, flow, flows)) return fail_pass(pass);
   flow.save();
