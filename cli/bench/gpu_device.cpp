@@ -143,7 +143,8 @@ class GpuDevice final : public Device {
   }
 
   void begin_capture() override {
-    check(api().cuStreamBeginCapture(stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+    // A thread with several ranks instantiates one graph while the others are still captured.
+    check(api().cuStreamBeginCapture(stream(), CU_STREAM_CAPTURE_MODE_RELAXED),
           "beginning a capture");
   }
 
