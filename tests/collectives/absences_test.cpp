@@ -170,6 +170,22 @@ SCENARIO(F9_DestroyFinishesIssuedWork, kThreads2 | kGrouped3 | kProcesses4 | kFa
   run.check_without_waiting();
 }
 
+// By the time that the last rank calls, those that saw the cause have given up too.
+SCENARIO(SplitNamesTheLeaverToALateRank, kProcesses4 | kFault) {
+  constexpr int kLeaver = 2;
+  constexpr int kLateRank = 3;
+  Communicator comm(worker);
+  if (worker.drives(kLateRank)) worker.barrier();
+  if (!worker.drives(kLeaver)) {
+    ncclComm_t part = nullptr;
+    EXPECT_EQ(ncclCommSplit(comm.handle(), 0, 0, &part, nullptr), ncclRemoteError);
+    EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("rank 2 (host"));
+    comm.abort();
+  }
+  comm.destroy();
+  if (!worker.drives(kLateRank)) worker.barrier();
+}
+
 SCENARIO(F19_WaitingCostsLittleCpu, kProcesses2 | kFault) {
   constexpr double kSeconds = 0.6;
   Communicator comm(worker);
