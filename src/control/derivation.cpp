@@ -69,7 +69,7 @@ ncclUniqueId agree_on_id(const Convocation& convocation, const ncclUniqueId* id)
 }  // namespace
 
 std::unique_ptr<Membership> RankSession::split(int color, int key, const Settings& settings,
-                                               const Cancellation& cancellation) {
+                                               const Cancellation& cancellation) try {
   struct Wish {
     int color;
     int key;
@@ -86,6 +86,11 @@ std::unique_ptr<Membership> RankSession::split(int color, int key, const Setting
   const MeetingKey part{id(), Occasion::SplitPart, plenary.number << 32 | uint32_t(color)};
   return found_communicator(
       convene_within(*this, "Split", part, std::move(ranks), settings, cancellation));
+} catch (const FaultError& error) {
+  // Ranks that come late then learn the cause, and do not blame those who have left because of it.
+  const ControlLock lock = lock_control();
+  if (error.code() == ncclRemoteError && !site().blame_the_dead()) site().raise(error.fault());
+  throw;
 }
 
 std::unique_ptr<Membership> RankSession::shrink(std::span<const int> excluded,

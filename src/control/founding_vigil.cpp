@@ -70,9 +70,16 @@ void FoundingVigil::check() {
 std::optional<Fault> FoundingVigil::departure_of(int rank) const {
   const RankSession* parent = convocation_.parent;
   if (parent == nullptr || !parent->roster().has(rank)) return std::nullopt;
-  const Standing standing = parent->site().block().standing(rank);
-  if (!standing.gone()) return std::nullopt;
-  Fault fault = departure_fault(parent->roster(), rank, standing);
+  const HostBlock& block = parent->site().block();
+  if (!block.standing(rank).gone()) return std::nullopt;
+  // A rank that left because of the parent's fault only passes it on.
+  const std::vector<int>& ranks = convocation_.ranks;
+  if (const auto first = block.fault(); first &&
+                                        size_t(seat_of(first->culprit, ranks)) < ranks.size() &&
+                                        block.standing(first->culprit).gone()) {
+    rank = first->culprit;
+  }
+  Fault fault = departure_fault(parent->roster(), rank, block.standing(rank));
   fault.message += ", and is missing from " + convocation_.purpose;
   return fault;
 }
@@ -86,8 +93,10 @@ void FoundingVigil::still_absent(const wire::Absent* absent) {
     return keep_time(name_host() + ", which does not answer", host_rank_, true);
   }
   if (absent->host_rank >= 0) host_rank_ = absent->host_rank;
-  const bool reports = absent->first_present_rank == convocation_.rank;
-  wait_for(ranks_in_seats(*absent, convocation_.ranks), size_t(absent->count), reports);
+  // Any other guest may have been stopped since it arrived.
+  const int reporter = absent->host_rank >= 0 ? absent->host_rank : absent->first_present_rank;
+  wait_for(ranks_in_seats(*absent, convocation_.ranks), size_t(absent->count),
+           reporter == convocation_.rank);
 }
 
 void FoundingVigil::wait_for(const std::vector<int>& ranks, size_t total, bool reports) {

@@ -74,8 +74,11 @@ bool Judge::is_justified(const Complaint& complaint) const {
   const bool is_mismatch = plan_.mishap == Mishap::Mismatch;
   if (is_mismatch && complaint.code == ncclInvalidUsage) {
     const size_t start = message.find("mismatch");
-    return &team == &plan_.teams[plan_.odd_team()] && start != std::string::npos &&
-           names_rank(message.substr(start), team.position_of(plan_.culprit));
+    // A rank may still be in the split when others have used what it made.
+    const bool fits = complaint.place == plan_.odd_team() || complaint.place == kInSplit;
+    return fits && start != std::string::npos &&
+           names_rank(message.substr(start),
+                      plan_.teams[plan_.odd_team()].position_of(plan_.culprit));
   }
   if (complaint.code != ncclRemoteError) return false;
 

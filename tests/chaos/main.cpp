@@ -17,6 +17,8 @@ namespace {
 
 constexpr int kSkipped = 77;
 constexpr size_t kMostRuns = 1'000'000;
+// A closed connection holds its port for a minute, and a faster pace uses up Linux's 28,000.
+constexpr double kMostRunsPerSecond = 90;
 constexpr const char* kUsage = R"(Usage: test_chaos [OPTION...]
   --seed N      the first seed (1)
   --runs N      stop after this many runs, up to 1000000
@@ -97,19 +99,23 @@ Batch parse_arguments(int argc, char** argv) {
   return batch;
 }
 
-void supervise(const Batch& batch, Results& results, double deadline) {
+void supervise(const Batch& batch, Results& results, double start) {
   Supervisor supervisor(batch.setting);
-  while (now_seconds() < deadline) {
+  while (now_seconds() < start + batch.seconds) {
     const size_t index = results.started++;
     if (index >= batch.runs) return;
+    sleep_seconds(start + double(index) / kMostRunsPerSecond - now_seconds());
     const Plan plan(batch.setting, batch.first_seed + (batch.same_seed ? 0 : index));
     const Ruling ruling = supervisor.run(plan);
     const bool replayed = std::any_of(plan.stages.begin(), plan.stages.end(),
                                       [](const Stage& stage) { return stage.replays > 0; });
     results.runs[index] = {true, plan.mishap, ruling.verdict, replayed, ruling.seconds_to_error};
-    if (ruling.verdict < Verdict::Hang && !batch.verbose) continue;
+    const bool slow = ruling.seconds_to_error > with_slack(1);
+    if (ruling.verdict < Verdict::Hang && !batch.verbose && !slow) continue;
     const std::string text = fmt::format("{} --seed {}: {}: {}\n{}{}\n",
-                                         ruling.verdict < Verdict::Hang ? "PASSED" : "FAILED",
+                                         ruling.verdict >= Verdict::Hang ? "FAILED"
+                                         : slow                          ? "SLOW"
+                                                                         : "PASSED",
                                          plan.seed, kVerdictNames[size_t(ruling.verdict)],
                                          ruling.reason, plan.describe(), supervisor.account(plan));
     if (write(STDOUT_FILENO, text.data(), text.size()) < 0) return;
@@ -168,11 +174,11 @@ size_t hold_runs(const Batch& batch, Results& results) {
                         {"TUTTI_STALL_REPORT", batch.setting.calm ? "" : "0.25"},
                         {"CUDA_DEVICE_MAX_CONNECTIONS", "32"}});
   const std::set<std::string> earlier = entries_of("/dev/shm");
-  const double deadline = now_seconds() + batch.seconds;
+  const double start = now_seconds();
   for (int job = 0; job < batch.jobs; ++job) {
     if (fork() != 0) continue;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    supervise(batch, results, deadline);
+    supervise(batch, results, start);
     _exit(0);
   }
   while (wait(nullptr) > 0) {

@@ -55,11 +55,14 @@ Plan::Plan(const Setting& batch, uint64_t own_seed) : setting(batch), seed(own_s
 
 void Plan::place_ranks(Random& random) {
   const bool on_gpu = setting.kind == tuttiKindDevice;
-  const int count = setting.calm ? kMaxRanks : 2 + random.below(on_gpu || random.one_in(2) ? 3 : 5);
+  const int count = setting.calm ? kMaxRanks
+                                 : 2 + random.below(on_gpu             ? 2
+                                                    : random.one_in(2) ? 3
+                                                                       : 5);
   const bool with_threads = !setting.calm && random.one_in(4);
   const int host_count = random.one_in(2) ? 1 : 2 + random.below(count);
   for (int process = 0; process < count; ++process) {
-    const int threads = with_threads ? 1 + random.below(kMaxRanksPerProcess - int(on_gpu)) : 1;
+    const int threads = with_threads ? 1 + random.below(most_ranks_per_process(setting)) : 1;
     for (int i = 0; i < threads && ranks() < kMaxRanks; ++i) process_of.push_back(process);
     hosts.push_back(
         fmt::format("host{}", process < 2 ? process % host_count : random.below(host_count)));
@@ -126,10 +129,17 @@ void Plan::choose_mishap(Random& random, Program& program) {
   using enum Mishap;
   mishap = random.pick(std::array{Kill, Kill, Kill, StopThenResume, StopThenKill, Abort, Abort,
                                   Mismatch, Mismatch, Destroy, Exit});
+  // A process that ends has to be replaced, and CUDA takes seconds to start.
+  const bool ends_process = mishap == Kill || mishap == StopThenKill || mishap == Exit;
+  if (setting.kind == tuttiKindDevice && ends_process && !random.one_in(3)) {
+    mishap = random.pick(std::array{StopThenResume, Abort, Mismatch, Destroy});
+  }
   if (mishap == Mismatch && add_odd_call(random, program)) return;
-  if (mishap == Mismatch) mishap = Kill;
+  if (mishap == Mismatch) mishap = setting.kind == tuttiKindDevice ? Abort : Kill;
   culprit = random.below(ranks());
   fatal_stage = random.below(stages.size());
+  // A rank that never joins leaves the others waiting, and so costs all their processes.
+  if (setting.kind == tuttiKindDevice && fatal_stage == 0 && mishap >= Destroy) fatal_stage = 1;
   if (mishap == Exit && (fatal_stage == 0 || ranks_in(process_of[culprit]).size() > 1)) {
     mishap = Destroy;
   }

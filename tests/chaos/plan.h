@@ -9,7 +9,6 @@
 namespace tutti::test::chaos {
 
 inline constexpr int kMaxRanks = 16;
-inline constexpr int kMaxRanksPerProcess = 3;
 inline constexpr size_t kMaxImageBytes = 12 * kMiB;
 
 enum class Mishap {
@@ -30,6 +29,10 @@ struct Setting {
   tuttiKind_t kind = tuttiKindHost;
   bool calm = false;  // 16 ranks repeat their program, and nothing goes wrong.
 };
+
+inline int most_ranks_per_process(const Setting& setting) {
+  return setting.kind == tuttiKindDevice ? 2 : 3;
+}
 
 struct Stage {
   enum class Kind { Init, Calls, Split, End };

@@ -55,7 +55,8 @@ class Process {
  public:
   Process(const Setting& setting, Ledger& ledger, int index)
       : setting_(setting), ledger_(ledger), index_(index) {
-    for (int i = 0; i < kMaxRanksPerProcess; ++i) desks_.emplace_back(setting.kind, index + i);
+    for (int i = 0; i < most_ranks_per_process(setting); ++i)
+      desks_.emplace_back(setting.kind, index + i);
     open_streams();
     at_start_ = holdings(setting.kind);
   }
