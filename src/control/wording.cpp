@@ -108,8 +108,10 @@ std::string describe_activity(const RankReport& report) {
                        list_ranks(report.wait->absent, size_t(report.wait->absent_count)));
   }
   const bool is_present = report.standing.presence == Presence::Present;
-  if (!report.first_hand && is_present) {
-    return fmt::format("{} does not answer, so it is stopped or cut off, and {}", name,
+  if (!report.first_hand) {
+    return fmt::format("{} {}, and {}", name,
+                       is_present ? "does not answer, so it is stopped or cut off"
+                                  : describe_fate(report.standing),
                        last.number == 0 ? "has made no call that is known"
                                         : "its last call that is known was " + describe_call(last));
   }
