@@ -6,6 +6,7 @@
 #define TUTTI_SUBCOMMANDS(X) \
   /* Measuring */ \
   X(bench) \
+  X(tune) \
   /* Reading reports */ \
   X(audit) \
   X(busbw) \

@@ -22,30 +22,6 @@ constexpr std::array<ModelColumn, 5> kModelColumns{{{Algorithm::Direct, "direct"
                                                     {Algorithm::Hierarchical, "hierarchical"},
                                                     {Algorithm::Butterfly, "butterfly"}}};
 
-Collective collective_of(Benchmark benchmark) {
-  switch (benchmark) {
-    case Benchmark::AllReduce:
-      return Collective::AllReduce;
-    case Benchmark::AllGather:
-      return Collective::AllGather;
-    case Benchmark::ReduceScatter:
-      return Collective::ReduceScatter;
-    case Benchmark::Broadcast:
-      return Collective::Broadcast;
-    case Benchmark::Reduce:
-      return Collective::Reduce;
-    case Benchmark::AlltoAll:
-      return Collective::AlltoAll;
-    case Benchmark::Gather:
-      return Collective::Gather;
-    case Benchmark::Scatter:
-      return Collective::Scatter;
-    default:
-      refuse("--collective: {} is made of sends and receives, so there is no algorithm to model",
-             name_of(benchmark));
-  }
-}
-
 struct PredictedRow {
   std::array<std::optional<double>, kModelColumns.size()> seconds;
   size_t fastest = 0;
@@ -81,6 +57,30 @@ Json link_json(const LinkCosts& link) {
 }
 
 }  // namespace
+
+Collective collective_of(Benchmark benchmark) {
+  switch (benchmark) {
+    case Benchmark::AllReduce:
+      return Collective::AllReduce;
+    case Benchmark::AllGather:
+      return Collective::AllGather;
+    case Benchmark::ReduceScatter:
+      return Collective::ReduceScatter;
+    case Benchmark::Broadcast:
+      return Collective::Broadcast;
+    case Benchmark::Reduce:
+      return Collective::Reduce;
+    case Benchmark::AlltoAll:
+      return Collective::AlltoAll;
+    case Benchmark::Gather:
+      return Collective::Gather;
+    case Benchmark::Scatter:
+      return Collective::Scatter;
+    default:
+      refuse("--collective: {} is made of sends and receives, so there is no algorithm to choose",
+             name_of(benchmark));
+  }
+}
 
 std::string prediction_text(const Scenario& scenario) {
   const Cluster& cluster = scenario.cluster;

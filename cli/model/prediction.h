@@ -17,7 +17,8 @@ struct Scenario {
   std::vector<uint64_t> sizes;  // As nccl-tests counts them.
 };
 
-// Both refuse a benchmark that is not one collective.
+// All refuse a benchmark that is not one collective.
+Collective collective_of(Benchmark benchmark);
 std::string prediction_text(const Scenario& scenario);
 Json prediction_json(const Scenario& scenario);
 

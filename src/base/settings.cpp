@@ -10,18 +10,6 @@
 namespace tutti {
 namespace {
 
-// An open-addressed set of hashes, which needs no lock and outlives static destructors.
-bool is_first_mention(const std::string& message) {
-  static std::array<std::atomic<size_t>, 1024> seen;
-  const size_t hash = std::hash<std::string>{}(message) | 1;
-  for (size_t probe = 0; probe < seen.size(); ++probe) {
-    size_t held = 0;
-    if (seen[(hash + probe) % seen.size()].compare_exchange_strong(held, hash)) return true;
-    if (held == hash) return false;
-  }
-  return true;
-}
-
 void alert_once(const std::string& message) {
   if (is_first_mention(message)) log::alert("{}", message);
 }
@@ -55,6 +43,18 @@ void review_other_names() {
 }
 
 }  // namespace
+
+// An open-addressed set of hashes, which needs no lock and outlives static destructors.
+bool is_first_mention(const std::string& message) {
+  static std::array<std::atomic<size_t>, 1024> seen;
+  const size_t hash = std::hash<std::string>{}(message) | 1;
+  for (size_t probe = 0; probe < seen.size(); ++probe) {
+    size_t held = 0;
+    if (seen[(hash + probe) % seen.size()].compare_exchange_strong(held, hash)) return true;
+    if (held == hash) return false;
+  }
+  return true;
+}
 
 Settings read_settings() {
   refresh_setting_source();

@@ -25,6 +25,7 @@ struct Settings {
   bool single_copy = true;                   // TUTTI_SINGLE_COPY
   std::optional<size_t> one_shot_bytes;      // TUTTI_ONE_SHOT_BYTES
   std::string dump_folder;                   // TUTTI_DUMP_DIR
+  std::string tuning_file;                   // TUTTI_TUNING_FILE
   std::string secret;                        // TUTTI_SECRET
 
   std::string socket_ifname;                       // NCCL_SOCKET_IFNAME
@@ -54,5 +55,8 @@ struct Settings {
 // Reads every setting, and puts the logging ones into effect. A bad value warns once and keeps its
 // default.
 Settings read_settings();
+
+// For saying something about a setting once per process.
+bool is_first_mention(const std::string& message);
 
 }  // namespace tutti

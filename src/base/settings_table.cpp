@@ -89,6 +89,8 @@ constexpr SettingRow kSettingRows[] = {
      "0 stops ranks from working on each other's buffers in place."},
     {"TUTTI_ONE_SHOT_BYTES", bytes_form(0, 1U << 30), kField<&Settings::one_shot_bytes>, kShared,
      "from the cost model", "The size up to which the one-shot algorithm is used."},
+    {"TUTTI_TUNING_FILE", kTextForm, kField<&Settings::tuning_file>, kPerRank, "none",
+     "A table from tutti tune, whose measured choices replace the cost model's."},
     {"TUTTI_SECRET", kSecretForm, kField<&Settings::secret>, kPerRank, "none",
      "With NCCL_COMM_ID, the secret that a rank must know to join. It is never printed."},
 

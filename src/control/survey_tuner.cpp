@@ -6,6 +6,7 @@
 #include "control/identity.h"
 #include "control/survey.h"
 #include "control/survey_log.h"
+#include "control/survey_table.h"
 #include "plugin/tuner_plugin.h"
 
 namespace tutti {
@@ -13,6 +14,7 @@ namespace {
 
 struct TableDigests {
   uint64_t own;
+  uint64_t measured;
   uint64_t advised;
 };
 
@@ -83,22 +85,34 @@ std::optional<ChoiceTable> advised_table(Consultation& consultation) {
   return table;
 }
 
-// Whether all ranks got the same advice.
-bool compare_tables(Session& session, const ChoiceTable& own, const ChoiceTable& advised) {
-  const auto all = session.all_gather(TableDigests{digest_of(own), digest_of(advised)});
+enum class TableAgreement { OnOwn, OnMeasured, OnAdvised };
+
+// The last of the tables, each built on the one before, that is the same on all ranks.
+TableAgreement compare_tables(Session& session, const TableDigests& digests) {
+  const auto all = session.all_gather(digests);
   if (const int rank = first_rank_to_differ(all, &TableDigests::own); rank != 0) {
     fail(ncclInvalidUsage,
          "ranks 0 and {} would choose different algorithms; use one version of Tutti on all ranks",
          rank);
   }
+  const auto speaks = [&](int rank) { return session.rank() == 0 || session.rank() == rank; };
+  if (const int rank = first_rank_to_differ(all, &TableDigests::measured); rank != 0) {
+    if (speaks(rank)) {
+      log::alert(
+          "TUTTI_TUNING_FILE gives ranks 0 and {} different choices, so all keep to the cost "
+          "model; give all ranks the same table",
+          rank);
+    }
+    return TableAgreement::OnOwn;
+  }
   const int rank = first_rank_to_differ(all, &TableDigests::advised);
-  if (rank != 0 && (session.rank() == 0 || session.rank() == rank)) {
+  if (rank != 0 && speaks(rank)) {
     log::alert(
         "TUNER/Plugin: ranks 0 and {} got different advice, so no rank follows any; give all ranks "
         "the same NCCL_TUNER_PLUGIN and the same files for it",
         rank);
   }
-  return rank == 0;
+  return rank == 0 ? TableAgreement::OnAdvised : TableAgreement::OnMeasured;
 }
 
 }  // namespace
@@ -106,13 +120,17 @@ bool compare_tables(Session& session, const ChoiceTable& own, const ChoiceTable&
 Tuner agree_on_tuner(Session& session, const Fabric& fabric, const Settings& settings) {
   Tuner tuner(fabric, settings);
   if (session.size() == 1) return tuner;
+  const ChoiceTable own = tuner.table();
+  tuner.adopt(table_with_measurements(tuner, settings));
   const auto watcher = std::make_shared<CallWatcher>(
       open_tuner_plugin(settings, tuner.cluster(), session.id()), tuner);
   Consultation* const consultation = watcher->consultation();
   const auto advised = consultation != nullptr ? advised_table(*consultation) : std::nullopt;
-  const bool follows_plugin =
-      compare_tables(session, tuner.table(), advised ? *advised : tuner.table()) && advised;
-  if (follows_plugin) {
+  const TableAgreement agreement = compare_tables(
+      session,
+      {digest_of(own), digest_of(tuner.table()), digest_of(advised.value_or(tuner.table()))});
+  if (agreement == TableAgreement::OnOwn) tuner.adopt(own);
+  if (agreement == TableAgreement::OnAdvised && advised) {
     tuner.adopt(*advised);
   } else {
     watcher->stop_consulting();

@@ -2,10 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <mutex>
-#include <set>
 
-#include "base/fork_safe_lock.h"
 #include "base/log.h"
 #include "tuning/selection.h"
 
@@ -14,13 +11,6 @@ namespace {
 
 void add_to_list(std::string& list, Collective kind) {
   list += fmt::format("{}{}", list.empty() ? "" : ", ", name_of(kind));
-}
-
-bool is_first_time(const std::string& message) {
-  static ForkSafeLock lock;
-  static auto* const said = new std::set<std::string>;
-  const std::lock_guard guard(lock);
-  return said->insert(message).second;
 }
 
 AlgorithmSet implementations_of(Collective kind) {
@@ -126,6 +116,7 @@ class RuleMaker {
     // On one host, OneShot is the protocol LL.
     const ProtocolSet protocols = rules.freedom.protocols;
     const bool may_use_one_shot = !has_one_host_ || protocols[size_t(Protocol::LL)];
+    rules.one_shot_capacity = may_use_one_shot ? capacity_ : 0;
     if (named == one_shot) {
       if (!may_use_one_shot) add_to_list(ignored_protocols_.impossible, kind);
       rules.bulk = bulk_among(possible);  // For the sizes that it cannot hold.
@@ -146,13 +137,13 @@ class RuleMaker {
       const std::string message =
           fmt::format("{}={} allows nothing that Tutti implements for {}; ignoring it for those",
                       setting, text, ignored.lacking);
-      if (is_first_time(message)) log::alert("{}", message);
+      if (is_first_mention(message)) log::alert("{}", message);
     }
     if (!ignored.impossible.empty() && cluster_.ranks > 1) {
       const std::string message = fmt::format(
           "{}={} allows nothing that Tutti can use here{} for {}; ignoring it for those", setting,
           text, settings_.deterministic ? " with TUTTI_DETERMINISTIC" : "", ignored.impossible);
-      if (is_first_time(message)) log::warn("{}", message);
+      if (is_first_mention(message)) log::warn("{}", message);
     }
   }
 

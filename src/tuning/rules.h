@@ -16,6 +16,7 @@ struct CollectiveRules {
   size_t one_shot_always = 0;  // OneShot wins up to this size,
   size_t one_shot_limit = 0;   // and competes up to this one.
   Freedom freedom;
+  size_t one_shot_capacity = 0;  // A measured table may pick OneShot up to this size.
 };
 
 struct Rules {

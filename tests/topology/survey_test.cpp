@@ -178,5 +178,29 @@ TEST(TunerPlugin, WhatCannotBeFollowedWarnsAndLeavesTheModelsChoice) {
   expect_ignored(tuner_with([](int) { return FAKE_NVML; }), "no usable ncclTunerPlugin");
 }
 
+TEST(TuningFile, CountsOnlyWhereAllRanksGetTheSameFromIt) {
+  const Fd file(memfd_create("table", 0));
+  const std::string path = fmt::format("/proc/self/fd/{}", file.get());
+  const auto append = [&](const std::string& text) {
+    ASSERT_EQ(write(file.get(), text.data(), text.size()), std::ssize(text));
+  };
+  const auto algorithm_without_rank = [&](int left_out) {
+    return on_all_ranks<Algorithm>(4, 0, [&](Session& session) {
+      Settings settings;
+      if (session.rank() != left_out) settings.tuning_file = path;
+      return agree_on_tuner(session, fabric(), settings).plan(AllReduce, 8).algorithm;
+    });
+  };
+  append("tutti-tuning 1\nAllReduce 1 99 Tree auto cpu 4 2 Z80\n");
+  EXPECT_THAT(algorithm_without_rank(-1), testing::Each(OneShot));
+  const std::string warning = log::last_error();
+  ASSERT_THAT(warning, HasSubstr("measured on Z80, and this is "));
+  const size_t start = warning.find("this is ") + strlen("this is ");
+  append("AllReduce 1 99 Tree auto cpu 4 2 " + warning.substr(start, warning.rfind(';') - start));
+  EXPECT_THAT(algorithm_without_rank(-1), testing::Each(Tree));
+  EXPECT_THAT(algorithm_without_rank(3), testing::Each(OneShot));
+  EXPECT_THAT(log::last_error(), HasSubstr("ranks 0 and 3 different choices"));
+}
+
 }  // namespace
 }  // namespace tutti::survey_test

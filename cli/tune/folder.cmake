@@ -1,0 +1,1 @@
+target_link_libraries(tutti_cli_tune PUBLIC tutti_plugin tutti_cli_model)
