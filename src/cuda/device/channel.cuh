@@ -24,8 +24,9 @@ class Channel {
            (row() * geometry.ranks + from) * geometry.lines_per_slot;
   }
 
+  // One thread of each block calls this.
   __device__ void count_call() const {
-    if (blockIdx.x == 0 && threadIdx.x == 0) atomicAdd(&rank_.state().calls, 1);
+    if (blockIdx.x == 0) atomicAdd(&rank_.state().calls, 1);
   }
 
   __device__ void send_stamp(int peer, Stamp stamp) const {

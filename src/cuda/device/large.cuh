@@ -20,7 +20,7 @@ class Large {
 
   __device__ __forceinline__ Opening open() const {
     Channel channel(rank_);
-    channel.count_call();
+    if (threadIdx.x == 0) channel.count_call();
     bool met = true;
     bool reachable = true;
     if (const HeaderThread header; header.is_active(rank_)) {

@@ -212,22 +212,35 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
   const bool poisoned = rank.poison() != 0;
   const auto peer = int(blockDim.x - 1 - threadIdx.x);
   const bool compares = peer < rank.ranks();
+  const auto stamp_threads = int(round_up(rank.ranks(), 32));
 #pragma unroll 1
   for (int i = 0; i < calls; ++i) {
     if (blockIdx.x >= works[i].blocks) continue;
     const Collection collection(works[i]);
     const Exchange exchange(rank, channel, collection);
-    channel.count_call();
-    exchange.send(poisoned);
-    __syncwarp();  // In place, no lane may write a line that another has yet to read.
-    if (compares && !poisoned) channel.send_stamp(peer, works[i].stamp);
+    const auto compare_stamps = [&] {
+      bool agrees = !poisoned;
+      if (compares && agrees) {
+        channel.send_stamp(peer, works[i].stamp);
+        if (peer == 0) channel.count_call();
+        agrees = channel.wait_for_stamp(peer, collection.occasion());
+      }
+      if (stamp_threads == 32 && i == calls - 1) {
+        __syncwarp();  // The last warp has now heard from every peer.
+        let_next_kernel_start();
+      }
+      return agrees;
+    };
     bool succeeded = !poisoned;
-    if (succeeded && compares) succeeded = channel.wait_for_stamp(peer, collection.occasion());
-    if (peer < 32 && rank.ranks() <= 32 && i == calls - 1) {
-      __syncwarp();  // The last warp has now heard from every peer.
-      let_next_kernel_start();
+    // A branch of their own spares both kinds of warp the fetching of the other's instructions.
+    if (peer < stamp_threads && (threadIdx.x & ~31U) >= works[i].lines_per_block) {
+      succeeded = compare_stamps();
+    } else {
+      exchange.send(poisoned);
+      __syncwarp();  // In place, no lane may write a line that another has yet to read.
+      if (peer < stamp_threads) succeeded = compare_stamps();
+      succeeded = succeeded && exchange.receive();
     }
-    succeeded = succeeded && exchange.receive();
     if (__syncthreads_and(int(succeeded)) == 0) return fail_calls(rank, works + i, calls - i);
     channel.advance();
   }
