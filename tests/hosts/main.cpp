@@ -56,5 +56,6 @@ int main(int argc, char** argv) {
   testing::InitGoogleMock(&argc, argv);
   tutti::test::register_trials("Host_", tuttiKindHost);
   tutti::test::register_trials("Gpu_", tuttiKindDevice);
-  return tutti::test::run_suites_side_by_side(16, 3);
+  // CUDA starts one process at a time, so suites side by side would only time out.
+  return tutti::test::run_suites_side_by_side(16, 1);
 }

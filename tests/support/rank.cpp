@@ -44,11 +44,9 @@ cudaStream_t Rank::stream(tuttiKind_t kind, Lane lane) {
       used_null_gpu_stream_ = true;
       return nullptr;
     }
-    // CUDA deals its queues in turn, so a stream made much later could share a peer's.
-    for (cudaStream_t& stream : gpu_streams_) {
-      if (stream != nullptr) continue;
+    if (gpu_streams_[index] == nullptr) {
       enter();
-      MUST_CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+      MUST_CUDA(cuStreamCreate(&gpu_streams_[index], CU_STREAM_NON_BLOCKING));
     }
     return gpu_streams_[index];
   }
