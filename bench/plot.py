@@ -1,0 +1,58 @@
+#!/usr/bin/env python3
+"""Draws the time per call against the size, one panel for each JSON file of `tutti bench`.
+
+Needs Matplotlib.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from matplotlib import pyplot, ticker
+
+UNITS = ("B", "KiB", "MiB", "GiB")
+
+
+def size_label(size: float, _position: object) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, len(UNITS) - 1)
+    return f"{size / 1024**power:g} {UNITS[power]}"
+
+
+def draw(axes: Any, title: str, path: Path) -> None:
+    for run in json.loads(path.read_text())["runs"]:
+        points = [(row["size"], row["out_of_place"]["time"]) for row in run["results"]]
+        sizes, times = zip(*points, strict=True)
+        axes.plot(sizes, times, marker=".", label=run["library"].replace("$", r"\$"))
+    axes.set_xscale("log", base=2)
+    axes.set_yscale("log")
+    axes.xaxis.set_major_locator(ticker.LogLocator(base=1024, subs=(1, 32)))
+    axes.xaxis.set_major_formatter(size_label)
+    axes.yaxis.set_major_formatter("{x:,g}")
+    axes.set_title(title, parse_math=False)
+    axes.set_ylabel("Microseconds per call")
+    axes.grid(alpha=0.3)
+    axes.legend()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("picture", type=Path, help="the file to write, such as times.svg")
+    parser.add_argument("panels", nargs="+", metavar="TITLE=FILE")
+    options = parser.parse_args()
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tutti"})
+    count = len(options.panels)
+    figure, rows = pyplot.subplots(
+        1, count, figsize=(5 * count, 3.6), squeeze=False, layout="constrained"
+    )
+    for axes, panel in zip(rows[0], options.panels, strict=True):
+        title, _, path = panel.rpartition("=")
+        try:
+            draw(axes, title, Path(path))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            parser.error(f"{path} is no out-of-place run of tutti bench: {error!r}")
+    figure.savefig(options.picture, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()
