@@ -115,7 +115,7 @@ ncclResult_t tuttiCommSetInterruptCheck(ncclComm_t comm, tuttiInterruptCheck_t c
 /* Copies the note and returns at once. One to a rank that has left is dropped. */
 ncclResult_t tuttiCommPostNote(ncclComm_t comm, int peer, const void* note, size_t bytes);
 /* Takes the oldest note, or returns ncclInProgress after `milliseconds`. `note` must have room for
- * TUTTI_MAX_NOTE_BYTES. An empty note is the last from a rank that has left in good order. */
+ * TUTTI_MAX_NOTE_BYTES. An empty note is the last from a rank that has left with no fault. */
 ncclResult_t tuttiCommTakeNote(ncclComm_t comm, int milliseconds, int* peer, void* note,
                                size_t* bytes);
 

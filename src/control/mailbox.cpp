@@ -46,7 +46,9 @@ void Mailbox::deliver(int peer, ByteString body) {
 void Mailbox::deliver_farewells(Site& site) {
   if (const uint64_t news = site.block().news(); std::exchange(news_seen_, news) != news) {
     for (const auto& [rank, standing, tally] : site.neighbours().known_departures()) {
-      if (standing.gone() && !standing.casualty()) leavers_.emplace(rank, ControlClock::now());
+      // Any other casualty fails the communicator, which ends the wait with a fuller cause.
+      const bool left = !standing.casualty() || standing.presence == Presence::Aborted;
+      if (standing.gone() && left) leavers_.emplace(rank, ControlClock::now());
     }
   }
   for (auto& [rank, seen_at] : leavers_) {

@@ -146,6 +146,16 @@ class Transfers(unittest.TestCase):
 
         run_group(3, body)
 
+    def test_a_receive_from_a_rank_that_aborts_while_idle(self) -> None:
+        def body(rank: int, size: int) -> None:
+            if rank == 0:
+                dist.group.WORLD.abort()
+                return
+            with raises(tutti.RemoteError, "rank 0", rank=0):
+                dist.recv(torch.ones(1), 0)
+
+        run_group(2, body)
+
     def test_a_death_ends_every_wait(self) -> None:
         def body(rank: int, size: int) -> None:
             if rank == 2:
