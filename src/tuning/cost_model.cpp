@@ -85,7 +85,8 @@ class PipelineModel {
     return cluster_.network.bandwidth * std::min(1.0, gateways / cluster_.nics);
   }
 
-  // One slice from start to end, if nothing else ran. A hop's latency covers its own two ends.
+  // One slice from start to end, if nothing else ran. A hop's latency covers its own two ends,
+  // but not their copies to and from the sockets, which only other channels can overlap.
   double path_seconds(const LinkCosts& link, double message) const {
     const SliceWork& path = profile_.path;
     const double copy_rate = link.bandwidth * std::min(1.0, local_.channel_bandwidth / rank_rate());
@@ -93,6 +94,7 @@ class PipelineModel {
            profile_.local_hops * (link.latency + local_.handover) +
            std::max(0.0, path.handled - 2 * profile_.network_hops) * cluster_.network.gap +
            path.carried * message / network_rate(profile_.gateways) +
+           path.handled * message * cache_slowdown(message) / local_.socket_bandwidth +
            path.copies * (link.gap + message / copy_rate);
   }
 
