@@ -57,8 +57,10 @@ ncclResult_t guarded(Body body) {
   }
 }
 
-void succeed(bool system_call_did) {
-  if (!system_call_did) throw Failure{ncclSystemError};
+void succeed(bool system_call_did, int or_close = -1) {
+  if (system_call_did) return;
+  if (or_close >= 0) close(or_close);
+  throw Failure{ncclSystemError};
 }
 
 OpenConnection& as_connection(void* connection) {
@@ -129,7 +131,8 @@ ncclResult_t listen_in(void* context, int device, void* handle, void** listener)
     socklen_t length = sizeof address;
     const int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     succeed(bind(fd, reinterpret_cast<sockaddr*>(&address), length) == 0 && listen(fd, 1) == 0 &&
-            getsockname(fd, reinterpret_cast<sockaddr*>(&address), &length) == 0);
+                getsockname(fd, reinterpret_cast<sockaddr*>(&address), &length) == 0,
+            fd);
     *static_cast<Handle*>(handle) = {kMark, address, nullptr};
     ++owner->open_objects;
     *listener = new Listener{owner, fd};
@@ -152,7 +155,8 @@ ncclResult_t connect_in(void* context, int device, void* opaque, void** connecti
     // On loopback a connection is made within the call.
     const int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     succeed(connect(fd, reinterpret_cast<sockaddr*>(&handle.address), sizeof handle.address) == 0 ||
-            errno == EINPROGRESS);
+                errno == EINPROGRESS,
+            fd);
     *connection = new OpenConnection(owner, fd, true);
   });
 }
