@@ -46,10 +46,14 @@ Collectives::Collectives(Context& context, PeerMemory& peer_memory, const Settin
       channels_(context, peer_memory),
       offers_(size_t(context.ranks)),
       chooses_freely_(!context.remote && !settings.one_shot_bytes && settings.algorithms.empty() &&
-                      settings.protocols.empty()) {}
+                      settings.protocols.empty()),
+      roots_use_board_(chooses_freely_ &&
+                       (!peer_memory.is_one_process() || context.terms.patience.spins == 0)) {}
 
 const Choice& Collectives::choose(const Call& call, size_t bytes) const noexcept {
-  const bool shares_the_arithmetic = bytes > kMaxNarrowOneShotBytes && chooses_freely_ &&
+  const bool is_long =
+      bytes > kMaxNarrowOneShotBytes || bytes * size_t(context_.ranks) > kAllNarrowPayloadsBytes;
+  const bool shares_the_arithmetic = is_long && chooses_freely_ &&
                                      call.kind == Collective::AllReduce && is_float(call.type) &&
                                      width_of(call.type) < sizeof(float);
   return shares_the_arithmetic ? kPlainDirect : tuner_.plan(call.kind, bytes);
@@ -92,9 +96,8 @@ Progress Collectives::open_one_shot(const Call& call, Collective kind, Stamp sta
 
 bool Collectives::ends_on_board(const Call& call, const OneShot::Shape& shape) const noexcept {
   const Pattern pattern = shape.pattern;
-  // A copy from or to a root needs no meeting there, which the cost model does not know.
   const bool runs_ahead =
-      chooses_freely_ && (pattern.root_gives || pattern.root_gets) && !pattern.reduces;
+      roots_use_board_ && (pattern.root_gives || pattern.root_gets) && !pattern.reduces;
   return !context_.remote && context_.ranks > 1 &&
          shape.input_bytes <= context_.terms.geometry.payload_bytes &&
          (runs_ahead || choose(call, shape.segment_bytes).algorithm == Algorithm::OneShot);
@@ -166,9 +169,8 @@ bool Collectives::reading_pays(const Call& call, Reach reach) const noexcept {
   if (context_.remote || choice_.protocol != Protocol::Simple || scales_input(call)) return false;
   // The kernel pins each page, so its one copy is slower than two through slots. It pays only
   // where it spreads over the getters what one rank would otherwise stage alone.
-  if (reach != Reach::Kernel) return is_worth_reading(reach, call.segment_bytes());
-  return call.kind == Collective::Scatter && call.segment_bytes() >= kMinKernelScatterBytes &&
-         input_bytes(call, context_.ranks) >= 2 * kMinKernelReadBytes;
+  if (reach == Reach::Kernel && call.kind != Collective::Scatter) return false;
+  return is_worth_reading(reach, call.segment_bytes());
 }
 
 void Collectives::start_schedule(const Call& call) {

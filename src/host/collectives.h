@@ -80,6 +80,9 @@ class Collectives {
   std::vector<Offer> offers_;
   std::vector<int> absent_;
   bool chooses_freely_;  // No setting asks for an algorithm.
+  // A copy from or to a root needs no meeting there, which the cost model does not know. Only
+  // threads with a core each are better off reading in place.
+  bool roots_use_board_;
 
   Stage stage_ = Stage::Opening;
   Choice choice_;  // For a call that does not end on the board.

@@ -64,6 +64,7 @@ class PeerMemory {
   // has died or withdrawn.
   const std::byte* fetch(int peer, const Offer& offer, ByteRange range, std::byte* spare) const;
 
+  bool is_one_process() const noexcept { return is_one_process_; }
   PeerWindows& peer_windows() noexcept { return peer_windows_; }
 
  private:

@@ -22,9 +22,10 @@ inline constexpr size_t kAllPayloadsBytes = 512 << 10;
 // One-shot wins until all payloads add up to this, and longer where a meeting costs a context
 // switch per rank.
 inline constexpr size_t kOneShotBytes = 64 << 10;
-inline constexpr size_t kCrowdedOneShotBytes = 96 << 10;
+inline constexpr size_t kCrowdedOneShotBytes = 192 << 10;
 // Narrow floats are bound by their conversions, all of which one-shot repeats on every rank.
 inline constexpr size_t kMaxNarrowOneShotBytes = 32 << 10;
+inline constexpr size_t kAllNarrowPayloadsBytes = 96 << 10;
 // How much of the next call's payload a rank takes into its cache while it waits for this one.
 inline constexpr size_t kPrefetchBytes = 8 << 10;
 // How much of each peer's payload is asked for on the way to the reduction's loop.
@@ -61,8 +62,6 @@ inline constexpr size_t kMinNetworkSliceBytes = 1 << 10;
 // Reading a peer's buffer saves a copy, but the peer must wait to hear that the reading is over.
 inline constexpr size_t kMinDirectReadBytes = 4 << 10;
 inline constexpr size_t kMinKernelReadBytes = 256 << 10;
-// With many getters, a Scatter's root has as much to stage though the segments are this short.
-inline constexpr size_t kMinKernelScatterBytes = 32 << 10;
 // Up to this many ranks, each getter reduces the whole message rather than a part of it.
 inline constexpr int kMaxWholeReduceRanks = 2;
 // A fault is noticed between slices. The kernel's fixed cost for each is a few microseconds.
@@ -79,7 +78,8 @@ inline constexpr double kMinBypassGain = 1.7;
 inline constexpr int kCopiesPerTrial = 3;
 inline constexpr int kCopiesPerVerdict = 200;
 
-// A wait spins, unless ranks outnumber cores. Then it yields, and then it sleeps.
+// A wait spins, unless ranks outnumber cores. Then it yields, and then it sleeps. There even the
+// last rank of a core to post gains nothing by spinning: the slower core sets the pace.
 inline constexpr int kSpins = 100;
 // In each spin, a small call looks at the board this often, which is cheaper than a whole turn.
 inline constexpr int kLooksPerSpin = 16;

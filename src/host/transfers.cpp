@@ -24,7 +24,7 @@ Transfers::Transfers(Context& context, PeerMemory& peer_memory)
   active_.reserve(directions_.size());
 }
 
-void Transfers::add(const Call& call, int peer) {
+[[gnu::flatten]] void Transfers::add(const Call& call, int peer) {
   Direction& direction = direction_of(call.kind, peer);
   Transfer transfer{&call, peer, ++direction.count};
   // All of a group's notices go out before any long copy.
@@ -176,7 +176,7 @@ Progress Transfers::advance_receive(Transfer& transfer) {
   return Progress::Done;
 }
 
-Progress Transfers::advance() {
+[[gnu::flatten]] Progress Transfers::advance() {
   bool moved = false;
   for (size_t i = 0; i < active_.size();) {
     Transfer& transfer = transfers_[active_[i]];

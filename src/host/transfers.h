@@ -65,12 +65,12 @@ class Transfers {
   std::byte* letter_in(Notice& notice, size_t bytes) const noexcept;
   bool was_taken(int peer, uint64_t number) noexcept;
   void note_taken(const Transfer& transfer) noexcept;
-  Offer offer_for(const Transfer& transfer);
+  [[gnu::noinline]] Offer offer_for(const Transfer& transfer);
   bool post(Transfer& transfer);
   bool match(Transfer& transfer) noexcept;
   Progress advance_send(Transfer& transfer);
   Progress advance_receive(Transfer& transfer);
-  bool receive_slice(Transfer& transfer);
+  [[gnu::noinline]] bool receive_slice(Transfer& transfer);
 
   Context& context_;
   PeerMemory& peer_memory_;
