@@ -74,10 +74,14 @@ std::optional<Fault> FoundingVigil::departure_of(int rank) const {
   if (!block.standing(rank).gone()) return std::nullopt;
   // A rank that left because of the parent's fault only passes it on.
   const std::vector<int>& ranks = convocation_.ranks;
-  if (const auto first = block.fault(); first &&
-                                        size_t(seat_of(first->culprit, ranks)) < ranks.size() &&
-                                        block.standing(first->culprit).gone()) {
-    rank = first->culprit;
+  auto first = block.fault();
+  if (first && size_t(seat_of(first->culprit, ranks)) < ranks.size()) {
+    const Standing culprit = block.standing(first->culprit);
+    // Another host's fault can arrive before this one has seen its own rank die.
+    const bool relays =
+        first->code == ncclRemoteError && block.standing(rank).presence == Presence::Quit;
+    if (relays && culprit.presence == Presence::Present) return first;
+    if (culprit.gone()) rank = first->culprit;
   }
   Fault fault = departure_fault(parent->roster(), rank, block.standing(rank));
   fault.message += ", and is missing from " + convocation_.purpose;
