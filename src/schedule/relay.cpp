@@ -21,7 +21,8 @@ void Relay::trade(std::span<const int> to, std::span<const int> from, bool compl
   const bool is_input =
       value_.sources.size() == 1 && value_.sources[0].place == Operand::Place::Input;
   // A value that nobody needs must still take its messages.
-  if (!is_input && !value_.sources.empty() && (keeps_own || value_.targets.empty())) value_.targets.push_back(output());
+  if (!is_input && !value_.sources.empty() && (keeps_own || value_.targets.empty()))
+    value_.targets.push_back(output());
   if (!value_.targets.empty()) add_phase(schedule_, std::move(value_));
   value_ = {0, {}, {}, completes && from.size() > 1};
   const Operand own = is_input ? input() : output();
