@@ -23,7 +23,9 @@ void tell_peers(Membership& session, const Failure& failure) {
 
 Communicator::~Communicator() {
   if (background_.joinable()) background_.join();
-  if (executor_ && session_->failed()) executor_->stop();
+  if (!executor_) return;
+  session_->ask_at_exit(nullptr);
+  if (session_->failed()) executor_->stop();
 }
 
 void Communicator::establish(std::unique_ptr<Membership> session, Meeting& meeting,
@@ -46,6 +48,7 @@ void Communicator::establish(std::unique_ptr<Membership> session, Meeting& meeti
   size_ = session->size();
   session_ = std::move(session);
   executor_ = std::move(executor);
+  if (kind() == Kind::Host) session_->ask_at_exit(executor_.get());  // CUDA may be gone by then.
   clear(Starting);
   // Not before now: abort() must find the session either in the meeting or here.
   meeting.watch(nullptr);

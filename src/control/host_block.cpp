@@ -38,6 +38,11 @@ Standing standing_after_exit(std::optional<int> wait_status) noexcept {
   return {*wait_status == 0 ? Presence::Exited : Presence::Died, uint16_t(*wait_status)};
 }
 
+Standing standing_after_announced_exit(int code) noexcept {
+  if (code == kExitsInMidCall) return {Presence::Exited, kExitsInMidCall};
+  return standing_after_exit((code & 0xff) << 8);
+}
+
 size_t HostBlock::bytes_for(size_t size, size_t slots) noexcept {
   return sizeof(Header) + slots * (sizeof(Slot) + sizeof(CallChain)) + size * sizeof(RankRecord);
 }

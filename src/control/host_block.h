@@ -115,4 +115,9 @@ class HostBlock {
 // The standing that follows from the end of a process, given what is known of its status.
 Standing standing_after_exit(std::optional<int> wait_status) noexcept;
 
+// Added to the exit code that a process announces, if a call of one of its ranks is unfinished.
+// With a code of 0 it is also the wait status of their standing.
+inline constexpr int kExitsInMidCall = 0x100;
+Standing standing_after_announced_exit(int code) noexcept;
+
 }  // namespace tutti

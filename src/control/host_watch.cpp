@@ -40,14 +40,15 @@ void HostWatch::look() {
   for (Process& process : others_) {
     if (!process.leader->lifeline.cut() || process.looks_since_end > kMaxLooksForExitStatus)
       continue;
-    std::optional<int> status;
+    Standing standing{Presence::Vanished};
     if (const int announced = process.leader->exit_code_plus_one) {
-      status = (announced - 1) << 8;
+      standing = standing_after_announced_exit(announced - 1);
     } else if (process.exit_watch) {
-      status = process.exit_watch->wait_status();
+      standing = standing_after_exit(process.exit_watch->wait_status());
     }
-    process.looks_since_end += status ? kMaxLooksForExitStatus + 1 : 1;
-    for (const int rank : process.ranks) block_.note_departure(rank, standing_after_exit(status));
+    process.looks_since_end +=
+        standing.presence == Presence::Vanished ? 1 : kMaxLooksForExitStatus + 1;
+    for (const int rank : process.ranks) block_.note_departure(rank, standing);
   }
 }
 

@@ -60,7 +60,7 @@ bool Neighbours::is_adjacent(int rank) const {
 }
 
 void Neighbours::befriend(const std::shared_ptr<Link>& link, int rank, bool answered) {
-  Neighbour& neighbour = neighbours_.emplace_back(Neighbour{link, rank, answered, std::nullopt});
+  Neighbour& neighbour = neighbours_.emplace_back(Neighbour{link, rank, answered});
   Heartbeat::Partner& partner = heartbeat_.add_partner(link, is_adjacent(rank));
   link->listen(
       [this, &neighbour, &partner](wire::Message& message, const SharedFd& /*fd*/) {
@@ -68,12 +68,12 @@ void Neighbours::befriend(const std::shared_ptr<Link>& link, int rank, bool answ
         const auto* news = std::get_if<wire::News>(&message);
         if (news == nullptr) return;
         if (!std::exchange(neighbour.answered, true)) answered_.notify_all();
-        if (news->exit_code) neighbour.wait_status = (*news->exit_code & 0xff) << 8;
+        if (news->exit_code) neighbour.fate = standing_after_announced_exit(*news->exit_code);
         learn(*news);
       },
       [this, &neighbour](const LinkEnd& end) {
         if (neighbour.answered || end.cause == LinkEnd::Cause::Closed) {
-          lose_contact(neighbour.rank, standing_after_exit(neighbour.wait_status), end);
+          lose_contact(neighbour.rank, neighbour.fate, end);
         } else {
           raise_(
               {end.cause == LinkEnd::Cause::Local ? ncclSystemError : ncclRemoteError,

@@ -40,7 +40,7 @@ class Neighbours {
     std::shared_ptr<Link> link;
     int rank = 0;
     bool answered = false;
-    std::optional<int> wait_status;
+    Standing fate{Presence::Vanished};  // Of its ranks, should the link close.
   };
 
   bool is_adjacent(int rank) const;

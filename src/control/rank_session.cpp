@@ -146,6 +146,10 @@ void RankSession::compare_journals() noexcept {
   });
 }
 
+void RankSession::ask_at_exit(Executor* executor) noexcept {
+  under_control([&] { seat_->executor = executor; });
+}
+
 void RankSession::settle() noexcept {
   bool settled = chain_ == nullptr || hub_.inherited();
   for (const Moment start = ControlClock::now(); !settled;) {

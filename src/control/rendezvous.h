@@ -51,6 +51,10 @@ class Membership : public Session {
   void abort() noexcept { abort(nullptr); }
   void revoke() noexcept { revoke(nullptr); }
 
+  // If the process exits while this executor is busy, peers do not wait for bytes that may never
+  // have been sent. Its idle() must neither lock nor wait. Pass null before destroying it.
+  virtual void ask_at_exit(Executor* executor) noexcept = 0;
+
   // Gives the ranks that compare journals with this one half a second at most to confirm its calls,
   // so that a rank which never had to wait learns of a mismatch before it leaves.
   virtual void settle() noexcept = 0;

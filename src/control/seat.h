@@ -8,6 +8,8 @@
 
 namespace tutti {
 
+class Executor;
+
 // The part of one rank that the control thread works with: its observer, and requests to it.
 class Seat : public std::enable_shared_from_this<Seat> {
  public:
@@ -21,6 +23,7 @@ class Seat : public std::enable_shared_from_this<Seat> {
 
   // Revoked or Aborted, once the rank itself has done so.
   std::atomic<Presence> stopped{Presence::Present};
+  Executor* executor = nullptr;  // To ask at exit. It needs the control mutex.
   Mailbox mailbox;
 
  private:

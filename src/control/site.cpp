@@ -1,6 +1,7 @@
 #include "control/site.h"
 
 #include "base/log.h"
+#include "control/executor.h"
 #include "control/wording.h"
 
 namespace tutti {
@@ -204,8 +205,12 @@ void Site::count_down_grace() {
 }
 
 void Site::process_is_exiting(int exit_code) {
-  own_slot_.exit_code_plus_one = (exit_code & 0xff) + 1;
-  neighbours_.say_exiting(exit_code);
+  const bool is_busy = std::any_of(seats_.begin(), seats_.end(), [](const auto& entry) {
+    return entry.second->executor != nullptr && !entry.second->executor->idle();
+  });
+  const int announced = (exit_code & 0xff) | (is_busy ? kExitsInMidCall : 0);
+  own_slot_.exit_code_plus_one = announced + 1;
+  neighbours_.say_exiting(announced);
   dump_if_due();
 }
 

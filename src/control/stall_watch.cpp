@@ -92,6 +92,7 @@ bool StallWatch::has_bytes_under_way(int rank, const CallRecord& call) const {
       !site_.roster().same_host(rank, rank_) || (shares_no_memory_ && site_.heartbeat().compares());
   const Standing standing = site_.block().standing(rank);
   if (!over_network || standing.dead() || standing.presence == Presence::Unreachable) return false;
+  if (standing == Standing{Presence::Exited, kExitsInMidCall}) return false;
   const Tally tally = site_.block().tally(rank);
   if (is_point_to_point(call.kind)) return (tally.receivers & Tally::mark_of(rank_)) != 0;
   return call.is_collective() && tally.collectives >= call.number;

@@ -22,11 +22,11 @@ struct CountingObserver final : SessionObserver {
   std::atomic<int> ticks{0};
 };
 
-struct IdleExecutor final : Executor {
+struct FakeExecutor final : Executor {
   void check_buffer(const void*, size_t, const char*) const override {}
   double predict_seconds(const Call&) const noexcept override { return 0; }
   void poll() noexcept override {}
-  bool idle() noexcept override { return true; }
+  bool idle() noexcept override { return is_idle; }
   void drain() override {}
   void stop() noexcept override {}
   void register_buffer(void*, size_t) override {}
@@ -34,6 +34,7 @@ struct IdleExecutor final : Executor {
   void suspend() override {}
   void resume() override {}
   MemoryUse memory_use() const noexcept override { return {}; }
+  bool is_idle = true;
 };
 
 TEST(Fault, ReachesEveryRankAndIsPrintedOncePerProcess) {
@@ -146,6 +147,22 @@ TEST(Leaving, FailsOnlyAPeerThatStillNeedsTheRank) {
   EXPECT_THAT(log, testing::Not(testing::HasSubstr("died")));
 }
 
+TEST(Leaving, InTheMiddleOfACallLeavesNoBytesToWaitFor) {
+  run_job({2, 1, 2}, [](Actor& actor) {
+    actor.settings.unreachable_seconds = 600;
+    const auto session = actor.join();
+    FakeExecutor executor;
+    executor.is_idle = false;
+    session->record_call(Collective::AllReduce, all_reduce_stamp(200), 0);
+    if (actor.rank == 1) {
+      session->ask_at_exit(&executor);
+      exit(0);
+    }
+    wait_for_ranks(*session, {1});
+    EXPECT_THAT(fault_of(*session), is_error(ncclRemoteError, "rank 1", "exited"));
+  });
+}
+
 TEST(Leaving, ByUnderscoreExitIsNoDeath) {
   run_job({}, [](const Actor& actor) {
     // The child stays unreaped meanwhile, since older kernels tell only a zombie's status.
@@ -182,7 +199,7 @@ TEST(Abort, OfABusyRankFailsPeersBeforeItReturns) {
 TEST(Abort, OfAnIdleRankFailsOnlyThoseWhoWaitForIt) {
   run_job({3, 1, 2}, [](Actor& actor) {
     const auto session = actor.join();
-    IdleExecutor executor;
+    FakeExecutor executor;
     if (actor.rank == 1) return session->abort(&executor);
     wait_for_ranks(*session, {2 - actor.rank}, kBeyondGraceSeconds);
     EXPECT_EQ(fault_of(*session), "none");
