@@ -105,6 +105,10 @@ std::optional<Fault> RankSession::fault() const {
   // In this order, since an abort sets its own fault before the block's.
   auto shared = site_.block().fault();
   if (const Presence own = own_fault_; own != Presence::Present) {
+    // A call that raced with the stop counts in the journal, so peers would wait for its bytes.
+    if (journal_.count() != calls_at_stop_ && !site_.block().failed()) {
+      under_control([&] { site_.stop_rank(rank_, own, false); });
+    }
     return Fault{ncclInvalidUsage, rank_, fmt::format("rank {} {}", rank_, describe_fate({own}))};
   }
   if (!shared) return std::nullopt;
@@ -179,7 +183,10 @@ void RankSession::stop(Presence how, Executor* executor) noexcept {
   // A call that begins after idle() has answered shows in the journal, or finds the fault at once.
   const uint64_t calls = journal_.count();
   const bool was_idle = executor != nullptr && !hub_.inherited() && executor->idle();
-  if (!failed()) own_fault_ = how;
+  if (!failed()) {
+    calls_at_stop_ = calls;
+    own_fault_ = how;
+  }
   if (!aborted()) seat_->stopped = how;
   under_control([&] {
     // Only a first stop can cut a call short.

@@ -83,6 +83,7 @@ class RankSession final : public Membership {
 
   // Set if this rank aborted or revoked before any other fault.
   std::atomic<Presence> own_fault_{Presence::Present};
+  std::atomic<uint64_t> calls_at_stop_{0};
   std::atomic<bool> in_setup_{false};
   std::atomic<int (*)()> interrupt_check_{nullptr};
   std::atomic<int> failed_shrinks_{0};
