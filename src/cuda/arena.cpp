@@ -43,8 +43,7 @@ Arena::Arena(std::span<const Site> sites, int rank, const Placement& placement)
   for (int peer = 0; peer < geometry_.ranks; ++peer) {
     if (!contains(local_ranks_, peer)) continue;
     const Site& site = sites[peer];
-    crews_.try_emplace(site.context_id, ranks_of_context(sites, peer), geometry_,
-                       placement.relayed_ranks > 0);
+    crews_.try_emplace(site.context_id, ranks_of_context(sites, peer), geometry_, placement);
   }
   states_.stride = kStateBytes;
   if (!placement.in_host_memory && placement.relayed_ranks == 0) {

@@ -35,11 +35,13 @@ struct Crew::Patience {
   int times_awaited = 0;
 };
 
-Crew::Crew(RankSet members, const Geometry& geometry, bool has_remote_ranks)
+Crew::Crew(RankSet members, const Geometry& geometry, const Placement& placement)
     : members_(members),
       geometry_(geometry),
-      holds_all_ranks_(members == all_ranks(geometry.ranks) && !has_remote_ranks),
-      crowded_(outnumbers_queues(std::popcount(members), hardware_queues())),
+      holds_all_ranks_(members == all_ranks(geometry.ranks) && placement.relayed_ranks == 0),
+      // In launches of their own, relayed ranks would spend a pass on each hop between them.
+      crowded_(outnumbers_queues(std::popcount(members), hardware_queues()) ||
+               (placement.relayed_ranks > 0 && placement.gated)),
       surplus_(size_t(geometry.ranks) * geometry.ranks) {}
 
 bool Crew::should_meet(std::span<Lane* const> lanes) const noexcept {

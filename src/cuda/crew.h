@@ -18,7 +18,7 @@ namespace tutti::cuda {
 
 class Crew {
  public:
-  Crew(RankSet members, const Geometry& geometry, bool has_remote_ranks);
+  Crew(RankSet members, const Geometry& geometry, const Placement& placement);
 
   RankSet members() const noexcept { return members_; }
   bool should_meet(std::span<Lane* const> lanes) const noexcept;
