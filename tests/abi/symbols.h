@@ -29,7 +29,8 @@ inline constexpr const char* kTuttiSymbols[] = {
     "GetVersion", "GetDefaultKind", "CommKind", "CommInitRank", "CommInitAll", "MemAlloc",
     "AllGatherv", "ReduceScatterv", "AlltoAllv", "Barrier", "StreamCreate", "StreamDestroy",
     "StreamSynchronize", "StreamQuery", "StreamAddCallback", "CommGetFailedRanks",
-    "GetThreadError", "CommSetTimeout", "CommSetInterruptCheck", "CommPostNote", "CommTakeNote",};
+    "GetThreadError", "CommSetTimeout", "CommSetInterruptCheck", "CommPostNote", "CommTakeNote",
+    "CommInitFromEnv",};
 // clang-format on
 
 }  // namespace tutti::abi_test

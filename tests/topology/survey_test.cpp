@@ -191,14 +191,16 @@ TEST(TuningFile, CountsOnlyWhereAllRanksGetTheSameFromIt) {
       return agree_on_tuner(session, fabric(), settings).plan(AllReduce, 8).algorithm;
     });
   };
+  const Algorithm usual = Tuner(fabric(), {}).plan(AllReduce, 8).algorithm;
+  ASSERT_NE(usual, Tree);
   append("tutti-tuning 1\nAllReduce 1 99 Tree auto cpu 4 2 Z80\n");
-  EXPECT_THAT(algorithm_without_rank(-1), testing::Each(OneShot));
+  EXPECT_THAT(algorithm_without_rank(-1), testing::Each(usual));
   const std::string warning = log::last_error();
   ASSERT_THAT(warning, HasSubstr("measured on Z80, and this is "));
   const size_t start = warning.find("this is ") + strlen("this is ");
   append("AllReduce 1 99 Tree auto cpu 4 2 " + warning.substr(start, warning.rfind(';') - start));
   EXPECT_THAT(algorithm_without_rank(-1), testing::Each(Tree));
-  EXPECT_THAT(algorithm_without_rank(3), testing::Each(OneShot));
+  EXPECT_THAT(algorithm_without_rank(3), testing::Each(usual));
   EXPECT_THAT(log::last_error(), HasSubstr("ranks 0 and 3 different choices"));
 }
 
