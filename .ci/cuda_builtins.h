@@ -9,7 +9,7 @@
 
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
-#define __shared__
+#define __shared__ __attribute__((shared))
 #define __forceinline__ inline
 #define __noinline__
 #define __grid_constant__

@@ -92,7 +92,8 @@ bool untangle(Cycle& cycle, const Matrix& costs) {
       const int after = cycle[(last + 1) % cycle.size()];
       if (costs[before][cycle[last]] + costs[cycle[first]][after] <
           costs[before][cycle[first]] + costs[cycle[last]][after]) {
-        std::reverse(cycle.begin() + ptrdiff_t(first), cycle.begin() + ptrdiff_t(last) + 1);
+        std::reverse(cycle.begin() + std::ptrdiff_t(first),
+                     cycle.begin() + std::ptrdiff_t(last) + 1);
         has_improved = true;
       }
     }

@@ -217,6 +217,7 @@ ChoiceTable apply_rows(const Tuner& tuner, std::span<const TuningRow> rows) {
     std::sort(ends.begin(), ends.end());
     std::erase(ends, 0);
     table[i] = tabulate_at(ends, [&](size_t bytes) {
+      // NOLINTNEXTLINE(modernize-loop-convert): the project does without range views.
       for (auto row = rows.rbegin(); row != rows.rend(); ++row) {
         if (row->kind != kind || bytes < row->from_bytes || bytes > row->to_bytes) continue;
         if (const auto choice = choice_by_row(tuner, *row, bytes)) return *choice;

@@ -19,9 +19,9 @@ inline bool parsers_are_faithful(std::span<const std::byte> bytes) {
       return false;
     }
     // An empty chain can confirm no call, whatever a pulse claims.
-    static const CallChain kNoCalls{};
+    static const CallChain no_calls{};
     const auto* pulse = std::get_if<wire::Pulse>(&*message);
-    if (pulse != nullptr && compare(kNoCalls, 0, pulse->excerpt).agreed != 0) return false;
+    if (pulse != nullptr && compare(no_calls, 0, pulse->excerpt).agreed != 0) return false;
   }
   wire::Hello hello;
   const size_t received = std::min(bytes.size(), sizeof hello);

@@ -1,6 +1,6 @@
 /* troubled_job RANKS HOSTS TROUBLE: a launcher and its ranks, of which the last makes the trouble.
  * Each rank prints its number and its pid, and "ready" once its first call is over. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE  // NOLINT(readability-identifier-naming): the C library names it.
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
