@@ -9,7 +9,7 @@
 
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
-#define __shared__ __attribute__((shared))
+#define __shared__
 #define __forceinline__ inline
 #define __noinline__
 #define __grid_constant__
@@ -45,3 +45,10 @@ __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);
 __device__ long long __double_as_longlong(double);
 __device__ double __longlong_as_double(long long);
+
+// Dynamic shared memory, which would count as the host's since __shared__ means nothing here.
+namespace tutti::cuda {
+namespace {
+extern __device__ std::byte* order_operands[];
+}  // namespace
+}  // namespace tutti::cuda
