@@ -124,6 +124,9 @@ TEST(Sockets, BlameTheDeadAndNotThoseWhoLeaveOverIt) {
 }
 
 TEST(Sockets, NameTheDescriptorLimitAtEitherEnd) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "UndefinedBehaviorSanitizer needs a free descriptor to check an exception.";
+#endif
   for (const int short_rank : {0, 1}) {
     run_job({2, 1, 2}, [&](Actor& actor) {
       const Peer peer(actor);
