@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/settings_forms.h"
 #include "common/completion.h"
 #include "common/output.h"
 
@@ -17,7 +18,8 @@ constexpr const char* kVersionLine = "tutti " TUTTI_VERSION_STRING;
 
 void print_overview(const std::vector<Subcommand>& subcommands) {
   fmt::print(
-      "Measures, models and audits collective communication.\n"
+      "Runs programs on Tutti in place of NCCL, and checks, measures and models their "
+      "collectives.\n"
       "Usage: tutti SUBCOMMAND [OPTIONS]\n\nSubcommands:\n");
   std::string examples;
   for (const Subcommand& subcommand : subcommands) {
@@ -40,11 +42,20 @@ std::string footer_of(const Usage& usage) {
   return footer;
 }
 
+// The parser does not know the words that it leaves alone.
+class ProgramFormatter final : public CLI::Formatter {
+ public:
+  std::string make_usage(const CLI::App* parser, std::string) const override {
+    return fmt::format("Usage: {} [OPTIONS] PROGRAM [ARGUMENT...]\n", parser->get_name());
+  }
+};
+
 CLI::Option* add_to_parser(CLI::App& parser, const Option& option) {
   if (option.value_name.empty()) return parser.add_flag(option.names)->description(option.help);
-  CLI::Option* added = parser.add_option(option.names)->description(option.help);
-  added->type_name(option.value_name)->required(option.is_required);
   const bool is_positional = option.names.front() != '-';
+  // CLI11 2.4 refuses a positional argument that is spelt like a long option.
+  CLI::Option* added = parser.add_option(is_positional ? upper_case(option.names) : option.names);
+  added->description(option.help)->type_name(option.value_name)->required(option.is_required);
   if (is_positional)
     return option.is_repeatable ? added->expected(1, -1)->allow_extra_args() : added;
   return added->take_all();
@@ -67,7 +78,7 @@ std::vector<std::string> trailing_words_of(const CLI::App& parser) {
   if (words.front() == "--") {
     words.erase(words.begin());
   } else if (words.front().starts_with('-')) {
-    refuse("unknown option {}", words.front());
+    refuse("unknown option {}; `{} --help` lists the options", words.front(), parser.get_name());
   }
   return words;
 }
@@ -81,6 +92,7 @@ Exit run_subcommand(const Subcommand& subcommand, const std::vector<std::string>
 
   CLI::App parser(usage.summary, fmt::format("tutti {}", subcommand.name));
   parser.footer(footer_of(usage));
+  if (usage.trailing_words != nullptr) parser.formatter(std::make_shared<ProgramFormatter>());
   parser.get_formatter()->column_width(32);
   parser.set_version_flag("--version", std::string(kVersionLine));
   parser.prefix_command(usage.trailing_words != nullptr);
@@ -110,6 +122,8 @@ Exit run_overview(const std::vector<Subcommand>& subcommands,
   } else if (words[0] == "--completion") {
     if (words.size() != 2) refuse("--completion takes one of bash, zsh and fish");
     fmt::print("{}", completion_script(words[1], subcommands));
+  } else if (words[0].starts_with('-')) {
+    refuse("name a subcommand before {}; `tutti --help` lists them", words[0]);
   } else {
     refuse("unknown subcommand '{}'; `tutti --help` lists them", words[0]);
   }
@@ -119,6 +133,7 @@ Exit run_overview(const std::vector<Subcommand>& subcommands,
 }  // namespace
 
 int dispatch(const std::vector<Subcommand>& subcommands, const std::vector<std::string>& words) {
+  if (words.size() == 2 && words[0] == "help") return dispatch(subcommands, {words[1], "--help"});
   const auto chosen = std::find_if(subcommands.begin(), subcommands.end(), [&](const auto& each) {
     return !words.empty() && words[0] == each.name;
   });

@@ -57,6 +57,13 @@ void explain_settings(const EffectiveSettings& effective) {
   }
 }
 
+std::string setting_meant_by(const std::string& name) {
+  for (const char* prefix : {"NCCL_", "TUTTI_"}) {
+    if (const SettingRow* row = find_setting(prefix + name)) return row->name;
+  }
+  return nearest_setting_name(name);
+}
+
 EffectiveSettings only_named(const EffectiveSettings& all, const std::vector<std::string>& names) {
   EffectiveSettings chosen{{}, {}, all.problems};
   for (const std::string& word : names) {
@@ -69,7 +76,7 @@ EffectiveSettings only_named(const EffectiveSettings& all, const std::vector<std
       (row != nullptr ? chosen.settings : chosen.without_effect).push_back(*found);
     } else if (classify_name(name) == NameKind::NoEffect) {
       chosen.without_effect.push_back({name, "unset", "default"});
-    } else if (const std::string nearest = nearest_setting_name(name); !nearest.empty()) {
+    } else if (const std::string nearest = setting_meant_by(name); !nearest.empty()) {
       refuse("{} is not a setting; did you mean {}?", word, nearest);
     } else {
       refuse("{} is not a setting; to validate a file, use: tutti config check FILE", word);

@@ -1,13 +1,12 @@
 #include "doctor/job.h"
 
-#include <sys/resource.h>
-
 #include <future>
 #include <thread>
 
 #include "common/output.h"
 #include "doctor/agent.h"
 #include "doctor/coordinator.h"
+#include "run/process.h"
 
 namespace tutti::cli::doctor {
 namespace {
@@ -30,15 +29,6 @@ SocketAddress address_to_listen_on(const bench::MeetingPoint& point) {
   // A host's own name often means loopback to itself, and another address to its peers.
   if (point.host != ip_text(address) && point.host != "localhost") address.ip = {};
   return address;
-}
-
-void allow_descriptors_for(int processes) {
-  constexpr rlim_t kOwnDescriptors = 128;
-  rlimit files{};
-  const rlim_t needed = rlim_t(processes) * 2 + kOwnDescriptors;
-  if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= needed) return;
-  files.rlim_cur = std::min(needed, files.rlim_max);
-  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 // Rank 0 may start later than this process.

@@ -1,7 +1,6 @@
 // `tutti run`: a program with a libnccl preloaded.
 #include "common/command.h"
 
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <cstdlib>
@@ -21,21 +20,18 @@ namespace {
 
 constexpr int kMostLocalRanks = 1024;
 
-void make_room_for_pipes(int ranks) {
-  rlimit files{};
-  const auto needed = 2 * rlim_t(ranks) + 64;
-  if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= needed) return;
-  files.rlim_cur = std::min(needed, files.rlim_max);
-  setrlimit(RLIMIT_NOFILE, &files);
+void say_never_called(const std::string& program, bool has_failed) {
+  const char* cause = has_failed ? " before it failed"
+                                 : ": it made no NCCL communicator here, has NCCL linked in "
+                                   "statically, or loads another copy by its path";
+  print_error("run", fmt::format("{} never called Tutti on this host{}", program, cause));
 }
 
 class RunCommand final : public Command {
  public:
   void declare(Usage& usage) override {
     usage.summary = "Run a program on Tutti in place of NCCL";
-    usage.notes =
-        "The program and its arguments follow the options. The exit status is the program's, or\n"
-        "that of the first rank to fail.";
+    usage.notes = "The exit status is the program's, or that of the first rank to fail.";
     usage.examples = {"tutti run -n 2 python train.py",
                       "tutti run torchrun --nproc-per-node 8 train.py",
                       "srun tutti run ./all_reduce_perf -b 8 -e 1G -f 2",
@@ -51,7 +47,7 @@ class RunCommand final : public Command {
     if (words_.empty()) refuse("name a program to run");
     library_ = bench::load_library(library_path_);
     const Fd held = preload(library_.path);
-    if (library_path_ == "tutti") redirect_other_names(library_.path);
+    redirect_other_names(library_.path, library_path_ == "tutti");
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     if (ranks_) describe_world(*ranks_);
     const sigset_t signals = block_job_signals();
@@ -68,7 +64,7 @@ class RunCommand final : public Command {
 
     Job job(signals);
     if (ranks_) {
-      make_room_for_pipes(*ranks_);
+      allow_descriptors_for(*ranks_);
       job.start_ranks(words_, *ranks_);
     } else {
       job.start_alone(words_);
@@ -79,10 +75,7 @@ class RunCommand final : public Command {
     std::optional<bool> was_called;  // Other libraries do not tell.
     if (library_.is_tutti) was_called = recv(reports.get(), &report, 1, MSG_DONTWAIT) > 0;
     if (!was_called.value_or(true)) {
-      print_error("run", fmt::format("{} never called Tutti on this host: it made no NCCL "
-                                     "communicator here, has NCCL linked in statically, or loads "
-                                     "another copy by its path",
-                                     words_.front()));
+      say_never_called(words_.front(), job.first_failed_rank().has_value());
     } else if (was_called && !outer_socket_name.empty()) {
       setenv(kRunSocketVariable, outer_socket_name.c_str(), 1);
       report_to_run_socket();

@@ -46,14 +46,17 @@ void leave_outer_job() {
   }
 }
 
+// A bare name is left to the loader; a path must survive a change of folder.
+std::string lasting_path_of(const std::string& library) {
+  std::array<char, PATH_MAX> resolved{};
+  const bool is_path = library.find('/') != std::string::npos;
+  return is_path && realpath(library.c_str(), resolved.data()) ? resolved.data() : library;
+}
+
 }  // namespace
 
 Fd preload(const std::string& library) {
-  // A bare name is left to the loader; a path must survive a change of folder.
-  std::array<char, PATH_MAX> resolved{};
-  const bool is_path = library.find('/') != std::string::npos;
-  std::string path =
-      is_path && realpath(library.c_str(), resolved.data()) ? resolved.data() : library;
+  std::string path = lasting_path_of(library);
   Fd held;
   if (path.find_first_of(" :") != std::string::npos) {  // LD_PRELOAD splits at both.
     held = Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -70,10 +73,11 @@ Fd preload(const std::string& library) {
   return held;
 }
 
-void redirect_other_names(const std::string& own_library) {
+void redirect_other_names(const std::string& library, bool is_own) {
   if (std::getenv("VLLM_NCCL_SO_PATH") != nullptr)
-    setenv("VLLM_NCCL_SO_PATH", own_library.c_str(), 1);
-  const std::string folder = own_library.substr(0, own_library.rfind('/'));
+    setenv("VLLM_NCCL_SO_PATH", lasting_path_of(library).c_str(), 1);
+  if (!is_own) return;  // Another's folder may hold much else.
+  const std::string folder = library.substr(0, library.rfind('/'));
   if (folder.find_first_of(":;$") != std::string::npos) return;
   const char* present = std::getenv("LD_LIBRARY_PATH");
   const bool has_others = present != nullptr && *present != '\0';
@@ -91,7 +95,9 @@ void describe_world(int ranks) {
   setenv("WORLD_SIZE", std::to_string(ranks).c_str(), 1);
   setenv("LOCAL_WORLD_SIZE", std::to_string(ranks).c_str(), 1);
   setenv("MASTER_ADDR", "127.0.0.1", 1);
-  setenv("MASTER_PORT", std::to_string(find_free_port()).c_str(), 0);
+  const char* port = std::getenv("MASTER_PORT");
+  if (port == nullptr || *port == '\0')
+    setenv("MASTER_PORT", std::to_string(find_free_port()).c_str(), 1);
   if (ranks > 1) setenv("OMP_NUM_THREADS", "1", 0);
   setenv("PYTHONUNBUFFERED", "1", 0);  // Python would hold its output back, as that is now a pipe.
 }

@@ -11,7 +11,7 @@ namespace tutti::cli {
 Fd preload(const std::string& library);
 
 // A dlopen of libnccl.so.2 gets the preloaded library by its soname. Other names need help.
-void redirect_other_names(const std::string& own_library);
+void redirect_other_names(const std::string& library, bool is_own);
 
 // Unique on this host.
 std::string name_for_job();

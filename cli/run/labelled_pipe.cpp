@@ -5,9 +5,11 @@
 
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <string_view>
 
 #include "base/error.h"
+#include "common/output.h"
 
 namespace tutti::cli {
 namespace {
@@ -82,8 +84,11 @@ void LabelledPipe::write_lines(bool with_unfinished) {
     rest = {};
   }
   pending_.erase(0, pending_.size() - rest.size());
+  if (write_fully(destination_, labelled)) return;
+  if (errno != EPIPE)
+    print_error("run", fmt::format("output of {}is lost: {}", label_, std::strerror(errno)));
   // The rank then meets a broken pipe, as it would if it wrote there itself.
-  if (!write_fully(destination_, labelled)) outlet_.reset();
+  outlet_.reset();
 }
 
 }  // namespace tutti::cli

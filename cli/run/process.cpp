@@ -3,8 +3,10 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -118,9 +120,21 @@ pid_t start_program(const std::vector<std::string>& words, const std::function<v
   }
   inlet.reset();
   if (read(outlet.get(), &error, sizeof(error)) > 0) {
-    refuse("cannot run {}: {}", words[0], std::strerror(error));
+    // torchrun takes a script where this takes a program.
+    const bool is_script = words[0].ends_with(".py") && access(words[0].c_str(), F_OK) == 0;
+    refuse("cannot run {}: {}", words[0],
+           is_script ? "name its interpreter, as in python " + words[0] : std::strerror(error));
   }
   return child;
+}
+
+void allow_descriptors_for(int processes) {
+  constexpr rlim_t kOwnDescriptors = 128;
+  rlimit files{};
+  const rlim_t needed = rlim_t(processes) * 2 + kOwnDescriptors;
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= needed) return;
+  files.rlim_cur = std::min(needed, files.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 void kill_descendants() {

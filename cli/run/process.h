@@ -26,6 +26,9 @@ int run_in_keeper(const sigset_t& signals, const std::function<int()>& keep);
 // Throws InputError if it cannot be run.
 pid_t start_program(const std::vector<std::string>& words, const std::function<void()>& prepare);
 
+// Raises the soft limit, if need be, to hold two descriptors for each of so many processes.
+void allow_descriptors_for(int processes);
+
 // Kills and reaps this keeper's children, then those that they leave to it.
 void kill_descendants();
 

@@ -118,6 +118,26 @@ class TuttiRun(LaunchCase):
         for name in ("libnccl.so.2", "libnccl.so"):
             self.assertEqual(self.run_script(f"tutti run $DLOPEN {name}"), "loaded Tutti\n")
 
+    def test_a_newcomers_mistakes_are_explained(self) -> None:
+        for command, status, words in (
+            ("tutti help run", 0, "tutti run [OPTIONS] PROGRAM"),
+            ("tutti run -n 2 dlopen.py", 2, "as in python dlopen.py"),
+            ("tutti run --nproc-per-node 2 true", 2, "`tutti run --help` lists"),
+            ("tutti --json run", 2, "name a subcommand before --json"),
+            ("tutti config buffsize", 2, "did you mean NCCL_BUFFSIZE?"),
+            ("tutti run false", 1, "never called Tutti on this host before it failed"),
+            ("tutti run -n 1 echo x >/dev/full", 0, "output of [0] is lost: No space left"),
+        ):
+            with self.subTest(command):
+                self.assertIn(words, self.run_script(command, status=status))
+
+    def test_vllm_is_pointed_at_the_chosen_library(self) -> None:
+        output = self.run_script(
+            """cp $BUILD/lib/libnccl.so.2 other.so
+            VLLM_NCCL_SO_PATH=old tutti run --library other.so printenv VLLM_NCCL_SO_PATH"""
+        )
+        self.assertIn(f"{self.folder.resolve()}/other.so\n", output)
+
     def test_each_signal_arrives_once(self) -> None:
         (self.folder / "count.py").write_text(
             "import signal\n"
