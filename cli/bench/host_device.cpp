@@ -15,7 +15,10 @@ namespace {
 class HostDevice final : public Device {
  public:
   DeviceInfo info() const override {
-    return {.number = std::max(sched_getcpu(), 0), .bus = {"cpu"}, .name = {"host CPU"}};
+    DeviceInfo found{.number = std::max(sched_getcpu(), 0)};
+    found.bus = {"cpu"};  // GCC 11 takes no string in a designated initializer.
+    found.name = {"host CPU"};
+    return found;
   }
 
   Memory allocate(size_t bytes) override {
