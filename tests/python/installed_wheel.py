@@ -1,6 +1,7 @@
 """Checks an installed wheel, in an environment that holds nothing else."""
 
 import array
+import ctypes
 import importlib.metadata
 import re
 import subprocess
@@ -24,7 +25,10 @@ def check_files() -> None:
         assert (PACKAGE / name).is_file(), name
     for program in [*PACKAGE.glob("bin/*"), *PACKAGE.glob("lib/*")]:
         needed = re.findall(r"\(NEEDED\).*\[(.*)\]", output_of("readelf", "--dynamic", program))
+        if program.name == "libnccl.so":
+            needed.remove("libnccl.so.2")
         assert needed and all(SYSTEM.match(each) for each in needed), (program, needed)
+    assert hasattr(ctypes.CDLL("libnccl.so"), "tuttiGetVersion")
     assert importlib.metadata.version("tutti-ccl") == tutti.__version__
     assert tutti.__version__ in output_of(sys.executable, "-m", "tutti", "--version").split()
 
