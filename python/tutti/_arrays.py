@@ -130,6 +130,8 @@ def _from_buffer(array: Any) -> Memory | None:
             raise
         return None
     except ValueError:  # A NumPy type that the protocol cannot describe, such as bfloat16.
+        if not hasattr(array, "dtype"):
+            raise
         if array.dtype.hasobject:
             raise _of_objects() from None
         view, dtype = memoryview(array.view(f"V{array.itemsize}")), str(array.dtype)

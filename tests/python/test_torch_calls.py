@@ -130,6 +130,23 @@ def uneven_and_coalesced(rank: int, size: int) -> None:
     same(wholes, [each.repeat(size, 1) for each in blocks])
 
 
+def inputs_that_overlap_outputs(rank: int, size: int) -> None:
+    for length, start in itertools.product((4, 40_000), (0, 0.5, None)):  # None: in place.
+        rows = inputs(size, size * length)
+        firsts = [int((each if start is None else start) * length) for each in range(size)]
+        gathered = torch.cat([row[at : at + length] for row, at in zip(rows, firsts, strict=True)])
+        part = slice(firsts[rank], firsts[rank] + length)
+        whole = rows[rank].clone()
+        dist.all_gather_into_tensor(whole, whole[part])
+        same(whole, gathered)
+        whole = rows[rank].clone()
+        dist.all_gather(list(whole.split(length)), whole[part])
+        same(whole, gathered)
+        whole = rows[rank].clone()
+        dist.reduce_scatter_tensor(whole[part], whole)
+        same(whole[part], rows.sum(0).split(length)[rank])
+
+
 def unusual_tensors(rank: int, size: int) -> None:
     dense = inputs(size, 6, 2) * (inputs(size, 6, 1) > 2)
     dist.all_reduce(sparse := dense[rank].to_sparse(1))
@@ -194,6 +211,8 @@ def subgroups(rank: int, size: int) -> None:
     dist.all_reduce(total := torch.tensor([rank + 1]), group=group)
     same(total, torch.tensor([2 if rank == 1 else 4]))
     group.allreduce(total, Op.MAX).wait()
+    group.allreduce(tensors=[total], op=Op.MAX).wait()
+    group.allgather(input_tensor=total, output_tensors=[total.clone()] * group.size()).wait()
     group.barrier().wait()
     dist.destroy_process_group(group)
     with raises(tutti.UsageError, "closed"):
@@ -226,6 +245,7 @@ class Calls(unittest.TestCase):
             whatever_gloo_takes,
             copies,
             uneven_and_coalesced,
+            inputs_that_overlap_outputs,
             unusual_tensors,
             objects,
             futures,

@@ -10,6 +10,7 @@ from tutti._library import library, size_array
 from tutti._torch.tensors import (
     Reducer,
     apart_from,
+    clashes,
     joined,
     readable,
     writable,
@@ -29,6 +30,11 @@ def _are_worth_joining(tensors: list[Tensor]) -> bool:
 
 def _are_equal_and_small(tensors: list[Tensor]) -> bool:
     return len({tensor.numel() for tensor in tensors}) == 1 and _are_worth_joining(tensors)
+
+
+def _source_and_whole(handle: Handle, tensor: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+    source, target = readable(tensor), writable(output)
+    return source.detach().clone() if clashes(source, target, handle.rank) else source, target
 
 
 def barrier(handle: Handle) -> None:
@@ -90,7 +96,7 @@ def broadcast(handle: Handle, tensor: Tensor, root: int) -> None:
 
 
 def all_gather(handle: Handle, output: Tensor, tensor: Tensor) -> None:
-    source, target = readable(tensor), writable(output)
+    source, target = _source_and_whole(handle, tensor, output)
     handle.call(_lib.ncclAllGather, source.data_ptr(), target.data_ptr(), source.nbytes, BYTE)
     write_back(output, target)
 
@@ -100,7 +106,10 @@ def all_gather_list(handle: Handle, outputs: list[Tensor], tensor: Tensor) -> No
         whole = tensor.new_empty(tensor.numel() * handle.size)
         all_gather(handle, whole, tensor)
         return write_back_parts(outputs, whole)
-    source, targets = readable(tensor), [writable(output) for output in outputs]
+    (source,) = apart_from([tensor], outputs[: handle.rank] + outputs[handle.rank + 1 :])
+    targets = [writable(output) for output in outputs]
+    if clashes(source, targets[handle.rank]):
+        source = source.detach().clone()
     each_root = [
         (source.data_ptr(), target.data_ptr(), target.nbytes, BYTE, root)
         for root, target in enumerate(targets)
@@ -112,6 +121,8 @@ def all_gather_list(handle: Handle, outputs: list[Tensor], tensor: Tensor) -> No
 
 def reduce_scatter(handle: Handle, output: Tensor, tensor: Tensor, reducer: Reducer) -> None:
     source, target = reducer.readable(tensor), writable(output, reducer.dtype)
+    if clashes(target, source, handle.rank):
+        target = torch.empty_like(target, requires_grad=False)
     addresses, count = (source.data_ptr(), target.data_ptr()), target.numel() * reducer.parts
     handle.call(_lib.ncclReduceScatter, *addresses, count, *reducer.codes)
     write_back(output, target)
@@ -133,7 +144,7 @@ def reduce_scatter_list(
 
 
 def gather(handle: Handle, output: Tensor, tensor: Tensor, root: int) -> None:
-    source, target = readable(tensor), writable(output)
+    source, target = _source_and_whole(handle, tensor, output)
     handle.call(_lib.ncclGather, source.data_ptr(), target.data_ptr(), source.nbytes, BYTE, root)
     if handle.rank == root:
         write_back(output, target)

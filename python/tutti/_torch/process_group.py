@@ -197,6 +197,12 @@ def _options(kind: Any, given: dict[str, Any]) -> Any:
     return opts
 
 
+def _names_of_data(keywords: dict[str, Any]) -> list[str]:
+    """In the order that every call has them: outputs, inputs, and the split sizes of each."""
+    names = keywords.keys() - {"opts", "op", "root", "timeout"}
+    return sorted(names, key=lambda name: ("split" in name, name.startswith("input")))
+
+
 def _routed(call: str, name: str) -> Callable[..., Any]:
     """The method that PyTorch knows as `name`, in all the forms that its own group takes."""
     kind, shorthands, _ = _CALLS[call]
@@ -206,6 +212,8 @@ def _routed(call: str, name: str) -> Callable[..., Any]:
     count = len(parameters)
 
     def routed(self: TuttiProcessGroup, *arguments: Any, **keywords: Any) -> Any:
+        if keywords:
+            arguments += tuple(map(keywords.pop, _names_of_data(keywords)))
         target = self._target(arguments[0] or arguments[1:2] if depths[0] == 2 else arguments[0])
         if target is not self._cpu:
             return getattr(target, name)(*arguments, **keywords)

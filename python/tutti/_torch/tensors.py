@@ -98,6 +98,12 @@ def apart_from(tensors: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
     ]
 
 
+def clashes(block: Tensor, whole: Tensor, index: int = 0) -> bool:
+    """Whether two plain tensors overlap, other than with `block` as block `index` of `whole`."""
+    offset = block.data_ptr() - whole.data_ptr()
+    return bool(-block.nbytes < offset < whole.nbytes and offset != index * block.nbytes)
+
+
 @functools.cache
 def _plan(dtype: Any, op: int) -> tuple[Any, Reduction]:
     name = str(dtype).removeprefix("torch.")
