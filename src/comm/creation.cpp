@@ -24,6 +24,18 @@ void check_rank(int rank, int size) {
   }
 }
 
+// After a mistake in the call, the program may correct it and use the id again. After any other
+// failure, such as a broken GPU, the other ranks would wait in vain.
+Setup prepare_or_decline(const ncclUniqueId& id, int rank, int size, tuttiKind_t kind,
+                         const ncclConfig_t* config) try {
+  return prepare_setup(kind, config);
+} catch (const Error& error) {
+  if (error.code() != ncclInvalidArgument && error.code() != ncclInvalidUsage) {
+    decline_invitation(id, rank, size, current_settings(), error, "init");
+  }
+  throw;
+}
+
 Job joining(const char* call, Setup setup, ncclComm_t* result, std::span<const ncclUniqueId> ids,
             int rank, int size) {
   auto work = [=, own_ids = std::vector(ids.begin(), ids.end())](Communicator& comm,
@@ -82,7 +94,8 @@ void check_excluded(const Communicator& parent, std::span<const int> excluded) {
 ncclResult_t init_rank(const char* call, ncclComm_t* result, std::span<const ncclUniqueId> ids,
                        int rank, int size, tuttiKind_t kind, const ncclConfig_t* config) {
   check_rank(rank, size);
-  return schedule_job(joining(call, prepare_setup(kind, config), result, ids, rank, size));
+  Setup setup = prepare_or_decline(ids.front(), rank, size, kind, config);
+  return schedule_job(joining(call, std::move(setup), result, ids, rank, size));
 }
 
 ncclResult_t init_all(const char* call, ncclComm_t* results, int size, const int* devices,
@@ -177,7 +190,7 @@ ncclResult_t grow(ncclComm_t parent, int size, const ncclUniqueId* id, ncclComm_
 ncclResult_t join_growth(const ncclUniqueId& id, int rank, int size, ncclComm_t* result,
                          const ncclConfig_t* config) {
   check_rank(rank, size);
-  Setup setup = prepare_setup(tuttiKindDefault, config);
+  Setup setup = prepare_or_decline(id, rank, size, tuttiKindDefault, config);
   setup.may_become_host = setup.settings.device == DeviceChoice::Auto;
   return schedule_job(joining("ncclCommGrow", std::move(setup), result, {&id, 1}, rank, size));
 }

@@ -127,6 +127,10 @@ Visit::Visit(ncclComm_t handle) : slot_(&open_slot(handle)) {
   comm_ = slot_->comm;
 }
 
+Visit::Visit(const Visit& other) noexcept : slot_(other.slot_), comm_(other.comm_) {
+  slot_->visitors.fetch_add(1);
+}
+
 Visit::~Visit() {
   if (slot_ != nullptr) slot_->visitors.fetch_sub(1);
 }

@@ -30,6 +30,7 @@ inline void store_handle(ncclComm_t* destination, ncclComm_t handle) noexcept {
 class Visit {
  public:
   explicit Visit(ncclComm_t handle);
+  Visit(const Visit& other) noexcept;  // Works even once the handle is closed.
   Visit(Visit&& other) noexcept : slot_(std::exchange(other.slot_, nullptr)), comm_(other.comm_) {}
   ~Visit();
 

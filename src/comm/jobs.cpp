@@ -39,7 +39,7 @@ void tear_down(const Job& job, Meeting& meeting) {
   job.work(**subject, meeting);
 }
 
-void run_job(const Job& job, Meeting& meeting) {
+void run_job(Job& job, Meeting& meeting) {
   struct Afterwards {
     const Job& job;
     ~Afterwards() {
@@ -47,23 +47,22 @@ void run_job(const Job& job, Meeting& meeting) {
     }
   } const afterwards{job};
   if (job.mode == Job::Mode::Teardown) return tear_down(job, meeting);
-  const Visit subject(job.subject);
+  const Visit subject = job.held ? std::move(*job.held) : Visit(job.subject);
   const Communicator::Attendance attendance(*subject, meeting);
   job.work(*subject, meeting);
 }
 
 void start_in_background(std::vector<Job> jobs) {
-  const Visit subject(jobs.front().subject);
+  const Visit subject = jobs.front().held ? *jobs.front().held : Visit(jobs.front().subject);
   // The program learns how an init went through its handle, so that outlives a failure.
   if (jobs.front().created.get() == subject->handle()) jobs.front().created.keep();
-  subject->run_in_background(
-      [held = Visit(subject->handle()), waiting = std::move(jobs)]() mutable {
-        Meeting meeting;
-        for (std::vector<Job> own = std::move(waiting); Job & job : own) {
-          run_job(job, meeting);
-          job.created.keep();
-        }
-      });
+  subject->run_in_background([held = Visit(subject), waiting = std::move(jobs)]() mutable {
+    Meeting meeting;
+    for (std::vector<Job> own = std::move(waiting); Job & job : own) {
+      run_job(job, meeting);
+      job.created.keep();
+    }
+  });
 }
 
 // Runs chains side by side. The first failure cancels the rest, which may be waiting for it.
@@ -94,12 +93,13 @@ class BlockingRun {
 
  private:
   void run(Chain& chain) noexcept {
-    for (const Job& job : chain.jobs) {
+    for (Job& job : chain.jobs) {
       try {
         if (!failed_.load() || job.mode == Job::Mode::Teardown) run_job(job, chain.meeting);
       } catch (...) {
         note_failure();
       }
+      job.held.reset();
     }
   }
 
@@ -170,6 +170,7 @@ void drop_jobs(std::vector<Job> jobs) noexcept {
   try {
     std::vector<Job> teardowns;
     for (Job& job : jobs) {
+      job.held.reset();
       if (job.mode == Job::Mode::Teardown) teardowns.push_back(std::move(job));
     }
     run_jobs(std::move(teardowns));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "comm/communicator.h"
+#include "comm/handle.h"
 
 namespace tutti::comm {
 
@@ -42,6 +43,8 @@ struct Job {
   Work work;
   NewHandle created = {};
   std::function<void()> afterwards = {};  // Runs even if `work` throws, once the subject is let go.
+  // With this, `work` runs even if the subject is aborted first, and can tell the other ranks so.
+  std::optional<Visit> held = {};
 };
 
 inline Job::Mode mode_of(const Setup& setup) noexcept {
@@ -52,8 +55,9 @@ inline Job::Mode mode_of(const Setup& setup) noexcept {
 inline Job starting(Setup setup, ncclComm_t* result, Job::Work work) {
   const Job::Mode mode = mode_of(setup);
   NewHandle created(std::move(setup), result);
+  Visit held(created.get());
   created.show();
-  return {created.get(), mode, std::move(work), std::move(created)};
+  return {created.get(), mode, std::move(work), std::move(created), {}, std::move(held)};
 }
 
 // Gives ncclInProgress if some went to the background. If a blocking job fails, this throws its

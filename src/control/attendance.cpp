@@ -49,7 +49,10 @@ Attendance::~Attendance() {
 }
 
 void Attendance::dial() {
-  link_ = hub_.dial(venue_.endpoint, origin_);
+  // At any other meeting, the guests already watch each other.
+  std::optional<wire::Knock> knock;
+  if (ticket_.key.occasion == Occasion::Init) knock = {ticket_.key, ticket_.rank, ticket_.member};
+  link_ = hub_.dial(venue_.endpoint, origin_, knock);
   link_->listen([this](wire::Message& message, const SharedFd& fd) { on_message(message, fd); },
                 [this](const LinkEnd& end) {
                   end_ = end;
@@ -155,10 +158,15 @@ void Attendance::throw_if_called_off(Vigil& vigil) {
 
 void Attendance::decline(const Fault& fault) {
   ControlLock lock = lock_control();
+  ticket_.excuse = fault;
   dial();
   link_->send(ticket_);
-  lock.unlock();
-  call_off(fault);
+  await_hang_up(lock);
+}
+
+// The host's answer shows that the reason has arrived, even over a link that was still dialling.
+void Attendance::await_hang_up(ControlLock& lock) {
+  changed_.wait_for(lock, 2 * kControlTick, [this] { return link_->closed(); });
 }
 
 void Attendance::call_off(const Fault& fault) noexcept {
@@ -166,9 +174,7 @@ void Attendance::call_off(const Fault& fault) noexcept {
     ControlLock lock = lock_control();
     if (!link_ || link_->closed()) return;
     link_->send(wire::Failure{fault});
-    // The host's answer shows that the reason has arrived, even over a link that was still
-    // dialling.
-    changed_.wait_for(lock, 2 * kControlTick, [this] { return link_->closed(); });
+    await_hang_up(lock);
   } catch (const std::exception&) {  // The others then learn only that this guest has left.
   }
 }

@@ -71,6 +71,7 @@ class Attendance {
   void wait_for_round(ControlLock& lock, Vigil& vigil, const Packet& packet);
   bool came_early() const noexcept;
   void redial_if_early(ControlLock& lock, const Packet& packet);
+  void await_hang_up(ControlLock& lock);
   void put_off_next_question();
   void keep_vigil(ControlLock& lock, Vigil& vigil);
 

@@ -126,8 +126,7 @@ std::unique_ptr<Membership> RankSession::grow(const ncclUniqueId* id, int new_si
                                         all_ranks_of(*this), settings, cancellation),
                          id);
   } catch (const Error& error) {
-    const Fault fault = fault_for_peers(error, rank_, member(rank_), "Grow");
-    if (id != nullptr) decline_invitation(*id, rank_, new_size, settings, fault);
+    if (id != nullptr) decline_invitation(*id, rank_, new_size, settings, error, "Grow");
     throw;
   }
   return accept_invitation(wire::parse_unique_id(chosen), rank_, new_size, settings, cancellation,

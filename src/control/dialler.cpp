@@ -13,8 +13,8 @@ constexpr std::chrono::milliseconds kPauseWithoutRoute{200};
 // A crowded listener drops a dialler that is slow to speak, just as it drops a wrong token.
 constexpr int kMaxHandshakeTries = 4;
 
-// Tutti reads a whole hello before it hangs up. NCCL reads a part, which makes its kernel reset the
-// connection.
+// Tutti reads a whole opening before it hangs up. NCCL reads a part, which makes its kernel reset
+// the connection.
 bool was_reset(const Socket& socket) noexcept {
   tcp_info info{};
   socklen_t length = sizeof info;
@@ -22,10 +22,18 @@ bool was_reset(const Socket& socket) noexcept {
          info.tcpi_state == TCP_CLOSE;
 }
 
+ByteString opening_for(const Token& token, const ByteString& first_frame) {
+  const wire::Hello hello{.token = token};
+  ByteString opening(sizeof hello + first_frame.size());
+  std::memcpy(opening.data(), &hello, sizeof hello);
+  std::copy(first_frame.begin(), first_frame.end(), opening.begin() + sizeof hello);
+  return opening;
+}
+
 }  // namespace
 
-Dialler::Dialler(const Endpoint& endpoint, const Origin& origin)
-    : hello_{.token = endpoint.token},
+Dialler::Dialler(const Endpoint& endpoint, const Origin& origin, const ByteString& first_frame)
+    : opening_(opening_for(endpoint.token, first_frame)),
       hub_key_(endpoint.hub_key),
       unreachable_seconds_(origin.unreachable_seconds) {
   if (endpoint.host_key == origin.host_key) {
@@ -43,7 +51,7 @@ std::string Dialler::name_of_address(const Attempt& attempt) {
 
 void Dialler::add_to(PollSet& set) const {
   for (const Attempt& attempt : attempts_) {
-    if (attempt.socket) set.add(attempt.socket.fd(), attempt.sent < sizeof hello_);
+    if (attempt.socket) set.add(attempt.socket.fd(), attempt.sent < opening_.size());
   }
 }
 
@@ -92,8 +100,8 @@ void Dialler::open(Attempt& attempt) const {
 
 bool Dialler::shake_hands(Attempt& attempt) const {
   Transfer step;
-  if (attempt.sent < sizeof hello_) {
-    step = attempt.socket.send(std::as_bytes(std::span(&hello_, 1)).subspan(attempt.sent));
+  if (attempt.sent < opening_.size()) {
+    step = attempt.socket.send(std::span(opening_).subspan(attempt.sent));
     attempt.sent += step.bytes;
   } else {
     const auto welcome = std::as_writable_bytes(std::span(&attempt.welcome, 1));

@@ -15,7 +15,8 @@ struct Origin {
 // while earlier ones are still silent, so one that drops packets costs only a moment.
 class Dialler {
  public:
-  Dialler(const Endpoint& endpoint, const Origin& origin);
+  // Every attempt sends `first_frame` with its hello.
+  Dialler(const Endpoint& endpoint, const Origin& origin, const ByteString& first_frame = {});
 
   void add_to(PollSet& set) const;
   // Gives the socket once there is one. After that, or a failure, the dialler is spent.
@@ -42,7 +43,7 @@ class Dialler {
   void sum_up_failures();
   void outlast_outage();
 
-  wire::Hello hello_;
+  ByteString opening_;
   uint64_t hub_key_;
   double unreachable_seconds_;
   Moment started_ = ControlClock::now();

@@ -12,6 +12,7 @@ constexpr double kHelloSeconds = 5;
 constexpr double kCrowdedHelloSeconds = 0.1;
 constexpr std::chrono::seconds kStrangerLogInterval{10};
 constexpr int kAcceptsPerTurn = 256;
+constexpr size_t kMostBytesAfterHello = 256;
 
 size_t descriptors_to_spare_for_callers() noexcept {
   rlimit limit{};
@@ -136,8 +137,9 @@ bool Doorway::hear(Caller& caller) {
     return true;
   }
   const wire::Welcome welcome;
-  const Transfer answer = caller.socket.send(std::as_bytes(std::span(&welcome, 1)));
-  if (answer.bytes == sizeof welcome && caller.hello.version == wire::kVersion) {
+  caller.socket.send(std::as_bytes(std::span(&welcome, 1)));
+  // Even if the caller has gone: what it sent after its hello may say who it was.
+  if (caller.hello.version == wire::kVersion) {
     callbacks_.admit(std::move(caller.socket), caller.hello.token);
   }
   return true;
@@ -146,6 +148,9 @@ bool Doorway::hear(Caller& caller) {
 void Doorway::turn_away(Caller& caller) {
   // Ranks wake each other by calling on the Unix socket and hanging up.
   const auto address = caller.socket.peer_address();
+  // Unread bytes would reset the connection, which a dialler takes for another program's answer.
+  std::array<std::byte, kMostBytesAfterHello> rest;
+  caller.socket.receive(rest);
   caller.socket.close();
   if (!address) return;
   ++strangers_;

@@ -32,10 +32,6 @@ std::unique_ptr<Membership> accept_invitation(const wire::Invitation& invitation
                                               const Cancellation& cancellation,
                                               const RankSession* parent);
 
-// Tells those who wait at the id's meeting that this rank will never come.
-void decline_invitation(const ncclUniqueId& id, int rank, int size, const Settings& settings,
-                        const Fault& fault) noexcept;
-
 // On this host's best addresses. Call it without the control mutex.
 Listeners listen_for_other_hosts(Hub& hub, const Settings& settings);
 

@@ -154,7 +154,7 @@ Fault FoundingVigil::explain_loss_of_host(const LinkEnd& end) {
     code = ncclInvalidUsage;
     cause = "TUTTI_SECRET differs, or another program has that port";
   } else if (end.cause != LinkEnd::Cause::Closed && by_id) {
-    cause = "it has exited, or the unique id has been used already";
+    cause = "it has exited, or the unique id has been used already, or init has failed there";
   }
   return {code, host_rank_,
           fmt::format("{} failed at {}: {} ({})", convocation_.purpose, name_host(), cause,

@@ -108,10 +108,12 @@ Listeners Hub::listen_on(const std::vector<SocketAddress>& addresses, double unr
   return doorway_.listen_on(addresses);
 }
 
-std::shared_ptr<Link> Hub::dial(const Endpoint& endpoint, const Origin& origin) {
+std::shared_ptr<Link> Hub::dial(const Endpoint& endpoint, const Origin& origin,
+                                const std::optional<wire::Knock>& knock) {
   wake();
   if (endpoint.hub_key != key_ || endpoint.host_key != origin.host_key) {
-    return links_.emplace_back(std::make_shared<SocketLink>(waker_, endpoint, origin));
+    const ByteString frame = knock ? wire::to_frame(*knock) : ByteString();
+    return links_.emplace_back(std::make_shared<SocketLink>(waker_, endpoint, origin, frame));
   }
   const auto pair = make_link_pair(waker_);
   serve(pair[1], std::nullopt);
@@ -146,6 +148,9 @@ std::shared_ptr<const ExitWatch> Hub::watch_exit_of(const Member& process) {
 void Hub::serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> only_meeting) {
   links_.push_back(link);
   link->listen([this, only_meeting, self = link.get()](wire::Message& message, const SharedFd& fd) {
+    if (auto* knock = std::get_if<wire::Knock>(&message); knock && knock->key == only_meeting) {
+      return meetings_.note_knock(self->shared_from_this(), std::move(*knock));
+    }
     const auto* attend = std::get_if<wire::Attend>(&message);
     if (only_meeting && (attend == nullptr || attend->key != *only_meeting)) return self->close();
     self->listen(nullptr);
@@ -212,10 +217,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   lock.lock();
 
   const bool tick = ControlClock::now() >= next_tick_;
-  if (tick) {
-    next_tick_ = ControlClock::now() + kControlTick;
-    meetings_.forget_old_failures();
-  }
+  if (tick) next_tick_ = ControlClock::now() + kControlTick;
   waker_.reset();
   doorway_.advance(set);
   for (const auto& link : std::vector(links_)) {  // A copy, since callbacks add links.
@@ -227,6 +229,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   }
   std::erase_if(links_, [](const auto& link) { return link->finished(); });
   for (Annex* annex : annexes_) annex->advance(set);
+  if (tick) meetings_.take_tick();
 
   Errands errands;
   for (const auto& [key, resident] : residents_) resident->look_around(tick, errands);

@@ -48,7 +48,8 @@ class Hub {
   Endpoint endpoint(uint64_t host_key, const Listeners& listeners) const;
   // Callers' hosts count as unreachable after so many seconds of silence.
   Listeners listen_on(const std::vector<SocketAddress>& addresses, double unreachable_seconds);
-  std::shared_ptr<Link> dial(const Endpoint& endpoint, const Origin& origin);
+  std::shared_ptr<Link> dial(const Endpoint& endpoint, const Origin& origin,
+                             const std::optional<wire::Knock>& knock = std::nullopt);
   void wake() noexcept { waker_.wake(); }
   // Wakes the control thread of another process on this host.
   void ring(uint64_t hub_key) const noexcept;

@@ -48,6 +48,29 @@ bool MeetingPoint::has_announced_meetings() const noexcept {
                      [](const auto& entry) { return entry.second.id_token.has_value(); });
 }
 
+void MeetingPoint::note_knock(const std::shared_ptr<Link>& link, wire::Knock knock) {
+  const auto found = meetings_.find(knock.key);
+  if (found == meetings_.end() || found->second.under_way || found->second.failure) return;
+  Knocker& knocker = found->second.knockers[knock.rank];
+  knocker.member = std::move(knock.member);
+  knocker.links.push_back(link);
+}
+
+std::optional<Fault> MeetingPoint::find_lost_knocker(Meeting& meeting) {
+  for (auto& [rank, knocker] : meeting.knockers) {
+    const bool is_gone = std::all_of(knocker.links.begin(), knocker.links.end(), [](auto& each) {
+      const auto link = each.lock();
+      return !link || link->closed();
+    });
+    // The knock on the link that it has kept may not have been read at first.
+    if (std::exchange(knocker.was_gone_at_last_tick, is_gone) && is_gone) {
+      return Fault{ncclRemoteError, rank,
+                   introduce(rank, knocker.member) + " died or exited during init"};
+    }
+  }
+  return std::nullopt;
+}
+
 void MeetingPoint::welcome(const std::shared_ptr<Link>& link, wire::Attend& attend,
                            const SharedFd& fd) {
   const MeetingKey key = attend.key;
@@ -78,7 +101,7 @@ void MeetingPoint::welcome(const std::shared_ptr<Link>& link, wire::Attend& atte
 
 std::optional<Fault> MeetingPoint::find_conflict(const Meeting& meeting,
                                                  const wire::Attend& attend) {
-  if (meeting.guests.empty()) return std::nullopt;
+  if (attend.excuse || meeting.guests.empty()) return attend.excuse;
   const wire::Attend& first = meeting.guests.begin()->second.attend;
   if (attend.seats != first.seats) {
     return Fault{
@@ -158,6 +181,7 @@ void MeetingPoint::finish_round(const MeetingKey& key) {
   }
   meeting.arrivals = 0;
   meeting.under_way = true;
+  meeting.knockers.clear();
   if (last_round) meetings_.erase(key);
 }
 
@@ -166,6 +190,7 @@ void MeetingPoint::call_off(const MeetingKey& key, const Fault& fault) {
   if (!meeting.failure) meeting.failed_at = ControlClock::now();
   meeting.failure = fault;
   meeting.fd = nullptr;
+  meeting.knockers.clear();
   for (const auto& [seat, guest] : std::exchange(meeting.guests, {})) {
     refuse_guest(*guest.link, fault);
   }
@@ -218,7 +243,14 @@ void MeetingPoint::fail_all(const Fault& fault) {
   for (const MeetingKey& key : open) call_off(key, fault);
 }
 
-void MeetingPoint::forget_old_failures() {
+void MeetingPoint::take_tick() {
+  for (auto next = meetings_.begin(); next != meetings_.end();) {
+    auto& [key, meeting] = *next++;
+    if (const auto fault = find_lost_knocker(meeting)) {
+      ++meeting.arrivals;  // It need not be told.
+      call_off(MeetingKey(key), *fault);
+    }
+  }
   std::erase_if(meetings_, [](const auto& entry) {
     return entry.second.failure && seconds_since(entry.second.failed_at) > kFailureMemorySeconds;
   });

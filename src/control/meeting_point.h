@@ -30,19 +30,28 @@ class MeetingPoint {
   bool expects(const Token& id_token) const noexcept;
   bool has_announced_meetings() const noexcept;
 
+  void note_knock(const std::shared_ptr<Link>& link, wire::Knock knock);
   void welcome(const std::shared_ptr<Link>& link, wire::Attend& attend, const SharedFd& fd);
   // Fails the meeting that the foreigner was invited to, if there is one.
   void refuse(const Foreigner& foreigner, const Socket& socket);
   // Adds the meetings that wait for guests here, but for those that are listed already.
   void report(std::vector<FoundingReport>& reports) const;
   void fail_all(const Fault& fault);
-  void forget_old_failures();
+  // Once the links have been read.
+  void take_tick();
 
  private:
   struct Guest {
     std::shared_ptr<Link> link;
     wire::Attend attend;
     bool arrived = false;
+  };
+
+  // A rank that has been heard. It may try several addresses, and hangs up on all but one.
+  struct Knocker {
+    Member member{};
+    std::vector<std::weak_ptr<Link>> links;
+    bool was_gone_at_last_tick = false;
   };
 
   struct Meeting {
@@ -52,6 +61,7 @@ class MeetingPoint {
     Listeners listeners;
     Moment first_arrival;
     std::map<int, Guest> guests;
+    std::map<int, Knocker> knockers;  // By rank, until the first round is over.
     int seats = 0;
     int arrivals = 0;
     bool under_way = false;  // The first round is over.
@@ -62,6 +72,7 @@ class MeetingPoint {
   };
 
   static std::optional<Fault> find_conflict(const Meeting& meeting, const wire::Attend& attend);
+  static std::optional<Fault> find_lost_knocker(Meeting& meeting);
   void on_message(const MeetingKey& key, int seat, wire::Message& message, const SharedFd& fd);
   void on_end(const MeetingKey& key, int seat, const LinkEnd& end);
   void arrive(const MeetingKey& key, Guest& guest, const SharedFd& fd);

@@ -43,6 +43,15 @@ struct Attend {
   bool last_round = true;
   bool has_descriptor = false;
   ByteString contribution;
+  std::optional<Fault> excuse = {};  // The guest has come only to say why it cannot take part.
+};
+
+// Travels with the hello of a rank that dials a unique id, so its death is known from its first
+// bytes on. Its Attend has to wait until one of the addresses that it tries has answered.
+struct Knock {
+  MeetingKey key;
+  int rank = 0;
+  Member member{};
 };
 
 struct Gathered {
@@ -152,7 +161,7 @@ struct Dump {
 // The index is the type on the wire: change the list only together with wire::kVersion.
 using Message = std::variant<Attend, Gathered, AskAbsent, Absent, Failure, Watch, News, AskHost,
                              CommunicatorReport, AskVerdict, Verdict, Request, Answer, Note, Pulse,
-                             AskStatus, Status>;
+                             AskStatus, Status, Knock>;
 
 }  // namespace wire
 }  // namespace tutti

@@ -102,7 +102,7 @@ std::unique_ptr<Membership> accept_invitation(const wire::Invitation& invitation
 }
 
 void decline_invitation(const ncclUniqueId& id, int rank, int size, const Settings& settings,
-                        const Fault& fault) noexcept {
+                        const Error& error, std::string_view purpose) noexcept {
   try {
     const Cancellation never;
     const Convocation meeting =
@@ -110,9 +110,9 @@ void decline_invitation(const ncclUniqueId& id, int rank, int size, const Settin
     const HubUse hub;
     Attendance(*hub, meeting.venue, {meeting.card.member.host_key, settings.unreachable_seconds},
                make_ticket(meeting.key, meeting.ranks, rank, meeting.card.member, meeting.purpose))
-        .decline(fault);
-  } catch (const std::exception& error) {
-    log::info(log::Subsystem::Bootstrap, "The new ranks were not told: {}", error.what());
+        .decline(fault_for_peers(error, rank, meeting.card.member, purpose));
+  } catch (const std::exception& obstacle) {
+    log::info(log::Subsystem::Bootstrap, "The other ranks were not told: {}", obstacle.what());
   }
 }
 

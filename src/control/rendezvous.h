@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "base/error.h"
 #include "base/settings.h"
 #include "control/session.h"
 
@@ -97,6 +98,10 @@ ncclUniqueId make_unique_id(const Settings& settings);
 // (InitRankScalable) every rank passes the same ones in the same order.
 std::unique_ptr<Membership> join(std::span<const ncclUniqueId> ids, int rank, int size,
                                  const Settings& settings, const Cancellation& cancellation);
+
+// Tells those who wait in join() that this rank will never come, as `error` ended its `purpose`.
+void decline_invitation(const ncclUniqueId& id, int rank, int size, const Settings& settings,
+                        const Error& error, std::string_view purpose) noexcept;
 
 inline std::unique_ptr<Membership> join(const ncclUniqueId& id, int rank, int size,
                                         const Settings& settings = {},

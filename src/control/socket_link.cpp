@@ -7,8 +7,9 @@ constexpr double kDrainSeconds = 2;
 
 }  // namespace
 
-SocketLink::SocketLink(Waker& waker, const Endpoint& endpoint, const Origin& origin)
-    : Link(waker), dialler_(std::in_place, endpoint, origin) {}
+SocketLink::SocketLink(Waker& waker, const Endpoint& endpoint, const Origin& origin,
+                       const ByteString& first_frame)
+    : Link(waker), dialler_(std::in_place, endpoint, origin, first_frame) {}
 
 SocketLink::SocketLink(Waker& waker, Socket accepted) : Link(waker), socket_(std::move(accepted)) {
   const auto address = socket_.peer_address();

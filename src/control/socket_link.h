@@ -7,7 +7,8 @@ namespace tutti {
 // Frames over a socket. Messages sent while it is still dialling wait their turn.
 class SocketLink final : public Link {
  public:
-  SocketLink(Waker& waker, const Endpoint& endpoint, const Origin& origin);
+  SocketLink(Waker& waker, const Endpoint& endpoint, const Origin& origin,
+             const ByteString& first_frame);
   SocketLink(Waker& waker, Socket accepted);
 
   void send_packet(const Packet& packet) override;

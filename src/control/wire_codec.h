@@ -51,8 +51,9 @@ inline auto members(Status& v) { return std::tie(v.report, v.contacts); }
 inline auto members(Dump& v) { return std::tie(v.reason, v.report); }
 inline auto members(Attend& v) {
   return std::tie(v.key, v.seat, v.seats, v.rank, v.member, v.purpose, v.last_round,
-                  v.has_descriptor, v.contribution);
+                  v.has_descriptor, v.contribution, v.excuse);
 }
+inline auto members(Knock& v) { return std::tie(v.key, v.rank, v.member); }
 inline auto members(Gathered& v) { return std::tie(v.nonce, v.has_descriptor, v.contributions); }
 inline auto members(AskAbsent& /*unused*/) { return std::tie(); }
 inline auto members(Absent& v) {

@@ -23,7 +23,7 @@ inline constexpr std::array kVerdictNames{
     "correct results on all survivors",
     "errors that name the culprit",
     "stall reports that name a rank that lives and never joined",
-    "stall reports that name a rank killed in init before it reached a peer",
+    "stall reports that name a rank killed before its process had sent a byte",
     "hangs",
     "wrong results",
     "wrong culprits",

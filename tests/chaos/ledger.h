@@ -33,7 +33,8 @@ struct Records {
 
 struct ProcessRecord {
   std::atomic<bool> busy{false};
-  std::atomic<bool> spent{false};  // It should not serve another run.
+  std::atomic<bool> spent{false};       // It should not serve another run.
+  std::atomic<bool> has_spoken{false};  // In this run, it has sent a byte through a socket.
   std::array<char, 500> leak{};
 };
 

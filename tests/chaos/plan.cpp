@@ -149,6 +149,8 @@ void Plan::choose_mishap(Random& random, Program& program) {
   const bool meets = stages[fatal_stage].kind != Stage::Kind::Calls;
   const double scale = (setting.kind == tuttiKindDevice ? 10 : 1) * (meets ? 20 : 1);
   delay = scale * 1e-5 * double(random_bytes(random, 300) - 1);
+  // On a busy machine, a whole delay may pass before init has begun to meet anybody.
+  from_first_byte = fatal_stage == 0 && random.one_in(2);
 }
 
 bool Plan::add_odd_call(Random& random, Program& program) {
@@ -197,9 +199,10 @@ int Plan::odd_team() const {
 
 std::string Plan::describe() const {
   std::string text = fmt::format(
-      "  {}{}; rank {} makes the id\n  mishap: {}, rank {}, {:.0f} us into stage {}\n  ranks:",
+      "  {}{}; rank {} makes the id\n  mishap: {}, rank {}, {:.0f} us into stage {}{}\n  ranks:",
       teams.front().describe(), teams.front().blocking() ? "" : ", non-blocking", id_maker,
-      kMishapNames[size_t(mishap)], culprit, delay * 1e6, fatal_stage);
+      kMishapNames[size_t(mishap)], culprit, delay * 1e6, fatal_stage,
+      from_first_byte ? ", from its first byte" : "");
   for (int rank = 0; rank < ranks(); ++rank) {
     text += fmt::format(" {}=process{}@{}", rank, process_of[rank], hosts[process_of[rank]]);
   }

@@ -76,9 +76,10 @@ class Plan {
   Mishap mishap = Mishap::None;
   int culprit = -1;
   size_t fatal_stage = 0;
-  double delay = 0;       // From the start of that stage.
-  bool recovers = false;  // After a kill, the survivors shrink the whole and use it.
-  size_t odd_call = 0;    // In place of which the culprit makes the model's last call.
+  double delay = 0;              // From the start of that stage.
+  bool from_first_byte = false;  // In init, it counts from when the process first sends one.
+  bool recovers = false;         // After a kill, the survivors shrink the whole and use it.
+  size_t odd_call = 0;           // In place of which the culprit makes the model's last call.
 
  private:
   void place_ranks(Random& random);

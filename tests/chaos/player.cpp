@@ -92,6 +92,7 @@ class Player {
       return plan_.mishap == Mishap::Mismatch;
     }
     saboteur_ = std::thread([this] {
+      if (plan_.from_first_byte) await_first_byte();
       sleep_seconds(plan_.delay);
       const std::atomic_ref handle(*whole_handle_);
       while (plan_.mishap == Mishap::Abort && handle.load() == nullptr) std::this_thread::yield();
@@ -103,6 +104,14 @@ class Player {
       }
     });
     return true;
+  }
+
+  // A job of one process may never send one.
+  void await_first_byte() const {
+    const ProcessRecord& process = ledger_.processes[plan_.process_of[me_]];
+    for (const double end = now_seconds() + 0.2; !process.has_spoken && now_seconds() < end;) {
+      std::this_thread::yield();
+    }
   }
 
   bool perform(const Stage& stage) {

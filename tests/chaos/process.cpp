@@ -1,7 +1,9 @@
 #include "chaos/process.h"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -13,6 +15,8 @@
 
 namespace tutti::test::chaos {
 namespace {
+
+ProcessRecord* own_record = nullptr;
 
 // What the process holds, by sort. What CUDA takes on first use is left out.
 std::multiset<std::string> holdings(tuttiKind_t kind) {
@@ -118,6 +122,7 @@ void serve(const Setting& setting, Ledger& ledger, int process) {
   dup2(ledger.board.log_fd, STDOUT_FILENO);
   dup2(ledger.board.log_fd, STDERR_FILENO);
   take_board(ledger.board);
+  own_record = &ledger.processes[process];
   std::thread([] {}).join();  // ThreadSanitizer starts a thread of its own with the first.
   Process self(setting, ledger, process);
   for (;;) {
@@ -126,6 +131,17 @@ void serve(const Setting& setting, Ledger& ledger, int process) {
     self.take_part();
     busy = false;
   }
+}
+
+// Comes between the library and libc, so that the test knows without asking the library whether
+// anybody can have heard of this process.
+extern "C" [[gnu::visibility("default")]] ssize_t sendmsg(int fd, const msghdr* message,
+                                                          int flags) {
+  static const auto next = reinterpret_cast<decltype(&::sendmsg)>(dlsym(RTLD_NEXT, "sendmsg"));
+  const ssize_t sent = next(fd, message, flags);
+  if (sent > 0 && own_record != nullptr)
+    own_record->has_spoken.store(true, std::memory_order_relaxed);
+  return sent;
 }
 
 }  // namespace tutti::test::chaos

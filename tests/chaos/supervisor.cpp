@@ -53,6 +53,7 @@ void Supervisor::start(const Plan& plan) {
   for (int process = 0; process < plan.processes(); ++process) {
     ProcessRecord& record = ledger_.processes[process];
     record.spent = false;
+    record.has_spoken = false;
     record.leak = {};
     record.busy = true;
     if (children_[process] != 0) continue;
@@ -84,16 +85,26 @@ Ruling Supervisor::watch(const Plan& plan) {
     for (const Seat& seat : ledger_.board.seats) steps += seat.steps;
     if (std::exchange(steps_seen, steps) != steps) progress_time = now_seconds();
     const double quiet = now_seconds() - progress_time;
-    // Nobody can tell a rank that never joined from one that is late. If it did join, the error has
-    // long come.
-    const bool may_be_unknown = plan.fatal_stage == 0 && ledger_.run.mishap_time != 0 &&
-                                plan.mishap != Mishap::StopThenResume;
-    if (may_be_unknown && quiet > patience / 8 && judge.stall_report_names_culprit(true)) {
-      const bool lives = children_[plan.process_of[plan.culprit]] != 0;
-      return {lives ? Verdict::Stalled : Verdict::StalledOnNewcomer};
+    if (quiet > patience / 8) {
+      if (const auto verdict = excuse_stall(plan, judge)) return {*verdict};
     }
     if (quiet > patience) return {Verdict::Hang, fmt::format("no progress for {} s", patience)};
   }
+}
+
+// A stall report is the end of a run only if the culprit is missing from init, and either lives or
+// died before any byte of its process, a unique id included, could tell it from a late rank.
+std::optional<Verdict> Supervisor::excuse_stall(const Plan& plan, const Judge& judge) const {
+  if (plan.fatal_stage != 0 || ledger_.run.mishap_time == 0 ||
+      plan.mishap == Mishap::StopThenResume || !judge.stall_report_names_culprit(true)) {
+    return std::nullopt;
+  }
+  const int process = plan.process_of[plan.culprit];
+  if (plan.mishap == Mishap::Destroy) return Verdict::Stalled;
+  const bool is_known =
+      ledger_.processes[process].has_spoken || process == plan.process_of[plan.id_maker];
+  if (is_known) return std::nullopt;
+  return children_[process] != 0 ? Verdict::Stalled : Verdict::StalledOnNewcomer;
 }
 
 std::optional<Ruling> Supervisor::reap(const Plan& plan) {

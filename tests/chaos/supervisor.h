@@ -19,6 +19,7 @@ class Supervisor {
  private:
   void start(const Plan& plan);
   Ruling watch(const Plan& plan);
+  std::optional<Verdict> excuse_stall(const Plan& plan, const Judge& judge) const;
   std::optional<Ruling> reap(const Plan& plan);
   void end_stop_if_noticed(const Plan& plan, const Judge& judge);
   void end_process(int process);

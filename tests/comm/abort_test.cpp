@@ -59,6 +59,19 @@ TEST(Abort, EndsANonBlockingInitAtAnyMoment) {
   }
 }
 
+TEST(Abort, OfAnInitThatHasNotBegunFailsThePeers) {
+  ncclConfig_t config = non_blocking();
+  Ranks ranks = Ranks::unset(2);
+  const ncclUniqueId id = new_id();
+  in_group(1, [&](int /*step*/) {
+    EXPECT_OK(ncclCommInitRankConfig(&ranks[1], 2, id, 1, &config));
+    std::thread([&] { EXPECT_OK(ncclCommAbort(ranks[1])); }).join();
+  });
+  ASSERT_EQ(ncclCommInitRankConfig(&ranks[0], 2, id, 0, &config), ncclInProgress);
+  EXPECT_EQ(settle(ranks[0]), ncclRemoteError);
+  EXPECT_THAT(tuttiGetThreadError(nullptr), testing::HasSubstr("rank 1 (host"));
+}
+
 TEST(Abort, EndsASplitThatWaitsForAPeer) {
   Ranks ranks(2);
   ncclComm_t child = nullptr;

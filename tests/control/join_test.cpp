@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "control/job.h"
-#include "control/messages.h"
+#include "control/wire.h"
 #include "transport/shared_memory.h"
 
 namespace tutti::test {
@@ -101,6 +101,44 @@ TEST(Join, NamesARankThatDiesMeanwhile) {
                            fmt::format("pid {}", actor.pid_of(victim))));
     });
   }
+}
+
+// Rank 2 stops the id's maker, so rank 1 gets no answer at either of the addresses that it tries.
+TEST(Join, NamesARankThatDiesUnansweredButNotOneThatDropsASpareConnection) {
+  for (const auto& trial : {std::pair{1, true}, {3, true}, {3, false}}) {
+    run_job({3, 1, trial.first}, [dies = trial.second](Actor& actor) {
+      wire::Invitation invitation = wire::parse_unique_id(actor.next_id());
+      invitation.endpoint.addresses.assign(2, SocketAddress(invitation.endpoint.addresses[0]));
+      actor.settings.stall_seconds = 0.1;
+      if (actor.rank == 2) kill(actor.pid_of(0), SIGSTOP);
+      if (actor.rank == 1) sleep_seconds(0.05);
+      if (actor.rank != 1) {
+        EXPECT_TRUE(eventually([] { return lseek(STDERR_FILENO, 0, SEEK_END) > 0; }));
+      }
+      if (actor.rank == 2) {
+        if (dies) kill(actor.pid_of(1), SIGKILL);
+        sleep_seconds(0.05);
+        return void(kill(actor.pid_of(0), SIGCONT));
+      }
+      if (actor.rank == 0) sleep_seconds(0.2);
+      const std::string error =
+          error_of([&] { join(wire::to_unique_id(invitation), actor.rank, 2, actor.settings); });
+      EXPECT_THAT(error,
+                  testing::HasSubstr(dies ? fmt::format("pid {}) died", actor.pid_of(1)) : "none"));
+    });
+  }
+}
+
+TEST(Join, NamesARankThatDeclines) {
+  run_job({2}, [](Actor& actor) {
+    const ncclUniqueId id = actor.next_id();
+    if (actor.rank == 1) {
+      const Error error(ncclUnhandledCudaError, "no GPU works");
+      return decline_invitation(id, 1, 2, actor.settings, error, "init");
+    }
+    EXPECT_THAT(error_of([&] { join(id, 0, 2, actor.settings); }),
+                is_error(ncclRemoteError, "rank 1 (host", "during init"));
+  });
 }
 
 TEST(Join, ReportsAndThenTimesOutOnARankThatNeverComes) {

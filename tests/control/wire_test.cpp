@@ -19,7 +19,8 @@ std::vector<wire::Message> sample_messages() {
   const RankReport rank{
       1, {1, 2, 3, "node"}, {}, {}, true, 8, {call}, {{call, 9, 1, {2}}}, {{"Split", {6}}}};
   return {
-      wire::Attend{{7, Occasion::Split, 8}, 1, 4, 1, {1, 2, 3, "node"}, "init", true, false, bytes},
+      wire::Attend{
+          {7, Occasion::Split, 8}, 1, 4, 1, {1, 2, 3, "node"}, "init", true, false, bytes, fault},
       wire::Gathered{9, true, bytes},
       wire::AskAbsent{},
       wire::Absent{0, -1, 2, {1, 3}},
@@ -36,7 +37,8 @@ std::vector<wire::Message> sample_messages() {
       wire::Pulse{wire::Pulse::Purpose::Evidence, 3, changes, {1, 2, {3, 4}}},
       wire::AskStatus{},
       wire::Status{{{1, 2, 3, "node"}, 4, {}, {{5, 6, "init", 0, 2, 7, 1, {1}, ""}}},
-                   {{{}, 4, sample_endpoint()}}}};
+                   {{{}, 4, sample_endpoint()}}},
+      wire::Knock{{7, Occasion::Init, 0}, 1, {1, 2, 3, "node"}}};
 }
 
 ByteString body_of(const wire::Message& message) {
