@@ -171,8 +171,9 @@ std::vector<Job> assemble_jobs(const Evidence& evidence) {
 }
 
 const char* state_of(const RankReport& report) noexcept {
-  constexpr std::array kWords{"",       "revoked", "gone",    "died", "destroyed",
-                              "exited", "left",    "aborted", "died", "unreachable"};
+  constexpr std::array kWords{"",        "revoked",   "gone",       "finalized",
+                              "died",    "destroyed", "exited",     "left",
+                              "aborted", "died",      "unreachable"};
   static_assert(kWords.size() == size_t(Presence::Unreachable) + 1);
   if (report.standing.presence != Presence::Present) {
     return kWords[size_t(report.standing.presence)];

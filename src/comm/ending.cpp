@@ -29,14 +29,17 @@ void flush_before_destroy(Communicator& comm) {
   comm.wait_for_background();
   if (comm.is(Communicator::Starting)) return;
   const bool was_healthy = !comm.session().failed();
-  const bool was_busy = !comm.executor().idle();
+  bool is_busy = !comm.executor().idle();
   try {
     comm.executor().drain();
+    comm.require_no_fault();
+    is_busy = false;
+    comm.session().finalize();
     comm.session().settle();
     comm.require_no_fault();
   } catch (...) {
     if (!comm.session().failed()) comm.abort();
-    if (was_healthy && (was_busy || current_failure().code == ncclInvalidUsage)) throw;
+    if (was_healthy && (is_busy || current_failure().code == ncclInvalidUsage)) throw;
   }
 }
 
@@ -66,6 +69,7 @@ ncclResult_t finalize(ncclComm_t handle) {
   return schedule_step(handle, refuse_if_ended, [](Communicator& comm) {
     comm.set(Communicator::Finalized);
     comm.executor().drain();
+    comm.session().finalize();
     comm.session().settle();
     if (!comm.is(Communicator::Retired)) comm.require_no_fault();
     log_ending(comm.describe(), "Finalize");

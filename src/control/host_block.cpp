@@ -144,7 +144,11 @@ void HostBlock::advance_standing(int rank, Standing next) noexcept {
 
 void HostBlock::note_departure(int rank, Standing next) noexcept {
   const bool by_choice = next.gone() && !next.dead() && next.presence != Presence::Unreachable;
-  advance_standing(rank, by_choice && failed() ? Standing{Presence::Quit} : next);
+  if (by_choice && failed()) {
+    // One that had finalized before the fault may be its cause.
+    next = {standing(rank).presence == Presence::Finalized ? Presence::Destroyed : Presence::Quit};
+  }
+  advance_standing(rank, next);
 }
 
 Tally HostBlock::tally(int rank) const noexcept {

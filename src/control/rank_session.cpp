@@ -154,6 +154,10 @@ void RankSession::ask_at_exit(Executor* executor) noexcept {
   under_control([&] { seat_->executor = executor; });
 }
 
+void RankSession::finalize() noexcept {
+  under_control([&] { site_.block().note_departure(rank_, {Presence::Finalized}); });
+}
+
 void RankSession::settle() noexcept {
   bool settled = chain_ == nullptr || hub_.inherited();
   for (const Moment start = ControlClock::now(); !settled;) {
@@ -212,7 +216,7 @@ std::optional<wire::Message> RankSession::ask(ControlLock& lock, int peer, const
   link->send_packet(question);
   const Moment start = ControlClock::now();
   while (!exchange->answer && !link->closed() && !(unless_failed && failed()) &&
-         !site_.block().standing(peer).gone() && seconds_since(start) < kAnswerSeconds) {
+         site_.block().standing(peer).may_answer() && seconds_since(start) < kAnswerSeconds) {
     exchange->over.wait_for(lock, kLookForFaultEvery);
   }
   link->close();
@@ -241,7 +245,7 @@ std::vector<int> RankSession::failed_ranks() {
   std::set<uint64_t> asked_processes;
   for (const int judge : list_judges(roster(), rank_)) {
     if (block.verdict(epoch)) break;
-    if (block.standing(judge).gone() ||
+    if (!block.standing(judge).may_answer() ||
         !asked_processes.insert(member(judge).process_key ^ member(judge).host_key).second) {
       continue;
     }

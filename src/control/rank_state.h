@@ -7,9 +7,10 @@ namespace tutti {
 
 enum class Presence : uint8_t {
   Present,
-  Revoked,   // It makes no more calls, but can take part in a new communicator.
-  Gone,      // It no longer answers calls, and no neighbour has said why.
-  Vanished,  // Its process has ended, and nobody knows yet how.
+  Revoked,    // It makes no more calls, but can take part in a new communicator.
+  Gone,       // It no longer answers calls, and no neighbour has said why.
+  Finalized,  // It makes no more calls, and still answers requests.
+  Vanished,   // Its process has ended, and nobody knows yet how.
   // The rest are final.
   Destroyed,
   Exited,  // With status 0.
@@ -25,6 +26,7 @@ struct Standing {
 
   bool operator==(const Standing&) const = default;
   bool gone() const noexcept { return presence >= Presence::Gone; }
+  bool may_answer() const noexcept { return !gone() || presence == Presence::Finalized; }
   bool dead() const noexcept {
     return presence == Presence::Vanished || presence == Presence::Died;
   }

@@ -56,6 +56,8 @@ class Membership : public Session {
   // have been sent. Its idle() must neither lock nor wait. Pass null before destroying it.
   virtual void ask_at_exit(Executor* executor) noexcept = 0;
 
+  // This rank has finished its last call, so peers that wait for another fail.
+  virtual void finalize() noexcept = 0;
   // Gives the ranks that compare journals with this one half a second at most to confirm its calls,
   // so that a rank which never had to wait learns of a mismatch before it leaves.
   virtual void settle() noexcept = 0;

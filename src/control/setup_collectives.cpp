@@ -44,6 +44,7 @@ class SetupVigil final : public Vigil {
 
 MeetingKey RankSession::next_meeting(Occasion occasion, uint64_t topic) {
   refuse_if_inherited();
+  const ControlLock lock = lock_control();  // A Grow runs beside its parent's own calls.
   return {id(), occasion, topic + ++meeting_counts_[{occasion, topic}]};
 }
 

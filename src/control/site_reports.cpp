@@ -74,8 +74,9 @@ std::set<int> Site::ranks_worth_telling() const {
 
 std::vector<int> Site::nearby_sites(size_t most) const {
   std::vector<int> sites = site_leaders_;
-  std::erase_if(
-      sites, [this](int rank) { return rank != own_slot_.rank && block_.standing(rank).gone(); });
+  std::erase_if(sites, [this](int rank) {
+    return rank != own_slot_.rank && !block_.standing(rank).may_answer();
+  });
   const auto own = size_t(std::find(sites.begin(), sites.end(), own_slot_.rank) - sites.begin());
   std::vector<int> nearby{own_slot_.rank};
   for (size_t step = 1; step < sites.size() && nearby.size() < most; step *= 2) {

@@ -76,6 +76,8 @@ std::string describe_fate(Standing standing) {
       return "revoked the communicator";
     case Presence::Gone:
       return "has left or died";
+    case Presence::Finalized:
+      return "finalized or destroyed its communicator";
     case Presence::Vanished:
       return "died";
     case Presence::Destroyed:

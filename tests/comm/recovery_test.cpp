@@ -87,6 +87,25 @@ TEST(Shrink, SurvivorsGoOnWhicheverRankFailed) {
   }
 }
 
+TEST(Finalize, FailsOnlyAPeerThatWaitsForTheRankAndCountsItAsFailed) {
+  for (const bool in_split : {false, true}) {
+    Ranks ranks(3);
+    EXPECT_OK(ncclCommFinalize(ranks[2]));
+    int values[] = {7, 0};
+    EXPECT_OK(in_group(2, [&](int rank) {
+      rank == 0 ? ncclSend(&values[0], 1, ncclInt, 1, ranks[0], nullptr)
+                : ncclRecv(&values[1], 1, ncclInt, 0, ranks[1], nullptr);
+    }));
+    EXPECT_EQ(values[1], 7);
+    ncclComm_t child = nullptr;
+    EXPECT_REFUSED(
+        in_split ? ncclCommSplit(ranks[0], 0, 0, &child, nullptr) : sum_one(values[0], ranks[0]),
+        ncclRemoteError, ") finalized");
+    EXPECT_OK(ncclCommDestroy(ranks[2]));
+    EXPECT_THAT(failed_ranks_of(ranks[1]), testing::ElementsAre(2));
+  }
+}
+
 TEST(Grow, OldRanksKeepTheirNumbers) {
   for (const bool maker_passes_id : {true, false}) {
     Ranks ranks(2);
