@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <fstream>
 
 namespace tutti {
@@ -37,6 +38,14 @@ double cgroup_quota_cores(const std::string& membership, const std::string& moun
     }
   }
   return cores;
+}
+
+CpuShare own_cpu_share() {
+  CpuShare share{{}, cgroup_quota_cores("/proc/self/cgroup", "/sys/fs/cgroup")};
+  if (sched_getaffinity(0, sizeof share.cores, &share.cores) != 0) {
+    std::memset(&share.cores, 0xff, sizeof share.cores);  // There are more than the set holds.
+  }
+  return share;
 }
 
 }  // namespace tutti

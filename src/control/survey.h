@@ -16,7 +16,9 @@ void arrange_layout(Session& session, Layout& layout, const Settings& settings,
                     std::string_view gpu_bus_id);
 
 // Builds the tuner, with the tuner plugin's advice where all ranks got the same, and logs its
-// choices. Throws as Tuner's constructor does.
-Tuner agree_on_tuner(Session& session, const Fabric& fabric, const Settings& settings);
+// choices. Throws as Tuner's constructor does. `fit` has the last word on the table, so that the
+// log shows what the executor runs.
+Tuner agree_on_tuner(Session& session, const Fabric& fabric, const Settings& settings,
+                     const std::function<ChoiceTable(const ChoiceTable&)>& fit = {});
 
 }  // namespace tutti

@@ -47,6 +47,7 @@ class CallWatcher {
 
   Consultation* consultation() { return consultation_ ? &*consultation_ : nullptr; }
   void stop_consulting() { consultation_.reset(); }
+  void expect(const ChoiceTable& agreed) { agreed_ = agreed; }
 
   void see(Collective kind, size_t bytes, const Choice& choice) noexcept {
     const uint64_t key = (uint64_t(bytes) << 4 | uint64_t(kind)) + 1;
@@ -55,7 +56,8 @@ class CallWatcher {
     seen.store(key, std::memory_order_relaxed);
     log_choice_of_call(kind, bytes, choice);
     const std::lock_guard guard(mutex_);
-    if (!consultation_ || bytes == 0 || consultation_->decide(kind, bytes) == choice) return;
+    if (!consultation_ || bytes == 0) return;
+    if (consultation_->decide(kind, bytes) == look_up(agreed_[size_t(kind)], bytes)) return;
     if (std::exchange(has_warned_, true)) return;
     log::alert(
         "TUNER/Plugin: its answer for {} of {} bytes is not what it gave for the sizes around at "
@@ -65,6 +67,7 @@ class CallWatcher {
 
  private:
   std::unique_ptr<Advisor> plugin_;
+  ChoiceTable agreed_;
   std::optional<Consultation> consultation_;
   std::array<std::atomic<uint64_t>, 251> seen_{};  // A prime, as sizes are often powers of two.
   std::mutex mutex_;
@@ -117,7 +120,8 @@ TableAgreement compare_tables(Session& session, const TableDigests& digests) {
 
 }  // namespace
 
-Tuner agree_on_tuner(Session& session, const Fabric& fabric, const Settings& settings) {
+Tuner agree_on_tuner(Session& session, const Fabric& fabric, const Settings& settings,
+                     const std::function<ChoiceTable(const ChoiceTable&)>& fit) {
   Tuner tuner(fabric, settings);
   if (session.size() == 1) return tuner;
   const ChoiceTable own = tuner.table();
@@ -132,9 +136,11 @@ Tuner agree_on_tuner(Session& session, const Fabric& fabric, const Settings& set
   if (agreement == TableAgreement::OnOwn) tuner.adopt(own);
   if (agreement == TableAgreement::OnAdvised && advised) {
     tuner.adopt(*advised);
+    watcher->expect(*advised);
   } else {
     watcher->stop_consulting();
   }
+  if (fit) tuner.adopt(fit(tuner.table()));
   log_channels(session.rank(), fabric, tuner);
   log_choices(session.rank(), tuner);
   if (consultation != nullptr || log::enabled(log::Subsystem::Tuning)) {

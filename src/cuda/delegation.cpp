@@ -46,7 +46,7 @@ bool Delegation::is_possible(const Call& call) const noexcept {
   const auto is_reached = [&](const void* buffer, size_t bytes) {
     return buffer == nullptr || regions_.find(buffer, bytes) >= 0;
   };
-  return call.count > 0 && call.op != ReduceOp::PreMulSum &&
+  return call.count > 0 && !needs_staging(call) &&
          is_reached(call.input, input_bytes(call, ranks)) &&
          is_reached(call.output, output_bytes(call, ranks));
 }

@@ -11,8 +11,6 @@ namespace {
 constexpr size_t kBytesPerBlock = kBlockThreads * size_t{16};
 constexpr size_t kLinesPerBlock = 256;
 constexpr size_t kBytesPerLane = size_t{16} << 10;
-// A larger Send lends its buffer where it can, which saves a copy but makes it wait for the Recv.
-constexpr size_t kLargestBufferedSend = size_t{256} << 10;
 
 uint16_t blocks_for(size_t work, size_t per_block, int most) noexcept {
   return uint16_t(std::clamp<size_t>(divide_up(work, per_block), 1, most));
@@ -36,16 +34,6 @@ const Fabric& complete(Fabric& fabric, const View& view) {
 
 }  // namespace
 
-size_t input_bytes(const Call& call, int ranks) noexcept {
-  if (call.input == nullptr) return 0;
-  return call.segment_bytes() * pattern_of(call.kind).input_segments(ranks);
-}
-
-size_t output_bytes(const Call& call, int ranks) noexcept {
-  if (call.output == nullptr) return 0;
-  return call.segment_bytes() * pattern_of(call.kind).output_segments(ranks);
-}
-
 Work work_of(const Call& call, int rank) noexcept {
   Work work{};
   work.input = static_cast<const std::byte*>(call.input);
@@ -57,6 +45,11 @@ Work work_of(const Call& call, int rank) noexcept {
   work.rank = uint8_t(rank);
   work.is_float = is_float(call.type);
   return work;
+}
+
+bool needs_staging(const Call& call) noexcept {
+  return call.op == ReduceOp::PreMulSum ||
+         (call.kind == Collective::AlltoAll && call.input == call.output);
 }
 
 uint16_t blocks_in_place(const Call& call, int ranks, int most) noexcept {
@@ -75,6 +68,7 @@ size_t pieces_for(size_t bytes, const Geometry& geometry) noexcept {
   return divide_up(part_of(bytes, lanes_for(bytes, geometry), 0).bytes, geometry.pipe_slot_bytes);
 }
 
+// A larger Send lends its buffer where it can, which saves a copy but makes it wait for the Recv.
 bool is_buffered(size_t bytes, const Geometry& geometry) noexcept {
   return bytes <= kLargestBufferedSend && pieces_for(bytes, geometry) == 1;
 }
@@ -136,7 +130,7 @@ Shape Encoder::encode_rounds(const Call& call, Work& work) const noexcept {
 
 void Encoder::offer_buffers(const Call& call, Work& work) const noexcept {
   const int ranks = view_.geometry.ranks;
-  if (!single_copy_ || (call.op == ReduceOp::PreMulSum && ranks > 1)) return;
+  if (!single_copy_ || (needs_staging(call) && ranks > 1)) return;
   work.input_region = region_of(call.input, input_bytes(call, ranks));
   work.output_region = region_of(call.output, output_bytes(call, ranks));
 }

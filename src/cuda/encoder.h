@@ -5,6 +5,7 @@
 #include "cuda/programs.h"
 #include "cuda/regions.h"
 #include "protocol/gpu_launch.h"
+#include "schedule/footprint.h"
 
 namespace tutti::cuda {
 
@@ -20,11 +21,10 @@ struct Shape {
 // How far other ranks reach this rank's ordinary buffers.
 enum class PlainBuffers : uint8_t { Unreachable, ReachableIfFromCudaMalloc, Reachable };
 
-size_t input_bytes(const Call& call, int ranks) noexcept;
-size_t output_bytes(const Call& call, int ranks) noexcept;
-
 // All that does not depend on how the call runs.
 Work work_of(const Call& call, int rank) noexcept;
+// Whether peers must keep off the rank's buffers: it scales its own input, or would overwrite it.
+bool needs_staging(const Call& call) noexcept;
 // For a rank's share of a large collective.
 uint16_t blocks_in_place(const Call& call, int ranks, int most) noexcept;
 

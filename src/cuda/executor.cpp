@@ -12,8 +12,10 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // Together these keep an abort under a second.
-constexpr std::chrono::milliseconds kPatienceForKernels{600};
+constexpr std::chrono::milliseconds kPatienceBeforePoison{20};
 constexpr std::chrono::milliseconds kPatienceForPoison{200};
+constexpr std::chrono::milliseconds kPatienceForKernels{600};  // With the two before it.
+constexpr std::chrono::milliseconds kPatienceForLatecomer{50};
 constexpr std::chrono::milliseconds kPatienceForAgent{300};  // Its process may have died.
 
 constexpr std::chrono::microseconds kLongestGapInALoop{10};
@@ -97,9 +99,9 @@ void GpuExecutor::prepare_memory() const {
 void GpuExecutor::clear_flagged_slots() const {
   const Geometry& geometry = view_.geometry;
   std::byte* const staging = resources_->arena->gpu_staging();
-  if (staging == nullptr || geometry.flagged_slot_bytes == 0) return;
+  if (staging == nullptr || geometry.flagged_bytes == 0) return;
   context().fill(staging + size_t(island_->rank()) * geometry.staging_bytes + geometry.flagged_at,
-                 0, geometry.pipe_slots_at - geometry.flagged_at);
+                 0, geometry.flagged_bytes);
 }
 
 void GpuExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char* argument) const {
@@ -147,18 +149,24 @@ void GpuExecutor::stop() noexcept {
   on_fault();
   const std::lock_guard lock(submitting_);
   if (std::exchange(stopped_, true)) return;
-  const bool ended =
-      sleep_until_done(Clock::now() + kPatienceForKernels, [&] { return kernels_have_ended(); });
+  const Clock::time_point start = Clock::now();
+  const auto kernels_end_by = [&](Clock::time_point deadline) {
+    return sleep_until_done(deadline, [&] { return kernels_have_ended(); });
+  };
+  if (!relay_ && !kernels_end_by(start + kPatienceBeforePoison)) poison_kernels();
+  const bool ended = kernels_end_by(start + kPatienceForKernels);
   watch_.abandon_buffers();
-  if (relay_) return relay_->proxy().abandon();
-  if (!ended) cancel_queued_kernels();
-  if (ended && delegation_) {
+  if (relay_) relay_->proxy().abandon();
+  if (!ended) {
+    kernels_end_by(Clock::now() + kPatienceForLatecomer);  // One may have started just now.
+  } else if (delegation_) {
     sleep_until_done(Clock::now() + kPatienceForAgent, [&] { return !watch_.agent_is_at_work(); });
   }
 }
 
-// The kernels sit behind other work in their stream, which may never end.
-void GpuExecutor::cancel_queued_kernels() noexcept {
+// Only a long wait looks at the abort word. So kernels whose peers keep pace with them, or that
+// sit behind other work in their stream, must find their poison set.
+void GpuExecutor::poison_kernels() noexcept {
   try {
     const driver::ContextScope scope(context().handle());
     const driver::RelaxedCapture relaxed;
@@ -232,7 +240,7 @@ void GpuExecutor::on_fault() noexcept {
 void GpuExecutor::on_tick() noexcept {
   if (!relay_) return crew_.note_awaited(island_->rank(), watch_.tick());
   crew_.note_awaited(island_->rank(), relay_->proxy().ranks_behind());
-  relay_->proxy().forget_captured_unless([&] { return order().used_by_graphs(); });
+  relay_->proxy().forget_destroyed_graphs();
 }
 
 uint64_t GpuExecutor::on_request(int from, std::span<const std::byte> message, Fd fd) {

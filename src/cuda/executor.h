@@ -79,7 +79,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   void clear_flagged_slots() const;
   bool kernels_have_ended() noexcept;
   bool shares_buffers() const noexcept;
-  void cancel_queued_kernels() noexcept;
+  void poison_kernels() noexcept;
 
   std::unique_ptr<Island> island_;
   Session& session_;

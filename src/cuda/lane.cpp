@@ -24,12 +24,13 @@ bool raise_any_mismatch(std::span<const Portion> portions) {
   return false;
 }
 
-void launch_relayed(std::span<const Portion> portions, CUstream stream, bool captured) {
+void launch_relayed(std::span<const Portion> portions, CUstream stream,
+                    const driver::Capture& capture) {
   std::vector<Relay::Share> shares;
   for (const auto& [lane, calls] : portions) {
     shares.push_back({lane->executor->relay(), std::span(lane->calls).first(calls)});
   }
-  Relay::launch(shares, stream, captured);
+  Relay::launch(shares, stream, capture);
 }
 
 // Runs of calls that cannot be delegated still share their launches.
@@ -54,12 +55,13 @@ void launch_delegating(const Lane& lane, std::span<const Call* const> calls, CUs
   launch_plain(calls.size());
 }
 
-void launch_kernels(std::span<const Portion> portions, CUstream stream, bool captured) {
+void launch_kernels(std::span<const Portion> portions, CUstream stream,
+                    const driver::Capture& capture) {
   const Lane& first = *portions[0].lane;
-  if (first.executor->relay() != nullptr) return launch_relayed(portions, stream, captured);
+  if (first.executor->relay() != nullptr) return launch_relayed(portions, stream, capture);
   if (first.executor->delegation() != nullptr && !first.is_transfers) {
     return launch_delegating(first, std::span(first.calls).first(portions[0].calls), stream,
-                             captured);
+                             bool(capture));
   }
   thread_local std::vector<RankCalls> ranks;  // Keeps its storage from call to call.
   ranks.clear();
@@ -78,9 +80,9 @@ void launch_portions(std::span<const Portion> portions, CUstream stream,
   if (raise_any_mismatch(portions)) {
     // Each kernel now fails at once, and spoils its outputs.
     for (const Portion& portion : portions) portion.lane->executor->on_fault();
-    for (const Portion& portion : portions) launch_kernels({&portion, 1}, stream, bool(capture));
+    for (const Portion& portion : portions) launch_kernels({&portion, 1}, stream, capture);
   } else {
-    launch_kernels(portions, stream, bool(capture));
+    launch_kernels(portions, stream, capture);
   }
   for (const auto& [lane, calls] : portions) {
     lane->executor->order().mark(stream, capture);

@@ -43,7 +43,7 @@ struct Table {
 
   void add(const RankCalls& rank, const Wave& wave) {
     const Geometry& geometry = rank.encoder->view().geometry;
-    Sheet sheet{uint16_t(transfers.size()), 0, 0, uint8_t(rank.encoder->rank()), 1};
+    Sheet sheet{uint16_t(transfers.size()), 0, uint8_t(rank.encoder->rank()), 1};
     PerRoute<uint16_t> latest;
     const auto append = [&](const Call& call) {
       latest[call] = uint16_t(transfers.size());
@@ -60,8 +60,7 @@ struct Table {
       transfers[latest[call]].next = uint16_t(transfers.size());
       append(call);
     });
-    sheet.count = uint16_t(transfers.size() - sheet.first);
-    if (sheet.count == 0) return;
+    if (sheet.routes == 0) return;
     sheets.push_back(sheet);
     blocks = std::max<uint32_t>(blocks, std::min(sheet.routes * sheet.lanes, geometry.channels));
   }

@@ -62,8 +62,11 @@ Geometry lay_out_relayed_memory(int ranks, const Placement& placement) {
   geometry.lines_per_slot = std::bit_ceil(2 * most_operands(placement.relayed_ranks) + 64);
   geometry.mailbox_bytes = uint32_t(round_up(
       geometry.lines_at + sizeof(Line) * geometry.lines_per_slot * geometry.channels, 4096));
-  geometry.staging_bytes =
-      uint32_t(SlotSizes(placement.relayed_ranks, placement.gated).near_area(ranks));
+  if (ranks == 1) return geometry;
+  const SlotSizes sizes(placement.relayed_ranks, placement.gated);
+  geometry.staging_bytes = uint32_t(sizes.near_area(ranks));
+  geometry.flagged_at = uint32_t(sizes.flagged_at(ranks));
+  geometry.flagged_bytes = SlotSizes::kFlaggedBytes;
   return geometry;
 }
 
@@ -190,14 +193,15 @@ Geometry lay_out_memory(int ranks, const Placement& placement) {
   geometry.pipes_at = take(size_t(ranks) * geometry.pipe_lanes * sizeof(Pipe));
   geometry.headers_at = take((gated ? size_t(kRoundRing) * ranks : 2 * pairs) * sizeof(Header));
   geometry.lines_at = take(0);
-  geometry.mailbox_bytes = (gated || ranks == 1 ? 2 : 4) * kMebibyte;
+  // Among few ranks, one-shot stays the faster way up to sizes that need more lines.
+  geometry.mailbox_bytes = (gated || ranks == 1 ? 2 : ranks <= 4 ? 6 : 4) * kMebibyte;
   if (!gated) {
     const size_t lines = (geometry.mailbox_bytes - used) / (2 * pairs * sizeof(Line));
     geometry.lines_per_slot = uint32_t(std::min(lines / 8 * 8, kMostLinesPerSlot));
   }
   if (ranks == 1) return geometry;
 
-  // With State and the mailbox, this comes to 32 MiB per rank, or 154 MiB when gated.
+  // With State and the mailbox, this comes to 32 or 34 MiB per rank, or 154 MiB when gated.
   const size_t for_collectives =
       gated ? 2 * kRoundBytes + kRoundRing * kSharedRoundSlotBytes : 12 * kMebibyte;
   const size_t for_flagged = gated ? 0 : 4 * kMebibyte;
@@ -207,6 +211,7 @@ Geometry lay_out_memory(int ranks, const Placement& placement) {
   };
   geometry.slot_bytes = slot_of(for_collectives, pairs * kQueueDepth);
   geometry.flagged_at = uint32_t(for_collectives);
+  geometry.flagged_bytes = uint32_t(for_flagged);
   geometry.flagged_slot_bytes = slot_of(for_flagged, pairs * kQueueDepth);
   geometry.pipe_slots_at = uint32_t(for_collectives + for_flagged);
   geometry.pipe_slot_bytes =

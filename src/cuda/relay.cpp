@@ -1,7 +1,5 @@
 #include "cuda/relay.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "base/cpu_quota.h"
@@ -9,6 +7,7 @@
 #include "base/log.h"
 #include "control/open_network.h"
 #include "control/survey.h"
+#include "cuda/proxy/fit.h"
 #include "transport/threaded_network.h"
 
 namespace tutti::cuda {
@@ -17,11 +16,8 @@ namespace {
 // Half of a rank's share of the cores, as the program needs some too.
 int affordable_threads(int island_ranks) {
   constexpr int kMost = 4;
-  cpu_set_t allowed{};
-  const int cores =
-      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-  const double usable =
-      std::min<double>(cores, cgroup_quota_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
+  const CpuShare share = own_cpu_share();
+  const double usable = std::min<double>(CPU_COUNT(&share.cores), share.quota_cores);
   return std::clamp(int(usable) / island_ranks / 2, 1, kMost);
 }
 
@@ -58,10 +54,11 @@ Planner Relay::make_planner(Fabric fabric, const Settings& settings, std::string
   Session& session = island_.whole();
   fabric.network = measure_network(session, *network_, fabric.layout);
   const int threads = add_network_threads(fabric.layout, settings, gpu_bus_id);
-  return {fabric,
-          agree_on_tuner(session, fabric, settings),
-          session.rank(),
-          {view_.geometry.channels, std::min(threads, settings.max_ctas.value_or(threads))}};
+  const auto fit = [&](const ChoiceTable& table) {
+    return fit_to_proxy(table, fabric, std::min(threads, settings.max_ctas.value_or(threads)));
+  };
+  return {fabric, agree_on_tuner(session, fabric, settings, fit), session.rank(),
+          view_.geometry.channels};
 }
 
 size_t Relay::gpu_bytes() const noexcept {
@@ -110,7 +107,7 @@ ProxySetup Relay::prepare_proxy() {
           [context = resources_.context.handle()] { driver::api().cuCtxSetCurrent(context); }};
 }
 
-void Relay::launch(std::span<const Share> shares, CUstream stream, bool captured) {
+void Relay::launch(std::span<const Share> shares, CUstream stream, const driver::Capture& capture) {
   const Relay& lead = *shares[0].relay;
   std::vector<Errand> errands;
   uint32_t passes = 0;
@@ -127,8 +124,8 @@ void Relay::launch(std::span<const Share> shares, CUstream stream, bool captured
     Errand& errand = errands[index];
     errand.passes = passes;
     errand.lead = lead.island_.rank();
-    errand.captured = captured;
     Relay& relay = *shares[index].relay;
+    if (capture) errand.graphs = relay.resources_.order.lifetime_of(capture);
     Work& work = batch.works[index] = {};
     work.rank = uint8_t(relay.island_.rank());
     work.blocks = uint16_t(errand.blocks);

@@ -23,7 +23,8 @@ class Relay {
     Relay* relay;
     std::span<const Call* const> calls;
   };
-  static void launch(std::span<const Share> shares, CUstream stream, bool captured);
+  static void launch(std::span<const Share> shares, CUstream stream,
+                     const driver::Capture& capture);
 
  private:
   int add_network_threads(const Layout& layout, Settings settings, std::string_view gpu_bus_id);

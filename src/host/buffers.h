@@ -3,8 +3,7 @@
 
 #include <cstring>
 
-#include "base/call.h"
-#include "schedule/pattern.h"
+#include "schedule/footprint.h"
 
 namespace tutti::host {
 
@@ -14,21 +13,6 @@ inline const std::byte* input_of(const Call& call, int segment = 0) noexcept {
 
 inline std::byte* output_of(const Call& call, int segment = 0) noexcept {
   return static_cast<std::byte*>(call.output) + size_t(segment) * call.segment_bytes();
-}
-
-inline size_t input_bytes(const Call& call, int ranks) noexcept {
-  return size_t(pattern_of(call.kind).input_segments(ranks)) * call.segment_bytes();
-}
-
-inline size_t output_bytes(const Call& call, int ranks) noexcept {
-  return size_t(pattern_of(call.kind).output_segments(ranks)) * call.segment_bytes();
-}
-
-inline bool is_in_place(const Call& call, int ranks) noexcept {
-  const auto input = reinterpret_cast<uintptr_t>(call.input);
-  const auto output = reinterpret_cast<uintptr_t>(call.output);
-  return input != 0 && output != 0 && input < output + output_bytes(call, ranks) &&
-         output < input + input_bytes(call, ranks);
 }
 
 inline bool scales_input(const Call& call) noexcept {

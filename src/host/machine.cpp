@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
-#include "base/cpu_quota.h"
 #include "host/thresholds.h"
 
 namespace tutti::host {
@@ -20,14 +18,6 @@ size_t count_cores(std::span<const CpuShare> ranks) noexcept {
 }
 
 }  // namespace
-
-CpuShare own_cpu_share() {
-  CpuShare share{{}, cgroup_quota_cores("/proc/self/cgroup", "/sys/fs/cgroup")};
-  if (sched_getaffinity(0, sizeof share.cores, &share.cores) != 0) {
-    std::memset(&share.cores, 0xff, sizeof share.cores);  // There are more than the set holds.
-  }
-  return share;
-}
 
 Patience patience_among(std::span<const CpuShare> ranks) noexcept {
   double quota_cores = HUGE_VAL;

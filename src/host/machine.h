@@ -1,19 +1,12 @@
 // What the executor needs to know about cores and caches.
 #pragma once
 
-#include <sched.h>
-
 #include <chrono>
 #include <span>
 
-namespace tutti::host {
+#include "base/cpu_quota.h"
 
-// The processor time that one rank may use.
-struct CpuShare {
-  cpu_set_t cores;
-  double quota_cores;  // Infinite where no cgroup sets one.
-};
-CpuShare own_cpu_share();
+namespace tutti::host {
 
 // How long a wait keeps its core before it sleeps.
 struct Patience {

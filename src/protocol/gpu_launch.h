@@ -57,7 +57,7 @@ inline constexpr int kBatchCapacity = 80;
 
 // One rank's transfers in a launch. The first `routes` each start a list.
 struct Sheet {
-  uint16_t first, routes, count;
+  uint16_t first, routes;
   uint8_t rank;
   uint8_t lanes;  // The most that any of them uses.
 };

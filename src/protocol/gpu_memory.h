@@ -71,6 +71,9 @@ struct alignas(32) Pipe {
   uint32_t freed;
 };
 
+// A Send up to this size ends without its Recv, given a free slot.
+inline constexpr size_t kLargestBufferedSend = size_t{256} << 10;
+
 // A mailbox starts with its poison: once that word is set, no kernel of the rank starts any work.
 // It goes on with one word per channel and peer, set while that peer may touch this rank's
 // user buffers.
@@ -94,6 +97,7 @@ struct Geometry {
   uint32_t staging_bytes = 0;
   uint32_t slot_bytes = 0;  // Staging starts with [channel][peer][kQueueDepth] slots, or rounds.
   uint32_t flagged_at = 0;  // The same again for LL and LL128, and all 0 between calls.
+  uint32_t flagged_bytes = 0;
   uint32_t flagged_slot_bytes = 0;
   uint32_t pipe_slots_at = 0;  // [other peer][lane][pipe_depth]
   uint32_t pipe_slot_bytes = 0;
@@ -177,6 +181,7 @@ struct State {
   uint32_t claimed_tiles[kMaxRanks][kMaxRanks];
   uint32_t reported;
   uint32_t loans_written_off;
+  uint32_t spoiled_stripes[kMaxChannels];
   DirectPairs direct;
   AgentState agent;
   RelayState relay;

@@ -20,27 +20,35 @@ enum class OrderKind : uint8_t {
   End,
 };
 
-// Followed by a line for each operand: the sources' addresses, then the targets'.
+// Followed by a line for each operand: the sources' addresses, the targets', any factor, a flagged
+// slot and its twin for each message to unpack first, and the flagged slots into which to pack the
+// last target afterwards.
 struct Order {
   uint32_t bytes = 0;
-  uint32_t divisor = 1;
+  uint16_t divisor = 1;
   uint16_t sources = 0, targets = 0;
+  uint8_t unpacks = 0, packs = 0;
   OrderKind kind = OrderKind::End;
   DataType type = DataType::Uint8;
   ReduceOp op = ReduceOp::Sum;
-  uint8_t padding = 0;
+  Protocol protocol = Protocol::Simple;
 
   constexpr bool scales() const {
     return kind == OrderKind::Scale || kind == OrderKind::ScaleByAddress;
   }
-  constexpr uint32_t operands() const { return sources + targets + uint32_t(scales()); }
+  constexpr uint32_t factor_at() const { return sources + targets; }
+  constexpr uint32_t unpacks_at() const { return factor_at() + uint32_t(scales()); }
+  constexpr uint32_t packs_at() const { return unpacks_at() + 2 * unpacks; }
+  constexpr uint32_t operands() const { return packs_at() + packs; }
 };
 inline constexpr uint32_t kOrderLines = 2;
 static_assert(sizeof(Order) == kOrderLines * sizeof(uint64_t));
 
-// A step's other targets share two slots, however many peers it sends to.
+// A step's other targets share two slots, however many peers it sends to. A peer of the island may
+// add three for flagged slots.
 constexpr uint32_t most_operands(int ranks) {
-  return uint32_t(ranks < kMaxOrderSources ? ranks : kMaxOrderSources) + 3;
+  return uint32_t(ranks < kMaxOrderSources ? ranks : kMaxOrderSources) + 3 +
+         3 * uint32_t(ranks < kMaxRanks ? ranks : kMaxRanks);
 }
 
 // A line's flag tells the laps of its ring apart. The ring's length is a power of two.
@@ -52,8 +60,8 @@ struct Desk {
   alignas(64) uint32_t ticket;  // The proxy clears it.
   struct alignas(64) Progress {
     uint32_t position;  // In the block's ring, after the last order that it has finished.
-    uint32_t
-        abandoned;  // The proxy has gone. Each block has its own, as reads of one line queue up.
+    // The proxy has gone. Each block has its own, as reads of one line queue up.
+    uint32_t abandoned;
   } blocks[kMaxRelayBlocks];
 };
 

@@ -157,6 +157,23 @@ SCENARIO(F8_AbortNeedsNoPeer, kThreads5 | kProcesses4 | kFault) {
   }
 }
 
+// Ranks that keep pace with each other never wait long enough to look at the abort word.
+SCENARIO(F8_AbortCutsABacklogShort, kThreads2 | kGpuOnly | kOneHost | kFault) {
+  Communicator comm(worker);
+  Run run(comm, {{.count = 8 * kMiB, .lane = Lane::First}});
+  Graph graph(run, std::vector<Step>(100, {0, 1}));
+  for (int replay = 0; replay < 200; ++replay) graph.launch();
+  worker.barrier();
+  const double start = now_seconds();
+  if (worker.drives(0)) {
+    comm.abort();
+    EXPECT_LT(now_seconds() - start, prompt_seconds());
+  } else {
+    expect_failure(comm, ncclSuccess, {ncclRemoteError, {"abort"}, 0}, start);
+  }
+  run.check_failed(0, worker.first_rank());
+}
+
 SCENARIO(F9_DestroyFinishesIssuedWork, kThreads2 | kGrouped3 | kProcesses4 | kFault) {
   Communicator comm(worker);
   Program program;

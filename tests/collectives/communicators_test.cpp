@@ -119,7 +119,10 @@ SCENARIO(SuspendLosesNoSend, kThreads2 | kProcesses2 | kGpuOnly | kOneHost) {
 
 SCENARIO(MemoryPerRankIsBounded, kCore | kGpuOnly) {
   verify(worker.everyone(), {{.count = 2 * kMiB}});
-  const size_t bound = (worker.placement().processes > 1 ? 160 : 32) * kMiB;
+  const size_t bound = (worker.placement().processes > 1 ? 160
+                        : worker.world_size() <= 4       ? 34
+                                                         : 32) *
+                       kMiB;
   EXPECT_LE(memory_statistic(worker.everyone().handle(), ncclStatGpuMemTotal), bound);
 }
 

@@ -1,10 +1,13 @@
 #include "cuda/emulated_rank.h"
 
+#include <gtest/gtest.h>
+
 #include <bit>
 #include <cstring>
 #include <thread>
 
 #include "control/open_network.h"
+#include "cuda/proxy/fit.h"
 #include "reduce/reducer.h"
 #include "transport/threaded_network.h"
 
@@ -25,8 +28,13 @@ Geometry relayed_geometry(const Island& island) {
 
 Planner planner_for(const Layout& layout, const Settings& settings, int rank) {
   // Small chunks give small messages many slices.
-  const Fabric fabric{.medium = Medium::PeerGpus, .layout = layout, .most_chunk_bytes = 64 << 10};
-  return {fabric, Tuner(fabric, settings), rank, {kEmulatedBlocks, kEmulatedThreads}};
+  const Fabric fabric{.medium = Medium::PeerGpus,
+                      .layout = layout,
+                      .keeps_lines_whole = true,
+                      .most_chunk_bytes = 64 << 10};
+  Tuner tuner(fabric, settings);
+  tuner.adopt(fit_to_proxy(tuner.table(), fabric, kEmulatedThreads));
+  return {fabric, std::move(tuner), rank, kEmulatedBlocks};
 }
 
 std::unique_ptr<Network> open_threaded_network(Session& session, const Layout& layout,
@@ -41,9 +49,9 @@ void carry_out(const Order& order, std::span<std::byte*> operands) {
   if (order.kind == OrderKind::Spoil) {
     std::memset(operands[0], 0xff, order.bytes);
   } else if (order.scales()) {
-    auto factor = uintptr_t(operands.back());
+    auto factor = uintptr_t(operands[order.factor_at()]);
     if (order.kind == OrderKind::ScaleByAddress) {
-      std::memcpy(&factor, operands.back(), width_of(order.type));
+      std::memcpy(&factor, operands[order.factor_at()], width_of(order.type));
     }
     std::vector<std::byte> scaled(order.bytes);
     reducer.scale(order.type, factor, operands[0], scaled.data(), order.bytes);
@@ -57,6 +65,30 @@ void carry_out(const Order& order, std::span<std::byte*> operands) {
   }
 }
 
+// Both protocols are emulated as a flag, with the plain bytes behind it.
+std::atomic_ref<uint64_t> flag_in(std::byte* slot) {
+  return std::atomic_ref(*reinterpret_cast<uint64_t*>(slot));
+}
+
+bool unpack(const Order& order, std::span<std::byte*> operands) {
+  for (uint32_t at = order.unpacks_at(); at < order.packs_at(); at += 2) {
+    if (flag_in(operands[at]) == 0) return false;
+  }
+  for (uint32_t at = order.unpacks_at(); at < order.packs_at(); at += 2) {
+    EXPECT_EQ(flag_in(operands[at]).exchange(0), order.bytes);
+    std::memcpy(operands[at + 1], operands[at] + sizeof(uint64_t), order.bytes);
+    std::memset(operands[at] + sizeof(uint64_t), 0, order.bytes);
+  }
+  return true;
+}
+
+void pack(const Order& order, std::span<std::byte*> operands) {
+  for (std::byte* slot : operands.subspan(order.packs_at())) {
+    std::memcpy(slot + sizeof(uint64_t), operands[order.factor_at() - 1], order.bytes);
+    EXPECT_EQ(flag_in(slot).exchange(order.bytes), 0);
+  }
+}
+
 }  // namespace
 
 EmulatedRank::EmulatedRank(const ncclUniqueId& id, int rank, int ranks, const Settings& settings)
@@ -65,7 +97,7 @@ EmulatedRank::EmulatedRank(const ncclUniqueId& id, int rank, int ranks, const Se
       island_(*session_, layout_),
       geometry_(relayed_geometry(island_)),
       mailbox_(map_zeros(geometry_.mailbox_bytes)),
-      scratch_(16 << 10),
+      scratch_(64 << 10),
       positions_(kEmulatedBlocks),
       network_(open_threaded_network(*session_, layout_, settings)),
       planner_(planner_for(layout_, settings, rank)) {
@@ -96,7 +128,13 @@ bool EmulatedRank::follow_order(uint32_t block) {
   for (uint32_t index = 0; index < operands.size(); ++index) {
     operands[index] = std::bit_cast<std::byte*>(*line_at(kOrderLines + index));
   }
-  if (order.kind != OrderKind::End) carry_out(order, operands);
+  if (unpack(order, operands)) {
+    if (order.kind != OrderKind::End) carry_out(order, operands);
+    pack(order, operands);
+    packed_messages_ += order.packs;
+  } else if (!session_->failed()) {
+    return false;
+  }
   positions_[block] += kOrderLines + order.operands();
   Desk& desk = *reinterpret_cast<Desk*>(mailbox_.get());
   std::atomic_ref(desk.blocks[block].position).store(positions_[block]);

@@ -17,6 +17,7 @@ class EmulatedRank {
   // Acts as the kernel of one launch, on the calling thread.
   void run(const std::vector<Call>& calls);
   void settle() const;
+  size_t packed_messages() const noexcept { return packed_messages_; }
 
  private:
   bool follow_order(uint32_t block);
@@ -29,6 +30,7 @@ class EmulatedRank {
   Mapping staging_, mailbox_, slots_;
   std::vector<std::byte> scratch_;
   std::vector<uint32_t> positions_;
+  size_t packed_messages_ = 0;
   std::unique_ptr<Network> network_;
   Planner planner_;
   std::optional<Proxy> proxy_;

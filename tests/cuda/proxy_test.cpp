@@ -85,6 +85,20 @@ TEST(Proxy, RunsEveryAlgorithmOnUnevenHosts) {
   }
 }
 
+TEST(Proxy, PacksMessagesWithinAHostWhereTheProtocolAsks) {
+  unsigned seed = 0;
+  for (const char* algorithms : {"Ring", "Tree", "Hierarchical", "OneShot"}) {
+    Settings settings;
+    settings.algorithms = algorithms;
+    settings.protocols = ++seed % 2 == 0 ? "LL" : "LL128";
+    SCOPED_TRACE(algorithms);
+    run_emulated({0, 1, 1, 1}, settings, [seed](EmulatedRank& self) {
+      check_random_collectives(self, seed);
+      EXPECT_EQ(self.packed_messages() > 0, self.session().rank() > 0);
+    });
+  }
+}
+
 TEST(Proxy, MovesAGroupsTransfersTogether) {
   run_emulated({0, 1, 1}, {}, [](EmulatedRank& self) {
     const int rank = self.session().rank();
@@ -108,7 +122,9 @@ TEST(Proxy, MovesAGroupsTransfersTogether) {
 
 TEST(Proxy, AMismatchFailsEveryRankAndSpoilsItsOutput) {
   for (const size_t odd_count : {999, 3'000'000}) {
-    run_emulated({0, 0, 1}, {}, [&](EmulatedRank& self) {
+    Settings settings;
+    settings.protocols = odd_count == 999 ? "LL" : "";
+    run_emulated({0, 0, 1}, settings, [&](EmulatedRank& self) {
       std::vector<float> data(self.session().rank() == 1 ? odd_count : 1000, 1);
       Call call = call_of(AllReduce, 0, data.data(), data.data(), data.size());
       call.type = DataType::Float32;

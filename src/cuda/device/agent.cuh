@@ -101,20 +101,14 @@ class Agent {
 
   __device__ void give_up() const {
     if (blockIdx.y != 0) spoil_output_of(int(blockIdx.y));
-    if (give_up_block(rank_) && blockIdx.y == 0) {
-      Collection(work_).spoil_output(rank_.ranks(), gridDim.x, blockIdx.x);
-    }
+    if (give_up_block(rank_) && blockIdx.y == 0) Collection(work_).spoil_output_together(rank_);
     __syncthreads();
   }
 
   // After a failure, each rank's process releases its own stream, once the error is known there.
   __device__ Next finish(bool succeeded) const {
     if (!succeeded) give_up();
-    if (threadIdx.x != 0) return Next::Leave;
-    fence(false);
-    const uint32_t blocks = gridDim.x * gridDim.y;
-    if (atomicInc(&rank_.state().finished_blocks, blocks - 1) != blocks - 1) return Next::Leave;
-    fence(false);
+    if (threadIdx.x != 0 || !finishes_launch(rank_)) return Next::Leave;
     state().verdict = 0;
     store_relaxed(board().agent_at_work, 0);
     if (rank_.poison() != 0) return Next::Leave;

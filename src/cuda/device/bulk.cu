@@ -12,7 +12,7 @@ namespace {
 // These are out of line, so that none of their values is kept in a register while data moves.
 __device__ __noinline__ void fail_large(const View& view, const Work& work) {
   const Rank rank{view, work.rank};
-  if (give_up_block(rank)) Collection(work).spoil_output(rank.ranks(), gridDim.x, blockIdx.x);
+  if (give_up_block(rank)) Collection(work).spoil_output_together(rank);
 }
 
 __device__ __noinline__ bool plan_staged(const View& view, const Work& work, Plan& plan,

@@ -61,6 +61,19 @@ struct Collection {
     if (!work.is_float || work.output == nullptr) return;
     fill_with_nan(work.output, segment_bytes * pattern.output_segments(ranks), blocks, block);
   }
+
+  // Some blocks of a call may succeed, and a block's work is not the stripe that it fills. So the
+  // failing ones share out the others' stripes. Once is enough, as later calls fail in all blocks.
+  __device__ void spoil_output_together(const Rank& rank) const {
+#pragma unroll 1
+    for (uint32_t turn = 0; turn < gridDim.x; ++turn) {
+      const uint32_t stripe = (blockIdx.x + turn) % gridDim.x;
+      const bool is_first =
+          threadIdx.x == 0 && atomicExch(&rank.state().spoiled_stripes[stripe], 1) == 0;
+      if (__syncthreads_or(int(is_first || turn == 0)) == 0) continue;
+      spoil_output(rank.ranks(), gridDim.x, stripe);
+    }
+  }
 };
 
 }  // namespace tutti::cuda

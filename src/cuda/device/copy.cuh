@@ -72,7 +72,7 @@ __device__ __forceinline__ void store_rows(const Side& targets, size_t at, int r
 }
 
 inline constexpr uint32_t kTilesToClaim = 16;
-inline constexpr uint32_t kTilesPerCheck = 128;
+inline constexpr uint32_t kTilesPerCheck = 16;
 
 // Thread 0's value, for all threads.
 __device__ __forceinline__ uint32_t tell_block(uint32_t value, uint32_t turn) {
@@ -127,11 +127,12 @@ __device__ __forceinline__ void copy_range(const Fan& fan, ByteRange range, cons
   });
 }
 
+template <int kVectorRows>
 __device__ __forceinline__ void copy(const Fan& fan, const Alignment& alignment,
                                      const Share& share) {
   const ByteRange middle = alignment.middle;
   if (alignment.width == sizeof(uint4)) {
-    copy_range<uint4, 12>(fan, middle, share);
+    copy_range<uint4, kVectorRows>(fan, middle, share);
   } else if (alignment.width == sizeof(uint32_t)) {
     copy_range<uint32_t, 16>(fan, middle, share);
   } else if (alignment.width == sizeof(uint16_t)) {

@@ -48,15 +48,15 @@ static __device__ __noinline__ void pack_message(Protocol protocol, const uint64
   }
 }
 
-// False if this thread has given up waiting.
-static __device__ __noinline__ bool unpack_message(const Rank& rank, const Occasion& occasion,
-                                                   int peer, Protocol protocol, Line* slot,
-                                                   uint64_t* plain, size_t bytes) {
+// False if this thread has given up waiting, which a long wait asks `gives_up` about.
+template <typename GivesUp>
+__device__ __noinline__ bool unpack_message(Protocol protocol, Line* slot, uint64_t* plain,
+                                            size_t bytes, const GivesUp& gives_up) {
   if (protocol == Protocol::LL) {
     for (uint32_t word = threadIdx.x; word < divide_up(bytes, 8); word += kBlockThreads) {
       Line line{};
-      if (!wait_for(rank, occasion, peer, [&] { return (line = load_line(slot + word)).has(1); })) {
-        return false;
+      for (uint32_t polls = 1; !(line = load_line(slot + word)).has(1); ++polls) {
+        if (polls % kPollsPerCheck == 0 && gives_up()) return false;
       }
       plain[word] = line.value();
       store_line(slot + word, {});
@@ -71,9 +71,7 @@ static __device__ __noinline__ bool unpack_message(const Rank& rank, const Occas
       __syncwarp();
       if (is_active) words = load_words(slot + unit);
       if (!any_in_warp(is_active && WideLines::holds_flag(unit) && words.second == 0)) break;
-      if (polls % kPollsPerCheck == 0 && any_in_warp(should_give_up(rank, occasion, peer))) {
-        return false;
-      }
+      if (polls % kPollsPerCheck == 0 && any_in_warp(gives_up())) return false;
     }
     if (!is_active) continue;
     if (lines.has_first(unit)) plain[WideLines::first_word(unit)] = words.first;

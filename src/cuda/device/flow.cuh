@@ -70,6 +70,8 @@ class Flow {
       ++cursor_.messages;
       start(transfer().next);
     }
+    // Data that keeps flowing makes no wait long enough to notice an abort.
+    if (has_transfer()) failed_ = rank_.poison() != 0;
   }
 
   // The slow path of a wait.

@@ -157,9 +157,10 @@ class Interpreter {
       const OperandCode operand = operand_of(phase, index);
       if (operand.place != OperandCode::Place::FromPeer) continue;
       has_all &= unpack_message(
-          rank_, collection_.occasion(), operand.index, protocol(),
+          protocol(),
           flagged_slot(rank_.index, operand.index, shared_.counts[0][operand.index] - 1),
-          reinterpret_cast<uint64_t*>(locate(operand)), slice_of(operand.part).bytes);
+          reinterpret_cast<uint64_t*>(locate(operand)), slice_of(operand.part).bytes,
+          [&] { return should_give_up(rank_, collection_.occasion(), operand.index); });
     }
     return __syncthreads_and(int(has_all)) != 0;
   }
@@ -175,7 +176,8 @@ class Interpreter {
     if (threadIdx.x < phase.operands) {
       shared_.operands[threadIdx.x] = locate(operand_of(phase, threadIdx.x));
     }
-    bool ready = true;
+    // Data that keeps flowing makes no wait long enough to notice an abort.
+    bool ready = threadIdx.x != kBlockThreads - 1 || rank_.poison() == 0;
     if (tends_queue_in(phase) && (sends() || !is_flagged())) {
       const Queue& mine = queue(rank_.index, peer());
       // Pairs with the peer's signal: its message is whole, or its reads of the slot are over.

@@ -146,7 +146,7 @@ __device__ __forceinline__ void reduce(const Plan& plan, const Job& job) {
 }
 
 static __device__ __noinline__ void copy_job(const Plan& plan, const Job& job) {
-  copy(job.fan, job.alignment, job.share_of(plan.share));
+  copy<12>(job.fan, job.alignment, job.share_of(plan.share));
 }
 
 __device__ __forceinline__ void carry_out(const Plan& plan) {

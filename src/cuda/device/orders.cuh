@@ -1,10 +1,11 @@
-// A block that follows its proxy's orders. It never waits for anything else.
+// A block that follows its proxy's orders. It waits for nothing else but flagged messages.
 //
 // On a time-sliced GPU the work takes several passes: once the whole launch has been idle for a
 // moment it ends, and the stream waits at a gate until a proxy has more orders.
 #pragma once
 
 #include "cuda/device/collective.cuh"
+#include "cuda/device/flagged.cuh"
 #include "cuda/device/move.cuh"
 #include "protocol/gpu_orders.h"
 
@@ -15,6 +16,7 @@ class Orders {
   struct Shared {
     uint64_t head[kOrderLines];
     uint32_t position;
+    uint64_t current[kOrderLines];  // The head of the order that is being carried out.
   };
 
   // `operands` has room for the longest order.
@@ -29,6 +31,7 @@ class Orders {
 
   __device__ Next take_turn(uint32_t turn) {
     if (turn > 0) {
+      pack(order_in(shared_.current));
       acknowledge();
     } else if (!start()) {
       return leave(true);
@@ -37,13 +40,14 @@ class Orders {
     if (const Found found = find_order(line); found != Found::Order) {
       return leave(found == Found::Abandoned);
     }
-    Order order;
-    memcpy(&order, shared_.head, sizeof order);
+    Order order = order_in(shared_.head);
     take_order(order, line);
     if (order.kind == OrderKind::End) {
       acknowledge();
       return leave(true);
     }
+    // The session has failed then, so the proxy passes nothing on.
+    if (!unpack(order)) order.bytes = order.packs = 0;
     plan(order);
     return Next::Move;
   }
@@ -57,6 +61,12 @@ class Orders {
   static constexpr uint32_t kPollsPerLook = 64;
   // Enough for the proxy to answer, and well under a context switch.
   static constexpr uint64_t kIdleNanoseconds = 30'000;
+
+  __device__ static Order order_in(const uint64_t* head) {
+    Order order;
+    memcpy(&order, head, sizeof order);
+    return order;
+  }
 
   __device__ bool has_passes() const { return batch_.rounds > 0; }
   __device__ Rank lead() const { return {batch_.view, batch_.works[0].rank}; }
@@ -128,16 +138,38 @@ class Orders {
     if (threadIdx.x == 0) shared_.position += lines;
   }
 
+  __device__ bool unpack(const Order& order) const {
+    if (order.unpacks == 0) return true;
+    const auto gives_up = [&] { return load_relaxed(rank_.board().failed) != 0; };
+    bool has_all = true;
+    for (uint32_t at = order.unpacks_at(); at < order.packs_at(); at += 2) {
+      has_all &=
+          unpack_message(order.protocol, reinterpret_cast<Line*>(operands_[at]),
+                         reinterpret_cast<uint64_t*>(operands_[at + 1]), order.bytes, gives_up);
+    }
+    return __syncthreads_and(int(has_all)) != 0;
+  }
+
+  __device__ void pack(const Order& order) const {
+    if (order.packs == 0) return;
+    const auto* plain = reinterpret_cast<uint64_t*>(operands_[order.factor_at() - 1]);
+    for (uint32_t at = order.packs_at(); at < order.operands(); ++at) {
+      pack_message(order.protocol, plain, reinterpret_cast<Line*>(operands_[at]), order.bytes);
+    }
+    __syncthreads();
+  }
+
   __device__ void plan(const Order& order) const {
     if (order.kind == OrderKind::Spoil) fill_with_nan(operands_[0], order.bytes, 1, 0);
     if (threadIdx.x != 0) return;
+    memcpy(shared_.current, &order, sizeof order);
     plan_.job_count = order.kind == OrderKind::Spoil ? 0 : 1;
     if (plan_.job_count == 0) return;
     Finish finish = order.kind == OrderKind::Average ? Finish::Divide : Finish::Keep;
     uint64_t factor = 0;
     if (order.scales()) {
       finish = Finish::Scale;
-      factor = uintptr_t(operands_[order.operands() - 1]);
+      factor = uintptr_t(operands_[order.factor_at()]);
       if (order.kind == OrderKind::ScaleByAddress) factor = read_element(factor, order.type);
     }
     plan_.arithmetic = {order.type, order.op, int(order.divisor), factor};
@@ -164,10 +196,7 @@ class Orders {
     if (!has_passes()) return Next::Leave;
     own_state().ended[blockIdx.x] = uint32_t(ended);
     if (!ended) atomicOr(&launch_state().has_parked, 1);
-    fence(false);
-    const uint32_t blocks = gridDim.x * gridDim.y;
-    if (atomicInc(&lead().state().finished_blocks, blocks - 1) != blocks - 1) return Next::Leave;
-    fence(false);
+    if (!finishes_launch(lead())) return Next::Leave;
     store_relaxed(lead().board().gates[kRoundGate].open,
                   atomicExch(&launch_state().has_parked, 0) == 0);
     return Next::Leave;

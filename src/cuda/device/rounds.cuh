@@ -44,8 +44,9 @@ class Rounds {
 
   __device__ void spoil_output() const {
     if (batch_.step != batch_.rounds) return;
+    if (is_lone()) return Collection(works_[0]).spoil_output_together(rank_);
     for (int call = first_call(); call < batch_.calls; call += call_stride()) {
-      Collection(works_[call]).spoil_output(rank_.ranks(), share().blocks, share().block);
+      Collection(works_[call]).spoil_output(rank_.ranks(), 1, 0);
     }
   }
 
@@ -166,12 +167,8 @@ class Rounds {
 
   __device__ bool is_last_block() const {
     __syncthreads();
-    bool last = false;
-    if (threadIdx.x == 0) {
-      fence(rank_.view.system_scope);
-      last = atomicInc(&rank_.state().finished_blocks, gridDim.x - 1) == gridDim.x - 1;
-      fence(rank_.view.system_scope);
-    }
+    // Ranks that share a launch each count their own row.
+    const bool last = threadIdx.x == 0 && finishes_last(rank_, gridDim.x, rank_.view.system_scope);
     return __syncthreads_or(int(last)) != 0;
   }
 

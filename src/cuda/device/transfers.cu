@@ -45,7 +45,7 @@ __device__ __forceinline__ bool run_flows(const Pass& pass, Flow& flow, uint32_t
       for (CopyJob* job = jobs; job != jobs + flows; ++job) {
         if (job->bytes == 0) continue;
         const Fan fan{{&job->source, 1, 0}, {&job->target, 1, 0}, job->bytes};
-        copy(fan, Alignment::of(fan), Share{0, 1, nullptr, &pass.rank().poison_word()});
+        copy<16>(fan, Alignment::of(fan), Share{0, 1, nullptr, &pass.rank().poison_word()});
       }
       __syncthreads();
       if (ready) flow.commit(jobs[threadIdx.x]);
@@ -67,11 +67,7 @@ __device__ void leave_pass(const Pass& pass, const Flow& flow) {
   State& state = pass.lead().state();
   if (flow.pending()) atomicOr(&state.awaited_peers, 1ULL << flow.peer());
   __syncthreads();
-  if (threadIdx.x != 0) return;
-  fence(false);
-  const uint32_t blocks = gridDim.x * gridDim.y;
-  if (atomicInc(&state.finished_blocks, blocks - 1) != blocks - 1) return;
-  fence(false);
+  if (threadIdx.x != 0 || !finishes_launch(pass.lead())) return;
   RankBoard& board = pass.lead().board();
   const uint64_t awaited = atomicExch(&state.awaited_peers, 0);
   if (!pass.parks()) {

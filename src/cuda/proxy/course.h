@@ -29,15 +29,16 @@ struct PlannedCall {
   // One for each channel. A transfer has one, or none if the rank is its own peer.
   std::shared_ptr<const std::vector<Course>> courses;
   size_t chunk_bytes;
+  Protocol protocol = Protocol::Simple;
 };
 
 // All collectives, or all transfers.
 struct Errand {
   std::vector<PlannedCall> calls;
   int blocks = 1;
-  uint32_t passes = 0;  // After the first, each behind a gate.
-  int lead = 0;         // The rank of the island whose gate that is.
-  bool captured = false;
+  uint32_t passes = 0;                              // After the first, each behind a gate.
+  int lead = 0;                                     // The rank of the island whose gate that is.
+  std::optional<std::weak_ptr<const void>> graphs;  // If it is captured: those that replay it.
 };
 
 }  // namespace tutti::cuda

@@ -11,6 +11,8 @@ namespace {
 // An order costs its block two trips over the bus, in which it could have moved the smaller size.
 constexpr size_t kSmallestPiece = size_t{32} << 10;
 constexpr size_t kLargestPiece = size_t{512} << 10;
+// A message is packed piece by piece, so its sender and its receiver must cut it alike.
+constexpr size_t kFlaggedPiece = size_t{16} << 10;
 // Enough to keep a block busy, and few enough that a slow one does not hold up a move.
 constexpr size_t kPiecesPerBlock = 3;
 constexpr uint32_t kScalingLines = kOrderLines + 3;
@@ -91,12 +93,14 @@ bool Mover::collect() noexcept {
 }
 
 bool Mover::has_room(const Block& block, const Move& move) const noexcept {
-  const size_t lines = kScalingLines + kOrderLines + move.sources.size() + move.targets.size();
+  const size_t lines = kScalingLines + kOrderLines + move.sources.size() + move.targets.size() +
+                       2 * move.unpacks.size() + move.packs.size();
   return block.written - block.read + lines <= geometry_.lines_per_slot &&
          (block.pieces.size() < kPiecesPerBlock || move.kind == OrderKind::End);
 }
 
 size_t Mover::piece_bytes(const Move& move) const noexcept {
+  if (!move.unpacks.empty() || !move.packs.empty()) return kFlaggedPiece;
   const size_t even =
       std::clamp(part_of(move.bytes, block_count_, 0).bytes, kSmallestPiece, kLargestPiece);
   return move.scaled_source < 0 ? even : std::min(even, scratch_bytes_);
@@ -133,26 +137,32 @@ void Mover::write_piece(size_t block, const Move& move, ByteRange range) {
   operands_.clear();
   for (std::byte* source : move.sources) operands_.push_back(uintptr_t(source + range.offset));
   for (std::byte* target : move.targets) operands_.push_back(uintptr_t(target + range.offset));
-  const Order order{uint32_t(range.bytes),
-                    uint32_t(ranks_),
-                    uint16_t(move.sources.size()),
-                    uint16_t(move.targets.size()),
-                    move.kind,
-                    call.type,
-                    call.op};
-  if (move.scaled_source >= 0) {
+  Order order{uint32_t(range.bytes), uint16_t(ranks_), uint16_t(move.sources.size()),
+              uint16_t(move.targets.size())};
+  order.kind = move.kind;
+  order.type = call.type;
+  order.op = call.op;
+  const OrderKind scale = call.scalar.by_address ? OrderKind::ScaleByAddress : OrderKind::Scale;
+  if (move.scaled_source >= 0 && order.sources == 1) {
+    order.kind = scale;
+    operands_.push_back(call.scalar.value);
+  } else if (move.scaled_source >= 0) {
     Order scaling = order;
-    scaling.kind = call.scalar.by_address ? OrderKind::ScaleByAddress : OrderKind::Scale;
-    if (order.sources == 1) {
-      operands_.push_back(call.scalar.value);
-      return write_order(block, scaling, operands_);
-    }
+    scaling.kind = scale;
     scaling.sources = scaling.targets = 1;
     uint64_t& source = operands_[size_t(move.scaled_source)];
     const auto scaled = uintptr_t(scratch_ + block * scratch_bytes_);
     write_order(block, scaling, std::array<uint64_t, 3>{source, scaled, call.scalar.value});
     source = scaled;
   }
+  order.protocol = move.protocol;
+  order.unpacks = uint8_t(move.unpacks.size());
+  order.packs = uint8_t(move.packs.size());
+  for (const auto& [slot, twin] : move.unpacks) {
+    operands_.insert(operands_.end(),
+                     {uintptr_t(slot + 2 * range.offset), uintptr_t(twin + range.offset)});
+  }
+  for (std::byte* slot : move.packs) operands_.push_back(uintptr_t(slot + 2 * range.offset));
   write_order(block, order, operands_);
 }
 

@@ -16,6 +16,16 @@ struct Move {
   std::vector<std::byte*> sources, targets;
   size_t bytes = 0;
   int scaled_source = -1;  // The one that the call's scalar multiplies first.
+
+  // With LL and LL128, some sources must first be unpacked from flagged slots, for which the kernel
+  // waits, and the last target is then packed into others.
+  struct Unpacking {
+    std::byte* slot;
+    std::byte* twin;
+  };
+  Protocol protocol = Protocol::Simple;
+  std::vector<Unpacking> unpacks = {};
+  std::vector<std::byte*> packs = {};
 };
 
 class Mover {

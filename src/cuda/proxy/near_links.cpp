@@ -5,9 +5,7 @@
 namespace tutti::cuda {
 
 struct NearLinks::Queue {
-  static constexpr uint64_t kDepth = 8;
-
-  alignas(64) std::atomic<uint64_t> posted;
+  alignas(64) std::atomic<uint64_t> posted, written;
   std::array<Notice, kDepth> notices;
   alignas(64) std::atomic<uint64_t> consumed;
 };
@@ -36,14 +34,14 @@ std::atomic<uint64_t>& NearLinks::collectives_of(int rank) const noexcept {
   return reinterpret_cast<Counter*>(memory_.get())[rank].value;
 }
 
-bool NearLinks::has_room(Route route) const noexcept {
-  return reserved_[index_of(route)] - consumed(route) < Queue::kDepth;
+bool NearLinks::has_room(Route route, uint64_t depth) const noexcept {
+  return reserved_[index_of(route)] - consumed(route) < depth;
 }
 
 uint64_t NearLinks::post(Route route, const Notice& notice) noexcept {
   Queue& outgoing = queue(rank_, route);
   const uint64_t number = outgoing.posted.load(std::memory_order_relaxed) + 1;
-  outgoing.notices[number % Queue::kDepth] = notice;
+  outgoing.notices[number % kDepth] = notice;
   outgoing.posted.store(number, std::memory_order_release);
   return number;
 }
@@ -52,10 +50,18 @@ uint64_t NearLinks::consumed(Route route) const noexcept {
   return queue(rank_, route).consumed.load(std::memory_order_acquire);
 }
 
+void NearLinks::note_written(Route route) noexcept {
+  queue(rank_, route).written.fetch_add(1, std::memory_order_relaxed);
+}
+
+bool NearLinks::is_written(Route route, uint64_t number) const noexcept {
+  return queue(route.peer, {rank_, route.lane}).written.load(std::memory_order_relaxed) >= number;
+}
+
 std::optional<NearLinks::Notice> NearLinks::peek(Route route, uint64_t number) const noexcept {
   const Queue& incoming = queue(route.peer, {rank_, route.lane});
   if (incoming.posted.load(std::memory_order_acquire) < number) return std::nullopt;
-  return incoming.notices[number % Queue::kDepth];
+  return incoming.notices[number % kDepth];
 }
 
 void NearLinks::release(Route route, uint64_t number) noexcept {

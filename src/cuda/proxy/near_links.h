@@ -1,5 +1,6 @@
 // Messages between the ranks of an island. A message stays in its sender's staging memory, from
-// which the receiver's kernel reads it. Only notices pass through the memory here.
+// which the receiver's kernel reads it, or else goes to a flagged slot of the receiver's. Only
+// notices pass through the memory here.
 #pragma once
 
 #include <atomic>
@@ -23,14 +24,19 @@ class NearLinks {
   // All ranks of the island construct theirs together.
   explicit NearLinks(Session& island);
 
-  bool has_room(Route route) const noexcept;
+  static constexpr uint64_t kDepth = 8;
+
+  bool has_room(Route route, uint64_t depth) const noexcept;
   // Reserves the next number. Notices must be posted in that order.
   uint64_t reserve(Route route) noexcept { return ++reserved_[index_of(route)]; }
   uint64_t post(Route route, const Notice& notice) noexcept;
   uint64_t consumed(Route route) const noexcept;
+  // A flagged message's notice goes ahead of it. This follows every message, for stall reports.
+  void note_written(Route route) noexcept;
 
   uint64_t expect(Route route) noexcept { return ++expected_[index_of(route)]; }
   std::optional<Notice> peek(Route route, uint64_t number) const noexcept;
+  bool is_written(Route route, uint64_t number) const noexcept;
   void release(Route route, uint64_t number) noexcept;
 
   // How many collectives a rank's kernels have started.

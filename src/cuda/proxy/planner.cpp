@@ -11,16 +11,8 @@ namespace {
 
 constexpr size_t kMostCachedSteps = 65536;
 constexpr size_t kBytesPerRelayBlock = size_t{64} << 10;
-constexpr size_t kBytesPerThreadedChannel = size_t{256} << 10;
 // Unused passes cost a launch each. The last pass waits in the kernel, so too few are only slower.
 constexpr size_t kMostRelayPasses = 200;
-
-size_t largest_island(const Layout& layout) {
-  std::unordered_map<int, size_t> sizes;
-  size_t largest = 0;
-  for (const int island : layout.host_of_rank) largest = std::max(largest, ++sizes[island]);
-  return largest;
-}
 
 // How often the kernel may have to wait for peers.
 size_t count_waits(const PlannedCall& planned) {
@@ -59,29 +51,31 @@ Course::Course(Schedule schedule) : parts(size_t(schedule.parts)) {
   }
 }
 
-Planner::Planner(const Fabric& fabric, Tuner tuner, int rank, Workers workers)
+Planner::Planner(const Fabric& fabric, Tuner tuner, int rank, int blocks)
     : layout_(fabric.layout),
       tuner_(std::move(tuner)),
       gated_(fabric.medium == Medium::TimeSlicedGpu),
       sizes_(layout_.ranks(), gated_),
       rank_(rank),
-      workers_(workers),
-      most_near_peers_(largest_island(layout_) - 1) {}
+      blocks_(blocks) {}
 
 Errand Planner::plan(std::span<const Call* const> calls) {
   Errand errand;
   size_t bytes = 0;
   size_t waits = 0;
+  bool is_flagged = false;
   for (const Call* call : calls) {
     const bool is_transfer = is_point_to_point(call->kind);
     errand.calls.push_back(is_transfer ? plan_transfer(*call) : plan_collective(*call));
     const Pattern pattern = pattern_of(call->kind);
     bytes += call->segment_bytes() * (pattern.scatters || pattern.gathers ? layout_.ranks() : 1);
+    is_flagged |= errand.calls.back().protocol != Protocol::Simple;
     if (gated_) waits += count_waits(errand.calls.back());
   }
-  errand.blocks = int(std::clamp<size_t>(bytes / kBytesPerRelayBlock, 1, size_t(workers_.blocks)));
+  errand.blocks = int(std::clamp<size_t>(bytes / kBytesPerRelayBlock, 1, size_t(blocks_)));
   // One more is for a proxy that was asleep when the kernel started.
-  if (gated_) errand.passes = uint32_t(std::min(waits + 1, kMostRelayPasses));
+  // A block that waits for a flagged message cannot end its pass, and may need one that has.
+  if (gated_ && !is_flagged) errand.passes = uint32_t(std::min(waits + 1, kMostRelayPasses));
   return errand;
 }
 
@@ -98,28 +92,11 @@ Planner::Courses Planner::find_or_build(uint64_t key, Build&& build) {
   return cache_[key] = std::move(courses);
 }
 
-// Every channel needs a full queue to each peer that it sends to.
-size_t Planner::largest_chunk(Algorithm algorithm, Collective kind, int channels) {
-  size_t& far_peers = most_far_peers_[size_t(kind)][size_t(algorithm)];
-  if (far_peers == 0) far_peers = size_t(std::max(most_remote_peers(algorithm, kind, layout_), 1));
-  const size_t per_peer = std::min(sizes_.far_collectives / far_peers,
-                                   sizes_.near_collectives / std::max<size_t>(most_near_peers_, 1));
-  return per_peer / size_t(channels * kQueueDepth) / 128 * 128;
-}
-
 PlannedCall Planner::plan_collective(const Call& call) {
   // A barrier is an AllReduce of empty messages.
   const Collective kind = call.kind == Collective::Barrier ? Collective::AllReduce : call.kind;
   const Choice choice = tuner_.plan(call.kind, call.segment_bytes());
-  // Two for each thread: one's messages travel while the kernel works on the other's.
-  const size_t worthwhile = call.segment_bytes() / kBytesPerThreadedChannel;
-  const int threaded = workers_.network_threads == 1 ? 1 : 2 * workers_.network_threads;
-  int channels = std::max(choice.channels,
-                          int(std::min<size_t>(worthwhile, std::min(threaded, kMostChannels))));
-  while (channels > 1 && largest_chunk(choice.algorithm, kind, channels) < 4096) channels /= 2;
-  size_t chunk = largest_chunk(choice.algorithm, kind, channels);
-  if (!gated_) chunk = std::min(chunk, std::max<size_t>(choice.chunk_bytes, 128));
-
+  const int channels = choice.channels;
   const uint64_t key = uint64_t(call.root) << 24 | uint64_t(channels) << 16 |
                        uint64_t(choice.algorithm) << 8 | uint64_t(kind);
   const auto build = [&](std::vector<Course>& courses) {
@@ -128,7 +105,7 @@ PlannedCall Planner::plan_collective(const Call& call) {
           make_schedule(choice.algorithm, kind, layout_, rank_, call.root, channel));
     }
   };
-  return {call, find_or_build(key, build), chunk};
+  return {call, find_or_build(key, build), choice.chunk_bytes, choice.protocol};
 }
 
 PlannedCall Planner::plan_transfer(const Call& call) {

@@ -13,12 +13,8 @@ namespace tutti::cuda {
 
 class Planner {
  public:
-  struct Workers {
-    int blocks;
-    int network_threads;  // Equal on all ranks.
-  };
-
-  Planner(const Fabric& fabric, Tuner tuner, int rank, Workers workers);
+  // The tuner's table has been through fit_to_proxy.
+  Planner(const Fabric& fabric, Tuner tuner, int rank, int blocks);
 
   Errand plan(std::span<const Call* const> calls);
 
@@ -30,7 +26,6 @@ class Planner {
 
   PlannedCall plan_collective(const Call& call);
   PlannedCall plan_transfer(const Call& call);
-  size_t largest_chunk(Algorithm algorithm, Collective kind, int channels);
   template <typename Build>
   Courses find_or_build(uint64_t key, Build&& build);
 
@@ -39,9 +34,7 @@ class Planner {
   bool gated_;
   SlotSizes sizes_;
   int rank_;
-  Workers workers_;
-  size_t most_near_peers_;
-  std::array<std::array<size_t, kAlgorithmCount>, kScheduledCollectiveCount> most_far_peers_{};
+  int blocks_;
   std::unordered_map<uint64_t, Courses> cache_;
   size_t cached_steps_ = 0;
 };

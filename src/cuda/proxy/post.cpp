@@ -20,8 +20,10 @@ Post::Post(Island& island, Network& network, const PostMemory& memory, const Slo
   transfers_.inbound.reshape(shape(far_area_ + sizes.far_collectives, island.whole().size()));
 }
 
-bool Post::start_collective(int channels, size_t chunk_bytes) {
+bool Post::start_collective(int channels, size_t chunk_bytes, Protocol protocol) {
   if (!collectives_.near.is_unused() || !collectives_.outbound.is_unused()) return false;
+  protocol_ = protocol;
+  chunk_bytes_ = chunk_bytes;
   const auto shape = [&](size_t offset, size_t bytes, int peers) {
     const int slots =
         int(std::min(bytes / chunk_bytes / size_t(channels), size_t(peers) * 2 * kQueueDepth));
@@ -46,6 +48,16 @@ int Post::count_far(std::span<const int> peers) const noexcept {
 
 std::byte* Post::staging_of(int local_rank) const noexcept {
   return memory_.staging + size_t(local_rank) * sizes_.near_area(island_.size());
+}
+
+// Ranks are the island's. Each sender has a share of its own, which it cuts anew for a collective
+// only once its messages have all been taken, and their flags cleared.
+Move::Unpacking Post::flagged_slot(int sender, Route to, uint64_t number) const noexcept {
+  const size_t share = SlotSizes::kUnpackedBytes / size_t(island_.size()) / 128 * 128;
+  const size_t offset = size_t(sender) * share +
+                        (size_t(to.lane) * kQueueDepth + number % kQueueDepth) * chunk_bytes_;
+  std::byte* const area = staging_of(to.peer) + sizes_.flagged_at(island_.size());
+  return {area + 2 * offset, area + SlotSizes::kFlaggedBytes + offset};
 }
 
 Payload Post::payload_in(Slot slot, size_t bytes) const noexcept {
@@ -78,6 +90,18 @@ std::byte* Post::find(const Arrival& arrival, Label label) const noexcept {
   return nullptr;
 }
 
+void Post::add_source(const Arrival& arrival, Label label, Move& move) const {
+  if (!is_flagged(arrival)) return move.sources.push_back(find(arrival, label));
+  move.protocol = protocol_;
+  move.unpacks.push_back(flagged_slot(island_.local(arrival.route.peer),
+                                      {island_.rank(), arrival.route.lane}, arrival.number));
+  move.sources.push_back(move.unpacks.back().twin);
+}
+
+bool Post::is_written(const Arrival& arrival) const noexcept {
+  return !is_flagged(arrival) || near_.is_written(on_island(arrival.route), arrival.number);
+}
+
 void Post::release(const Arrival& arrival) {
   if (arrival.slot) return SlotPool::release(arrival.slot);
   near_.release(on_island(arrival.route), arrival.number);
@@ -88,27 +112,40 @@ bool Post::can_depart(std::span<const int> peers, int lane) const noexcept {
   return std::all_of(peers.begin(), peers.end(), [&](int peer) {
     const Route route{peer, lane};
     if (is_far(peer)) return pools.outbound.can_take(owner_of(route), 1);
-    return pools.near.can_take(owner_of(route), 1) && near_.has_room(on_island(route));
+    return pools.near.can_take(owner_of(route), 1) &&
+           near_.has_room(on_island(route), is_flagged(lane) ? kQueueDepth : NearLinks::kDepth);
   });
 }
 
-Post::Departure Post::prepare(std::span<const int> peers, int lane,
-                              std::vector<std::byte*>& targets) {
+Post::Departure Post::prepare(std::span<const int> peers, int lane, Label label, Move& move) {
   Departure departure;
   Pools& pools = pools_of(lane);
   const int far = count_far(peers);
   if (far > 0) {
     departure.far = pools.outbound.take(owner_of({peers[0], lane}), far);
-    targets.push_back(memory_.far_on_gpu + SlotPool::offset_of(departure.far));
+    move.targets.push_back(memory_.far_on_gpu + SlotPool::offset_of(departure.far));
   }
   if (const int near = int(peers.size()) - far; near > 0) {
     departure.near = pools.near.take(owner_of({peers[0], lane}), near);
-    targets.push_back(staging_of(island_.rank()) + SlotPool::offset_of(departure.near));
+    move.targets.push_back(staging_of(island_.rank()) + SlotPool::offset_of(departure.near));
   }
   for (const int peer : peers) {
-    if (!is_far(peer)) near_.reserve(on_island({peer, lane}));
+    if (is_far(peer)) continue;
+    const Route route = on_island({peer, lane});
+    const uint64_t number = near_.reserve(route);
+    if (!is_flagged(lane)) continue;
+    // The receiver's kernel gets its order meanwhile, which takes both proxies out of the hop. It
+    // then waits only for a move that was submitted before its own, so no two wait for each other.
+    move.protocol = protocol_;
+    move.packs.push_back(flagged_slot(island_.rank(), route, number).slot);
+    announce(departure.near, {peer, lane}, label);
   }
   return departure;
+}
+
+void Post::announce(Slot slot, Route route, Label label) {
+  const uint64_t number = near_.post(on_island(route), {label, SlotPool::offset_of(slot)});
+  deliveries_.push_back({route, number, label, slot, false});
 }
 
 void Post::send(const Departure& departure, std::span<const int> peers, int lane, Label label,
@@ -116,10 +153,8 @@ void Post::send(const Departure& departure, std::span<const int> peers, int lane
   // The island's come first, as they cost no system call.
   for (const int peer : peers) {
     if (is_far(peer)) continue;
-    const Route route{peer, lane};
-    const uint64_t number =
-        near_.post(on_island(route), {label, SlotPool::offset_of(departure.near)});
-    deliveries_.push_back({route, number, label, departure.near, false});
+    if (!is_flagged(lane)) announce(departure.near, {peer, lane}, label);
+    near_.note_written(on_island({peer, lane}));
   }
   for (const int peer : peers) {
     if (!is_far(peer)) continue;

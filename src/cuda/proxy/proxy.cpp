@@ -48,19 +48,18 @@ uint32_t Proxy::file(Errand errand) {
   while (++last_ticket_ == 0 || !errands_.try_emplace(last_ticket_, shared).second) continue;
   const uint32_t ticket = last_ticket_;
   filed_ = errands_.size();
-  captured_ += size_t(shared->captured);
   lock.unlock();
   wake();
   return ticket;
 }
 
-void Proxy::forget_captured_unless(const std::function<bool()>& has_graphs) {
-  if (captured_ == 0) return;
+void Proxy::forget_destroyed_graphs() {
+  if (filed_ == 0) return;
   const std::lock_guard lock(mutex_);
-  if (has_graphs()) return;
-  std::erase_if(errands_, [](const auto& entry) { return entry.second->captured; });
+  std::erase_if(errands_, [](const auto& entry) {
+    return entry.second->graphs && entry.second->graphs->expired();
+  });
   filed_ = errands_.size();
-  captured_ = 0;
 }
 
 RankSet Proxy::ranks_behind() noexcept {
@@ -117,6 +116,7 @@ bool Proxy::take_turn() {
   if (runner_.errand() == nullptr) moved |= take_errand();
   if (runner_.errand() != nullptr) {
     moved |= runner_.advance();
+    if (runner_.is_ending() && post_.has_far_messages()) exit_delay_.hold();
     moved |= mover_.advance();
     open_gate();
   }
@@ -124,6 +124,7 @@ bool Proxy::take_turn() {
     settled_ = true;
     hurried_ = false;
   }
+  if (failed_ || !post_.has_far_messages()) exit_delay_.release();
   return moved;
 }
 
@@ -134,7 +135,7 @@ bool Proxy::take_errand() {
   {
     const std::lock_guard lock(mutex_);
     errand = errands_.at(ticket);
-    if (!errand->captured) errands_.erase(ticket);
+    if (!errand->graphs) errands_.erase(ticket);
     filed_ = errands_.size();
   }
   settled_ = false;

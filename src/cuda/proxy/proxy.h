@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "cuda/placement.h"
+#include "cuda/proxy/exit_delay.h"
 #include "cuda/proxy/runner.h"
 
 namespace tutti::cuda {
@@ -35,8 +36,7 @@ class Proxy {
 
   // Gives the ticket with which a kernel starts the errand: once, or if captured on every replay.
   uint32_t file(Errand errand);
-  // `has_graphs` is asked while no errand can be filed.
-  void forget_captured_unless(const std::function<bool()>& has_graphs);
+  void forget_destroyed_graphs();
 
   // Whether all that finished kernels have sent has left. Once asked to `hurry`, the proxy reports
   // its wait for that.
@@ -71,10 +71,11 @@ class Proxy {
   std::mutex mutex_;
   std::unordered_map<uint32_t, std::shared_ptr<const Errand>> errands_;
   uint32_t last_ticket_ = 0;
-  std::atomic<size_t> filed_ = 0, captured_ = 0;
+  std::atomic<size_t> filed_ = 0;
 
   std::atomic<bool> settled_ = true, hurried_ = false;
   std::atomic<bool> asleep_ = false, woken_ = false, quitting_ = false;
+  ExitDelay exit_delay_;  // Held while the messages of ended kernels have yet to leave.
   std::thread thread_;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/error.h"
+#include "schedule/footprint.h"
 
 namespace tutti::cuda {
 
@@ -28,19 +28,12 @@ void Runner::start(std::shared_ptr<const Errand> errand) {
   post_.near_links().collectives_of(island_.rank()).fetch_add(errand_->calls.size());
 }
 
-size_t Runner::output_bytes(const Call& call) const noexcept {
-  if (call.output == nullptr) return 0;
-  return call.segment_bytes() * size_t(pattern_of(call.kind).output_segments(session_.size()));
-}
-
 bool Runner::start_collective() {
-  const auto& [call, courses, chunk_bytes] = errand_->calls[current_];
-  if (!post_.start_collective(int(courses->size()), chunk_bytes)) return false;
+  const auto& [call, courses, chunk_bytes, protocol] = errand_->calls[current_];
+  if (!post_.start_collective(int(courses->size()), chunk_bytes, protocol)) return false;
   const Label label{++collectives_, stamp_of(call)};
   const size_t bytes = call.segment_bytes();
-  const size_t input_bytes = bytes * size_t(pattern_of(call.kind).input_segments(session_.size()));
-  const bool in_place = uintptr_t(call.input) < uintptr_t(call.output) + output_bytes(call) &&
-                        uintptr_t(call.output) < uintptr_t(call.input) + input_bytes;
+  const bool in_place = is_in_place(call, session_.size());
   for (size_t channel = 0; channel < courses->size(); ++channel) {
     const ByteRange range = part_of(bytes, courses->size(), channel);
     if (range.bytes == 0 && channel > 0) break;
@@ -54,7 +47,7 @@ void Runner::start_transfers() {
   std::map<std::pair<int, bool>, Strand*> routes;
   std::vector<const Call*> own_sends;
   std::vector<const Call*> own_receives;
-  for (const auto& [call, courses, chunk_bytes] : errand_->calls) {
+  for (const auto& [call, courses, chunk_bytes, protocol] : errand_->calls) {
     session_.record_call(call.kind, stamp_of(call), call.root);
     const bool sends = call.kind == Collective::Send;
     if (!courses) {
@@ -69,19 +62,12 @@ void Runner::start_transfers() {
   copy_to_self(own_sends, own_receives);
 }
 
+// The group has checked that they pair up.
 void Runner::copy_to_self(std::span<const Call* const> sends,
                           std::span<const Call* const> receives) {
-  const int rank = session_.rank();
-  if (sends.size() != receives.size()) {
-    tutti::fail(ncclInvalidUsage, "its Sends to itself and Recvs from itself must share a group");
-  }
   for (size_t index = 0; index < sends.size(); ++index) {
     const Call& send = *sends[index];
     const Call& receive = *receives[index];
-    const uint64_t number = ++sends_[size_t(rank)];
-    if (stamp_of(send) != stamp_of(receive)) {
-      return session_.raise(Mismatch{number, rank, stamp_of(send), rank, stamp_of(receive)});
-    }
     mover_.submit({OrderKind::Combine,
                    &send,
                    {static_cast<std::byte*>(const_cast<void*>(send.input))},
@@ -139,9 +125,12 @@ void Runner::fail() noexcept {
 void Runner::spoil_outputs() {
   for (const PlannedCall& planned : std::span(errand_->calls).subspan(current_)) {
     const Call& call = planned.call;
-    if (!is_float(call.type)) continue;
-    mover_.submit(
-        {OrderKind::Spoil, &call, {}, {static_cast<std::byte*>(call.output)}, output_bytes(call)});
+    if (!is_float(call.type) || call.output == nullptr) continue;
+    mover_.submit({OrderKind::Spoil,
+                   &call,
+                   {},
+                   {static_cast<std::byte*>(call.output)},
+                   output_bytes(call, session_.size())});
   }
 }
 

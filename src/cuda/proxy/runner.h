@@ -14,6 +14,7 @@ class Runner {
 
   // The errand in progress, or null.
   const Errand* errand() const noexcept { return errand_.get(); }
+  bool is_ending() const noexcept { return state_ == State::Ending; }
   void start(std::shared_ptr<const Errand> errand);
 
   // Says whether anything happened.
@@ -34,7 +35,6 @@ class Runner {
   void copy_to_self(std::span<const Call* const> sends, std::span<const Call* const> receives);
   bool run();
   void spoil_outputs();
-  size_t output_bytes(const Call& call) const noexcept;
 
   Island& island_;
   Session& session_;

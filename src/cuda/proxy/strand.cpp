@@ -6,8 +6,6 @@ namespace tutti::cuda {
 namespace {
 
 constexpr size_t kStagesAhead = 32;
-// A larger Send ends only once the network has taken it, which may need the Recv.
-constexpr size_t kLargestLooseSend = size_t{256} << 10;
 
 }  // namespace
 
@@ -75,7 +73,7 @@ bool Strand::start(Stage& stage) {
   auto arrival = stage.arrivals.begin();
   for (const Operand& source : step.step.sources) {
     if (source.place == Operand::Place::Peer) {
-      move.sources.push_back(post_.find(*arrival++, leg.label));
+      post_.add_source(*arrival++, leg.label, move);
     } else if (source.place == Operand::Place::Output) {
       move.sources.push_back(locate(call.output, source.index));
     } else {
@@ -87,33 +85,41 @@ bool Strand::start(Stage& stage) {
     if (target.place != Operand::Place::Output) continue;
     move.targets.push_back(locate(call.output, target.index));
   }
-  stage.departure = post_.prepare(step.receivers, lane_, move.targets);
+  stage.departure = post_.prepare(step.receivers, lane_, leg.label, move);
   stage.move = mover_.submit(std::move(move));
   return true;
 }
 
 void Strand::finish(const Stage& stage) {
   const Leg& leg = *stage.leg;
-  const bool binds = lane_ != kTransferLane || leg.range.bytes > kLargestLooseSend;
+  // A large Send ends only once the network has taken it, which may need the Recv.
+  const bool binds = lane_ != kTransferLane || leg.range.bytes > kLargestBufferedSend;
   post_.send(stage.departure, stage.step->receivers, lane_, leg.label, stage.slice.bytes, binds);
   for (const Post::Arrival& arrival : stage.arrivals) post_.release(arrival);
 }
 
-// A program may exit as soon as its stream is done, so messages must be on their way by then.
+// A program may exit as soon as its stream is done, so messages must have been handed on by then.
+// And a kernel that gives up waiting for a flagged one must still be there to spoil the output.
 bool Strand::is_left_to_the_kernel() const noexcept {
+  const auto is_flagged = [&](const Post::Arrival& arrival) { return post_.is_flagged(arrival); };
   return leg_ == legs_.size() && started_ == stages_.size() &&
-         std::all_of(stages_.begin(), stages_.end(),
-                     [](const Stage& stage) { return stage.step->receivers.empty(); });
+         std::all_of(stages_.begin(), stages_.end(), [&](const Stage& stage) {
+           return stage.step->receivers.empty() &&
+                  std::none_of(stage.arrivals.begin(), stage.arrivals.end(), is_flagged);
+         });
 }
 
 const Leg* Strand::find_absent(std::vector<int>& absent) const {
-  if (started_ > 0 || stages_.empty()) return nullptr;
+  if (stages_.empty()) return nullptr;
   const Stage& stage = stages_.front();
   const size_t before = absent.size();
   for (const Post::Arrival& arrival : stage.arrivals) {
-    if (post_.find(arrival, stage.leg->label) == nullptr) absent.push_back(arrival.route.peer);
+    if (post_.find(arrival, stage.leg->label) == nullptr || !post_.is_written(arrival)) {
+      absent.push_back(arrival.route.peer);
+    }
   }
   if (absent.size() > before) return stage.leg;
+  if (started_ > 0) return nullptr;
   for (const Post::Delivery& delivery : post_.deliveries()) {
     const Route route = delivery.route;
     if (route.lane != lane_) continue;
