@@ -64,6 +64,9 @@ Context::Context(const Binding& binding, uint64_t id)
   CUmodule one_shot = load_module(tutti_one_shot_image);
   CUmodule transfers = load_module(tutti_transfers_image);
   kernels_ = {load_kernel(one_shot, "tutti_one_shot"),
+              load_kernel(one_shot, "tutti_sum_2"),
+              load_kernel(one_shot, "tutti_sum_4"),
+              load_kernel(one_shot, "tutti_sum_8"),
               load_kernel(one_shot, "tutti_one_shot_batch"),
               load_kernel(load_module(tutti_bulk_image), "tutti_bulk"),
               load_kernel(transfers, "tutti_transfer"),

@@ -10,7 +10,17 @@
 
 namespace tutti::cuda {
 
-enum class Kernel { OneShot, OneShotBatch, Bulk, Transfer, TransferBatch, UploadTransfers };
+enum class Kernel {
+  OneShot,
+  Sum2,
+  Sum4,
+  Sum8,
+  OneShotBatch,
+  Bulk,
+  Transfer,
+  TransferBatch,
+  UploadTransfers
+};
 
 struct Grid {
   uint32_t blocks, ranks, threads;
@@ -47,7 +57,7 @@ class Context {
   uint64_t id_;
   int device_;
   int multiprocessors_;
-  std::array<CUfunction, 6> kernels_{};
+  std::array<CUfunction, 9> kernels_{};
   bool overlaps_launches_ = false;
   CUstream setup_stream_ = nullptr;
   std::atomic<int> reserved_blocks_ = 0;

@@ -6,10 +6,6 @@
 namespace tutti::cuda {
 namespace {
 
-bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes) noexcept {
-  return uintptr_t(a) < uintptr_t(b) + b_bytes && uintptr_t(b) < uintptr_t(a) + a_bytes;
-}
-
 bool conflict(const Call& a, const Call& b, int ranks) noexcept {
   const auto writes_into = [ranks](const Call& writer, const Call& other) {
     const size_t written = output_bytes(writer, ranks);
@@ -44,6 +40,15 @@ size_t count_sharers(std::span<const RankCalls> ranks, size_t first) noexcept {
     ++count;
   }
   return count;
+}
+
+Kernel lone_kernel(const Call& call, int ranks) noexcept {
+  using enum DataType;
+  const bool is_common_sum =
+      call.kind == Collective::AllReduce && call.op == ReduceOp::Sum &&
+      (call.type == Float32 || call.type == Float16 || call.type == Bfloat16);
+  if (!is_common_sum || ranks == 1 || ranks > 8) return Kernel::OneShot;
+  return ranks == 2 ? Kernel::Sum2 : ranks <= 4 ? Kernel::Sum4 : Kernel::Sum8;
 }
 
 void launch_batch(const Context& context, std::span<const RankCalls> ranks, size_t first,
@@ -82,8 +87,8 @@ void launch_collectives(const Context& context, std::span<const RankCalls> ranks
     const Shape shape = lead.encode(*ranks[0].calls[first], lone.works[0]);
     count = shape.shares_launch ? count_sharers(ranks, first) : 1;
     if (shape.path == Shape::Path::OneShot && count == 1 && ranks.size() == 1) {
-      context.launch(Kernel::OneShot, {lone.works[0].blocks, 1, shape.threads, true}, &lone,
-                     stream);
+      context.launch(lone_kernel(*ranks[0].calls[first], lone.view.geometry.ranks),
+                     {lone.works[0].blocks, 1, shape.threads, true}, &lone, stream);
     } else {
       launch_batch(context, ranks, first, count, shape, stream);
     }

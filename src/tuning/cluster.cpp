@@ -18,7 +18,8 @@ MediumCosts on_cpu(MediumCosts costs) {
   return costs;
 }
 
-// Across hosts a proxy thread hands each step to the kernel, so the protocol makes no difference.
+// Across hosts a proxy thread hands each step to the kernel, and what LL and LL128 save there is
+// unmeasured. With equal costs, Simple is chosen.
 MediumCosts on_gpu(MediumCosts costs, double handover = 5e-6) {
   costs.link_share = 0.5;
   costs.handover = handover;
@@ -35,7 +36,7 @@ MediumCosts costs_of(Medium medium) noexcept {
     case Medium::CpuMemory:
       return on_cpu({0.1e-6, {0.25e-6, 0.03e-6, 5e9}, {0.6e-6, 0.03e-6, 6e9}, false});
     case Medium::OneGpu:  // Fitted to an H200.
-      return on_gpu({2.3e-6, {0, 0.2e-6, 1.1e12}, {0.8e-6, 0.2e-6, 3.6e12}, true});
+      return on_gpu({2.3e-6, {0, 0.2e-6, 1.25e12}, {0.8e-6, 0.2e-6, 3.6e12}, true});
     case Medium::TimeSlicedGpu:  // A context switch takes 150 us, and a step of the proxy's
                                  // several.
       return on_gpu({30e-6, {0, 150e-6, 3e12}, {150e-6, 0.2e-6, 3e12}, true}, 400e-6);

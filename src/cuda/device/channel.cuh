@@ -24,9 +24,9 @@ class Channel {
            (row() * geometry.ranks + from) * geometry.lines_per_slot;
   }
 
-  // One thread of each block calls this.
-  __device__ void count_call() const {
-    if (blockIdx.x == 0) atomicAdd(&rank_.state().calls, 1);
+  // True for one thread of each block.
+  __device__ void count_call_if(bool counts) const {
+    increment_if(counts && blockIdx.x == 0, rank_.state().calls);
   }
 
   __device__ void send_stamp(int peer, Stamp stamp) const {

@@ -20,7 +20,7 @@ class Large {
 
   __device__ __forceinline__ Opening open() const {
     Channel channel(rank_);
-    if (threadIdx.x == 0) channel.count_call();
+    channel.count_call_if(threadIdx.x == 0);
     bool met = true;
     bool reachable = true;
     if (const HeaderThread header; header.is_active(rank_)) {

@@ -41,6 +41,37 @@ __device__ inline void store_line(Line* place, Line line) {
                : "memory");
 }
 
+// These take no branch, so several in a row are in flight together.
+__device__ inline void load_word_if(bool wanted, const std::byte* place, uint32_t& word) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.cg.u32 %0, [%1]; }"
+               : "+r"(word)
+               : "l"(place), "r"(uint32_t(wanted))
+               : "memory");
+}
+
+__device__ inline void load_line_if(bool wanted, const Line* place, Line& line) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(line.low), "+r"(line.low_flag), "+r"(line.high), "+r"(line.high_flag)
+      : "l"(place), "r"(uint32_t(wanted))
+      : "memory");
+}
+
+__device__ inline void store_line_if(bool wanted, Line* place, Line line) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.volatile.global.v4.u32 [%0], {%1, %2, %3, %4}; "
+      "}" ::"l"(place),
+      "r"(line.low), "r"(line.low_flag), "r"(line.high), "r"(line.high_flag), "r"(uint32_t(wanted))
+      : "memory");
+}
+
+__device__ inline void increment_if(bool wanted, unsigned long long& counter) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0; @p red.global.add.u64 [%0], 1; }" ::"l"(&counter),
+      "r"(uint32_t(wanted))
+      : "memory");
+}
+
 struct Words {
   uint64_t first, second;
 };

@@ -1,0 +1,81 @@
+// A block's part of a small call, as lines of a user's buffer at any alignment.
+#pragma once
+
+#include "cuda/device/rank.cuh"
+
+namespace tutti::cuda {
+
+inline constexpr int kLineBytes = sizeof(uint64_t);
+
+static __device__ __noinline__ uint64_t load_ragged(const std::byte* place, uint32_t bytes) {
+  uint64_t value = 0;
+#pragma unroll
+  for (uint32_t i = 0; i < kLineBytes; ++i) {
+    if (i < bytes) value |= uint64_t(place[i]) << 8 * i;
+  }
+  return value;
+}
+
+static __device__ __noinline__ void store_ragged(std::byte* place, uint32_t bytes, uint64_t value) {
+#pragma unroll 1
+  for (uint32_t i = 0; i < bytes && i < kLineBytes; ++i) place[i] = std::byte(value >> 8 * i);
+}
+
+__device__ inline bool is_whole_line(const std::byte* place, uint32_t bytes_left) {
+  return bytes_left >= kLineBytes && uintptr_t(place) % kLineBytes == 0;
+}
+
+__device__ inline uint64_t load_user(const std::byte* place, uint32_t bytes_left) {
+  if (!is_whole_line(place, bytes_left)) return load_ragged(place, bytes_left);
+  return __ldcg(reinterpret_cast<const uint64_t*>(place));
+}
+
+__device__ inline void store_user(std::byte* place, uint32_t bytes_left, uint64_t value) {
+  if (!is_whole_line(place, bytes_left)) return store_ragged(place, bytes_left, value);
+  __stcg(reinterpret_cast<uint64_t*>(place), value);
+}
+
+static __device__ __noinline__ bool has_failed_slowly(Rank rank) { return has_failed(rank); }
+
+class BlockLines {
+ public:
+  __device__ BlockLines(const Work& work, size_t segment_bytes)
+      : bytes_(uint32_t(segment_bytes)),
+        start_(blockIdx.x * work.lines_per_block * kLineBytes),
+        end_(min(bytes_, start_ + work.lines_per_block * kLineBytes)) {}
+
+  // A warp that splits runs the kernel twice, in turns. So spare lanes repeat its first lane.
+  __device__ uint32_t first() const { return has(threadIdx.x) ? threadIdx.x : threadIdx.x & ~31U; }
+  __device__ bool has(uint32_t line) const { return offset(line) < end_; }
+
+  __device__ uint64_t load(const std::byte* buffer, int segment, uint32_t line) const {
+    return load_user(buffer + segment * bytes_ + offset(line), bytes_ - offset(line));
+  }
+  // Starts loading the thread's first line without a branch, so that it is in flight with the
+  // kernel's other first loads. Then take() may be used in place of load().
+  __device__ void preload(const std::byte* buffer) {
+    const std::byte* const place = buffer + offset(first());
+    const uint32_t left = bytes_ - offset(first());
+    is_preloaded_ = buffer != nullptr && has(first()) && uintptr_t(place) % 4 == 0 &&
+                    (left >= kLineBytes || left == 4);
+    load_word_if(is_preloaded_, place, low_);
+    load_word_if(is_preloaded_ && left > 4, place + 4, high_);
+  }
+  __device__ uint64_t take(const std::byte* buffer, uint32_t line) const {
+    return is_preloaded_ && line < blockDim.x ? low_ | uint64_t{high_} << 32
+                                              : load(buffer, 0, line);
+  }
+
+  __device__ void store(std::byte* buffer, int segment, uint32_t line, uint64_t value) const {
+    store_user(buffer + segment * bytes_ + offset(line), bytes_ - offset(line), value);
+  }
+
+ private:
+  __device__ uint32_t offset(uint32_t line) const { return start_ + line * kLineBytes; }
+
+  uint32_t bytes_, start_, end_;
+  uint32_t low_ = 0, high_ = 0;
+  bool is_preloaded_ = false;
+};
+
+}  // namespace tutti::cuda
