@@ -8,6 +8,7 @@
 #include "common/input_error.h"
 #include "common/units.h"
 #include "driver/api.h"
+#include "driver/launch_turn.h"
 #include "driver/probe.h"
 
 namespace tutti::cli::bench {
@@ -52,6 +53,7 @@ class GpuGraph final : public Graph {
   }
 
   void launch() override {
+    const driver::LaunchTurn turn(stream_, true);
     check(api().cuGraphLaunch(executable_.get(), stream_), "launching a graph");
   }
 

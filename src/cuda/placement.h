@@ -74,8 +74,9 @@ bool outnumbers_queues(int ranks_in_context, int hardware_queues) noexcept;
 
 inline constexpr const char* kSharedGpuAdvice =
     "if the absent ranks have made this call, their launch is stuck behind this one on the shared "
-    "GPU: give each rank its own non-blocking stream, set CUDA_DEVICE_MAX_CONNECTIONS=32, and do "
-    "not allocate, free or synchronize the device while a peer's call is running";
+    "GPU: give each rank its own non-blocking stream, set CUDA_DEVICE_MAX_CONNECTIONS=32, let one "
+    "thread at a time launch a graph, and do not allocate, free or synchronize the device while a "
+    "peer's call is running";
 
 Geometry lay_out_memory(int ranks, const Placement& placement);
 

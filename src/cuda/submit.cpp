@@ -1,27 +1,29 @@
 // Sorts a group's tasks into lanes, and decides which lanes share a launch.
 #include <algorithm>
+#include <bit>
 #include <deque>
 
 #include "base/error.h"
 #include "cuda/executor.h"
 #include "cuda/gpu.h"
+#include "driver/launch_turn.h"
 
 namespace tutti::cuda {
 namespace {
 
 constexpr size_t kCallsPerTurn = kMaxCallsPerRound;
 
-void check_alignment(const Call& call, int rank) {
-  if (!pattern_of(call.kind).reduces) return;
-  const uintptr_t addresses = uintptr_t(call.input) | uintptr_t(call.output);
-  if ((addresses & (width_of(call.type) - 1)) == 0) return;
-  fail(ncclInvalidArgument, "rank {}: sendbuff {} or recvbuff {} is not aligned for {} elements",
-       rank, call.input, call.output, name_of(call.type));
-}
-
 bool does_nothing(const Call& call, int ranks) noexcept {
   return ranks == 1 && !is_point_to_point(call.kind) && call.input == call.output &&
          call.op != ReduceOp::PreMulSum;
+}
+
+// Only ranks that share a context wait for each other's queues.
+driver::LaunchTurn turn_for(std::span<Lane* const> lanes) noexcept {
+  const Lane& first = *lanes[0];
+  if (first.capture || int(lanes.size()) == std::popcount(first.executor->crew().members()))
+    return {};
+  return driver::LaunchTurn(first.streams[0], lanes.size() == 1 && first.streams.size() == 1);
 }
 
 // Takes the first lane off the list, with those that go with it. Both parts keep their order.
@@ -67,7 +69,6 @@ class Group {
     for (const Task& task : tasks) {
       auto& executor = static_cast<GpuExecutor&>(*task.executor);
       const Call& call = task.call;
-      check_alignment(call, executor.session().rank());
       if (does_nothing(call, executor.session().size())) continue;
       Lane& lane = lane_of(executor, is_point_to_point(call.kind));
       lane.calls.push_back(&call);
@@ -160,6 +161,7 @@ class Group {
 
   static void meet(std::span<Lane* const> lanes) {
     for (Lane* lane : lanes) {
+      const driver::LaunchTurn turn = turn_for({&lane, 1});
       StreamOrder& order = lane->executor->order();
       for (CUstream stream : lane->streams) order.link(stream, lane->streams[0]);
       order.follow(lane->streams[0], {});
@@ -167,6 +169,7 @@ class Group {
     }
     lanes[0]->executor->crew().meet(lanes);
     for (Lane* lane : lanes) {
+      const driver::LaunchTurn turn = turn_for({&lane, 1});
       for (CUstream stream : lane->streams) lane->executor->order().follow(stream, {});
     }
   }
@@ -211,6 +214,7 @@ class Group {
     }
     if (portions_.empty()) return;
     const Lane& lead = *portions_[0].lane;
+    const driver::LaunchTurn turn = turn_for(lanes);
     StreamOrder& order = lead.executor->order();
     for (const Portion& portion : portions_) {
       for (CUstream stream : portion.lane->streams) order.link(stream, lead.streams[0]);
