@@ -24,7 +24,7 @@ TEST_F(TuttiRun, PreloadsTheLibraryAndPassesEverythingOn) {
 }
 
 TEST_F(TuttiRun, PreloadsAnotherLibraryFromAnAwkwardPath) {
-  const Outcome outcome = run_script(R"(cp "$FAULTY" 'my lib:1.so'
+  const Outcome outcome = run_script(R"(cp "`tutti run printenv LD_PRELOAD`" 'my lib:1.so'
       tutti run --library 'my lib:1.so' sh -c 'cd /; grep -qF "my lib:1.so" /proc/self/maps')");
   EXPECT_EQ(outcome.status, 0) << outcome.errors;
 }
