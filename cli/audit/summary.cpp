@@ -51,10 +51,6 @@ uint64_t AuditSummary::findings() const {
   return total;
 }
 
-std::string counted(uint64_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string headline_of(const AuditSummary& summary) {
   uint64_t runs = 0, unlisted = 0;
   for (const AuditedReport& report : summary.reports) {

@@ -31,7 +31,6 @@ struct AuditSummary {
 };
 
 // Wording that the forms share.
-std::string counted(uint64_t count, const char* noun);  // "1 row", "2 rows"
 std::string headline_of(const AuditSummary& summary);
 std::string title_of(const RunAudit& run);
 std::string sentence_of(const Finding& finding);

@@ -160,6 +160,10 @@ std::vector<std::string> split_list(std::string_view text, char separator) {
   return items;
 }
 
+std::string counted(uint64_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string format_size(double bytes) { return format_in(kSizeUnits, bytes); }
 std::string format_time(double seconds) { return format_in(kTimeUnits, seconds); }
 std::string format_rate(double bytes_per_second) { return format_in(kRateUnits, bytes_per_second); }

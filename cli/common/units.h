@@ -27,8 +27,9 @@ inline auto integer_in(int least, int most) {
 size_t parse_choice(std::string_view text, const std::vector<std::string_view>& choices);
 std::vector<std::string> split_list(std::string_view text, char separator = ',');
 
-std::string format_size(double bytes);             // "8 B", "1.5 KiB", "256 MiB"
-std::string format_time(double seconds);           // "850 ns", "12.3 us", "5 ms"
-std::string format_rate(double bytes_per_second);  // "12.3 MB/s", "376 GB/s"
+std::string counted(uint64_t count, const char* noun);  // "1 row", "2 rows"
+std::string format_size(double bytes);                  // "8 B", "1.5 KiB", "256 MiB"
+std::string format_time(double seconds);                // "850 ns", "12.3 us", "5 ms"
+std::string format_rate(double bytes_per_second);       // "12.3 MB/s", "376 GB/s"
 
 }  // namespace tutti::cli

@@ -6,6 +6,7 @@
 #include "base/settings_names.h"
 #include "common/json.h"
 #include "common/output.h"
+#include "common/units.h"
 #include "plugin/conf_file.h"
 #include "toml_config/snapshot.h"
 #include "toml_config/validation.h"
@@ -71,9 +72,6 @@ void print_checked_file(const CheckedFile& file) {
     fmt::print("{}: {}: {}\n", one_line(problem.place()), severity_word(problem),
                one_line(problem.message));
   }
-  const auto counted = [](size_t count, const char* noun) {
-    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-  };
   fmt::print("{}: {}, {} (read as {}{})\n", one_line(file.path), counted(file.errors(), "error"),
              counted(file.problems.size() - file.errors(), "warning"),
              file.is_toml ? "TOML" : "NAME=VALUE lines",

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/settings_table.h"
+#include "common/units.h"
 #include "control/wording.h"
 
 namespace tutti::cli::doctor {

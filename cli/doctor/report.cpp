@@ -39,10 +39,6 @@ size_t Report::count(Status status) const {
                               [&](const Check& check) { return check.status == status; }));
 }
 
-std::string counted(size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string list_words(const std::vector<std::string>& words) {
   constexpr size_t kMostListed = 8;
   std::string list;

@@ -63,7 +63,6 @@ struct Report {
 };
 
 // "1 GPU", "8 GPUs".
-std::string counted(size_t count, const char* noun);
 // "a, b, c and 5 more".
 std::string list_words(const std::vector<std::string>& words);
 Json facts_as_json(const Facts& facts);
