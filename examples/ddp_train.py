@@ -1,9 +1,9 @@
 """Trains with DistributedDataParallel, and checks the weights against one process's.
 
-Nothing here knows of Tutti. Preload the library, and PyTorch's nccl backend uses it:
+On a GPU nothing here knows of Tutti: `tutti run` preloads it, and PyTorch's nccl backend uses it.
+Without a GPU, the wheel's backend for CPU tensors takes that one's place.
 
-    LD_PRELOAD=$PWD/build/lib/libnccl.so.2 torchrun --standalone --nproc-per-node 4 \\
-        examples/ddp_train.py
+    tutti run -n 4 python examples/ddp_train.py
 """
 
 import copy
@@ -34,7 +34,8 @@ def train(model: nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> floa
         optimizer.zero_grad()
         nn.functional.mse_loss(model(batch), target).backward()
         optimizer.step()
-        torch.cuda.synchronize()
+        if batch.is_cuda:
+            torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds)
 
@@ -43,10 +44,18 @@ def weights_of(model: nn.Module) -> torch.Tensor:
     return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
 
 
-def main() -> int:
+def join_job() -> torch.device:
+    if not torch.cuda.is_available():
+        dist.init_process_group("tutti")
+        return torch.device("cpu")
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
     dist.init_process_group("nccl", device_id=device)
+    return device
+
+
+def main() -> int:
+    device = join_job()
     rank, size = dist.get_rank(), dist.get_world_size()
 
     torch.manual_seed(0)
@@ -57,7 +66,7 @@ def main() -> int:
     inputs, targets = torch.randn(2, STEPS, size * BATCH_PER_RANK, WIDTH).to(device)
 
     own = slice(rank * BATCH_PER_RANK, (rank + 1) * BATCH_PER_RANK)
-    parallel = DistributedDataParallel(model, device_ids=[device.index])
+    parallel = DistributedDataParallel(model, device_ids=[device.index] if inputs.is_cuda else None)
     seconds = train(parallel, inputs[:, own], targets[:, own])
     train(alone, inputs, targets)
 
