@@ -1,15 +1,11 @@
 #include "host/segment.h"
 
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
-#include <map>
-#include <mutex>
 
 #include "base/error.h"
-#include "base/fork_safe_lock.h"
 #include "transport/network.h"
 
 namespace tutti::host {
@@ -28,26 +24,6 @@ size_t slot_bytes_within(size_t pool_bytes, size_t slots, size_t wanted) noexcep
 size_t channels_for(size_t ranks, size_t slot_bytes) noexcept {
   return std::min(std::clamp<size_t>(kMaxChannelsTimesRanks / ranks, 2, kCollectiveLanes),
                   slot_bytes / kApartBytes);
-}
-
-// Ranks of one process share a mapping. That saves page tables, and ThreadSanitizer would not know
-// that two mappings are the same memory.
-std::shared_ptr<Mapping> map_once_per_process(uint64_t session, const Fd& memory, size_t bytes) {
-  static ForkSafeLock lock;
-  static auto& mappings = *new std::map<std::pair<uint64_t, ino_t>, std::weak_ptr<Mapping>>;
-
-  struct stat file {};
-  if (fstat(memory.get(), &file) != 0) fail_with_errno("examining shared memory");
-  const std::lock_guard guard(lock);
-  std::erase_if(mappings, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<Mapping>& known = mappings[{session, file.st_ino}];
-  std::shared_ptr<Mapping> mapping = known.lock();
-  if (!mapping) {
-    mapping = std::make_shared<Mapping>(map_shared_memory(memory, bytes));
-    madvise(mapping->get(), bytes, MADV_DONTDUMP);  // A core dump would fill in every page.
-    known = mapping;
-  }
-  return mapping;
 }
 
 }  // namespace

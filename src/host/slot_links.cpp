@@ -3,7 +3,29 @@
 #include <algorithm>
 #include <numeric>
 
+#if defined(__SANITIZE_THREAD__)
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace tutti::host {
+namespace {
+
+// A traded slot can leave this process and come back to another of its threads. ThreadSanitizer
+// cannot see the flags that order this elsewhere, so it is shown all other processes as one relay.
+#if defined(__SANITIZE_THREAD__)
+char other_processes;
+void note_slot_given(const Context& context, int peer) noexcept {
+  if (!context.shares_process_with(peer)) __tsan_release(&other_processes);
+}
+void note_slot_taken(const Context& context, int peer) noexcept {
+  if (!context.shares_process_with(peer)) __tsan_acquire(&other_processes);
+}
+#else
+void note_slot_given(const Context& /*context*/, int /*peer*/) noexcept {}
+void note_slot_taken(const Context& /*context*/, int /*peer*/) noexcept {}
+#endif
+
+}  // namespace
 
 SlotLinks::SlotLinks(Context& context, int queues)
     : context_(context),
@@ -21,6 +43,7 @@ void SlotLinks::reclaim(int peer) noexcept {
   const Queue& queue = context_.segment.queue(queues_, context_.rank, peer);
   // Pairs with release(): the peer has finished reading these messages.
   const uint64_t released = queue.released.load(std::memory_order_acquire);
+  note_slot_taken(context_, peer);
   for (; link.reclaimed < released; ++link.reclaimed) {
     const uint32_t index = link.holdings[link.reclaimed % kQueueDepth];
     Holding& holding = holdings_[index];
@@ -57,6 +80,7 @@ void SlotLinks::send(std::span<const int> receivers, size_t /*bytes*/) noexcept 
     Queue& queue = context_.segment.queue(queues_, context_.rank, peer);
     link.holdings[link.sent % kQueueDepth] = index;
     queue.slots[link.sent % kQueueDepth] = holding.slot;
+    note_slot_given(context_, peer);
     // Pairs with peek(): the slot's number and its data are written.
     queue.sent.store(++link.sent, std::memory_order_release);
     context_.bells.owe(peer);
@@ -67,6 +91,7 @@ const std::byte* SlotLinks::peek(int peer, size_t /*bytes*/) noexcept {
   const Queue& queue = context_.segment.queue(queues_, peer, context_.rank);
   const uint64_t received = peers_[size_t(peer)].received;
   if (queue.sent.load(std::memory_order_acquire) == received) return nullptr;
+  note_slot_taken(context_, peer);
   return address_of(queue.slots[received % kQueueDepth]);
 }
 
@@ -85,6 +110,7 @@ void SlotLinks::release(int peer) noexcept {
   Queue& queue = context_.segment.queue(queues_, peer, context_.rank);
   uint64_t& received = peers_[size_t(peer)].received;
   queue.returned[received % kQueueDepth] = trade(queue.slots[received % kQueueDepth]);
+  note_slot_given(context_, peer);
   queue.released.store(++received, std::memory_order_release);
   context_.bells.owe(peer);
 }

@@ -22,16 +22,16 @@ NearLinks::NearLinks(Session& island)
   const size_t bytes = ranks_ * (sizeof(Counter) + ranks_ * kLaneCount * sizeof(Queue));
   Fd own;
   if (rank_ == 0) own = create_shared_memory("tutti-proxy", bytes);
-  memory_ = map_shared_memory(island.broadcast_descriptor(0, own.get()), bytes);
+  memory_ = map_once_per_process(island.id(), island.broadcast_descriptor(0, own.get()), bytes);
 }
 
 NearLinks::Queue& NearLinks::queue(int sender, Route to) const noexcept {
-  auto* const queues = reinterpret_cast<Queue*>(memory_.get() + ranks_ * sizeof(Counter));
+  auto* const queues = reinterpret_cast<Queue*>(memory_->get() + ranks_ * sizeof(Counter));
   return queues[size_t(sender) * ranks_ * kLaneCount + index_of(to)];
 }
 
 std::atomic<uint64_t>& NearLinks::collectives_of(int rank) const noexcept {
-  return reinterpret_cast<Counter*>(memory_.get())[rank].value;
+  return reinterpret_cast<Counter*>(memory_->get())[rank].value;
 }
 
 bool NearLinks::has_room(Route route, uint64_t depth) const noexcept {

@@ -53,7 +53,7 @@ class NearLinks {
 
   int rank_;
   size_t ranks_;
-  Mapping memory_;
+  std::shared_ptr<Mapping> memory_;
   std::vector<uint64_t> reserved_, expected_;
 };
 
