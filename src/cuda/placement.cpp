@@ -193,15 +193,18 @@ Geometry lay_out_memory(int ranks, const Placement& placement) {
   geometry.pipes_at = take(size_t(ranks) * geometry.pipe_lanes * sizeof(Pipe));
   geometry.headers_at = take((gated ? size_t(kRoundRing) * ranks : 2 * pairs) * sizeof(Header));
   geometry.lines_at = take(0);
-  // Among few ranks, one-shot stays the faster way up to sizes that need more lines.
-  geometry.mailbox_bytes = (gated || ranks == 1 ? 2 : ranks <= 4 ? 6 : 4) * kMebibyte;
+  geometry.mailbox_bytes = 2 * kMebibyte;
   if (!gated) {
-    const size_t lines = (geometry.mailbox_bytes - used) / (2 * pairs * sizeof(Line));
-    geometry.lines_per_slot = uint32_t(std::min(lines / 8 * 8, kMostLinesPerSlot));
+    // Among few ranks, one-shot stays the faster way up to sizes that need more lines.
+    const size_t room = (ranks == 1 ? 2 : ranks <= 4 ? 10 : 4) * kMebibyte - used;
+    const size_t row_bytes = 2 * pairs * sizeof(Line);
+    geometry.lines_per_slot = uint32_t(std::min(room / row_bytes / 8 * 8, kMostLinesPerSlot));
+    geometry.mailbox_bytes =
+        uint32_t(round_up(used + geometry.lines_per_slot * row_bytes, 2 * kMebibyte));
   }
   if (ranks == 1) return geometry;
 
-  // With State and the mailbox, this comes to 32 or 34 MiB per rank, or 154 MiB when gated.
+  // With State and the mailbox, this comes to at most 38 MiB per rank, or 154 MiB when gated.
   const size_t for_collectives =
       gated ? 2 * kRoundBytes + kRoundRing * kSharedRoundSlotBytes : 12 * kMebibyte;
   const size_t for_flagged = gated ? 0 : 4 * kMebibyte;

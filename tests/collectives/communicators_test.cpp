@@ -120,7 +120,7 @@ SCENARIO(SuspendLosesNoSend, kThreads2 | kProcesses2 | kGpuOnly | kOneHost) {
 SCENARIO(MemoryPerRankIsBounded, kCore | kGpuOnly) {
   verify(worker.everyone(), {{.count = 2 * kMiB}});
   const size_t bound = (worker.placement().processes > 1 ? 160
-                        : worker.world_size() <= 4       ? 34
+                        : worker.world_size() <= 4       ? 38
                                                          : 32) *
                        kMiB;
   EXPECT_LE(memory_statistic(worker.everyone().handle(), ncclStatGpuMemTotal), bound);

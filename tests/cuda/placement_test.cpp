@@ -199,7 +199,7 @@ TEST(Geometry, EveryAreaFitsAndTheTotalStaysInBounds) {
     const size_t pipe_slots = size_t(ranks - 1) * g.pipe_lanes * g.pipe_depth;
     ASSERT_LE(g.pipe_slots_at + pipe_slots * g.pipe_slot_bytes, g.staging_bytes);
     ASSERT_LE(kStateBytes + g.mailbox_bytes + g.staging_bytes, (placement.gated ? 160
-                                                                : ranks <= 4    ? 34
+                                                                : ranks <= 4    ? 38
                                                                                 : 32) *
                                                                    kMebibyte);
   }
