@@ -6,6 +6,8 @@
 
 namespace tutti::cuda {
 
+inline constexpr size_t kBytesToSplit = size_t{192} << 10;  // For each block.
+
 // Every rank's buffers, as this rank reaches them. It lives in shared memory.
 struct PeerBuffers {
   std::byte* inputs[kMaxRanks];
@@ -91,7 +93,10 @@ __device__ inline void plan_direct(const Rank& rank, const Collection& collectio
   const int ranks = rank.ranks();
   const Pattern pattern = collection.pattern;
   const bool pooled = one_context && !pattern.scatters && !pattern.gathers;
-  const int jobs = pattern.scatters && pattern.gathers ? ranks : 1;
+  const bool exchanges = pattern.scatters && pattern.gathers;
+  // Each job costs a trip to memory, so in a smaller AlltoAll a block serves only its first peer.
+  const bool splits = exchanges && collection.segment_bytes <= gridDim.x / ranks * kBytesToSplit;
+  const int jobs = exchanges && !splits ? ranks : 1;
   if (const auto turn = int(threadIdx.x); turn < jobs) {
     // Among several ranks PreMulSum is staged, since each scales its own input.
     plan.jobs[turn] = Job::of(direct_fan(rank, collection, buffers, turn, pooled),
@@ -103,6 +108,10 @@ __device__ inline void plan_direct(const Rank& rank, const Collection& collectio
     uint32_t* const claims = host.state().claimed_tiles[pooled ? 0 : rank.index];
     plan.share = {pooled ? rank.index * gridDim.x + blockIdx.x : blockIdx.x,
                   pooled ? ranks * gridDim.x : gridDim.x, claims, &rank.poison_word()};
+    if (splits) {
+      plan.share = {blockIdx.x / ranks, uint32_t(divide_up(gridDim.x - blockIdx.x % ranks, ranks)),
+                    nullptr, &rank.poison_word()};
+    }
     plan.job_count = jobs;
   }
 }
