@@ -27,7 +27,8 @@ struct DeviceInfo {
 class Graph {
  public:
   virtual ~Graph() = default;
-  virtual void launch() = 0;
+  // With `takes_turn`, ranks that share a GPU are sure of hardware queues of their own.
+  virtual void launch(bool takes_turn) = 0;
 };
 
 // A GPU may be shared with a rank whose kernel spins until this one launches its own. Only enter,

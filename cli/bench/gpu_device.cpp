@@ -52,8 +52,8 @@ class GpuGraph final : public Graph {
     check(api().cuStreamSynchronize(stream), "uploading a graph");
   }
 
-  void launch() override {
-    const driver::LaunchTurn turn(stream_, true);
+  void launch(bool takes_turn) override {
+    const auto turn = takes_turn ? driver::LaunchTurn(stream_, true) : driver::LaunchTurn();
     check(api().cuGraphLaunch(executable_.get(), stream_), "launching a graph");
   }
 

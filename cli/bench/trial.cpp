@@ -127,12 +127,18 @@ void Trial::time_batch() {
 }
 
 std::vector<Trial::Elapsed> Trial::run_timed(int iterations) {
+  // Taking turns would add to a batch of short calls. A stream keeps the queue that it gets here.
+  const bool rehearses = !graphs_.empty() && launches_ > 1;
+  if (rehearses) {
+    launch_graphs(1);
+    await();
+  }
   const Clock::time_point start = crew_.start_together();
   double untimed_seconds = 0;
   if (graphs_.empty()) {
     untimed_seconds = enqueue_iterations(iterations);
   } else {
-    launch_graphs(launches_);
+    launch_graphs(launches_, !rehearses);
   }
   Elapsed own{.enqueuing_seconds = seconds_since(start) - untimed_seconds};
   await();
@@ -169,9 +175,9 @@ void Trial::capture(int iterations, int calls) {
   crew_.team.barrier();
 }
 
-void Trial::launch_graphs(int launches) {
+void Trial::launch_graphs(int launches, bool take_turns) {
   for (int launch = 0; launch < launches; ++launch) {
-    crew_.for_each_rank([&](size_t index, LocalRank&) { graphs_[index]->launch(); });
+    crew_.for_each_rank([&](size_t index, LocalRank&) { graphs_[index]->launch(take_turns); });
     crew_.progress.tick();
   }
 }

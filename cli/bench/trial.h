@@ -32,7 +32,7 @@ class Trial {
   void write_inputs(uint64_t seed);
   void choose_batch_length(double batch_seconds);
   void capture(int iterations, int calls);
-  void launch_graphs(int launches);
+  void launch_graphs(int launches, bool take_turns = true);
   double enqueue_iterations(int iterations);
   void await();
   std::vector<Elapsed> run_timed(int iterations);

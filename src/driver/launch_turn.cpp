@@ -14,13 +14,16 @@ using TurnClock = std::chrono::steady_clock;
 constexpr std::chrono::microseconds kRecentLaunch{200};
 // The holder's launch blocks while its queue is full, perhaps until this thread has launched.
 constexpr std::chrono::milliseconds kPatienceForTurn{5};
+constexpr std::chrono::microseconds kSpinForTurn{100};
 
 std::atomic<bool> turn_is_taken = false;
 
 bool take_turn() noexcept {
   if (!turn_is_taken.exchange(true, std::memory_order_acquire)) return true;
-  for (const auto deadline = TurnClock::now() + kPatienceForTurn; TurnClock::now() < deadline;) {
-    std::this_thread::yield();
+  const auto start = TurnClock::now();
+  for (auto now = start; now - start < kPatienceForTurn; now = TurnClock::now()) {
+    if (now - start > kSpinForTurn) std::this_thread::yield();
+    if (turn_is_taken.load(std::memory_order_relaxed)) continue;
     if (!turn_is_taken.exchange(true, std::memory_order_acquire)) return true;
   }
   return false;

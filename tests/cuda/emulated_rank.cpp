@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstring>
+#include <latch>
 #include <thread>
 
 #include "control/open_network.h"
@@ -166,11 +167,13 @@ void run_emulated(const std::vector<int>& hosts, Settings settings,
   const ncclUniqueId id = make_unique_id(settings);
   // No rank goes before all are done, since one of them owns the island's memory.
   std::vector<std::unique_ptr<EmulatedRank>> ranks(hosts.size());
+  std::latch ready(std::ssize(hosts));  // A fault would fail a rank that is still setting up.
   std::vector<std::jthread> threads;
   for (size_t rank = 0; rank < hosts.size(); ++rank) {
     settings.host_id = std::to_string(hosts[rank]);
     threads.emplace_back([&, rank, settings] {
       ranks[rank] = std::make_unique<EmulatedRank>(id, int(rank), int(hosts.size()), settings);
+      ready.arrive_and_wait();
       body(*ranks[rank]);
       ranks[rank]->settle();
     });
