@@ -73,6 +73,7 @@ __device__ __forceinline__ void store_rows(const Side& targets, size_t at, int r
 
 inline constexpr uint32_t kTilesToClaim = 16;
 inline constexpr uint32_t kTilesPerCheck = 16;
+inline constexpr size_t kNeverCutShort = size_t{32} << 10;  // Fewer tiles than that of any width.
 
 // Thread 0's value, for all threads.
 __device__ __forceinline__ uint32_t tell_block(uint32_t value, uint32_t turn) {

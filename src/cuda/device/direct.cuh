@@ -6,7 +6,7 @@
 
 namespace tutti::cuda {
 
-inline constexpr size_t kBytesToSplit = size_t{192} << 10;  // For each block.
+inline constexpr size_t kBytesToSplit = size_t{512} << 10;  // For each block.
 
 // Every rank's buffers, as this rank reaches them. It lives in shared memory.
 struct PeerBuffers {

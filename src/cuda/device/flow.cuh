@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "cuda/device/copy.cuh"
 #include "cuda/device/rank.cuh"
 
 namespace tutti::cuda {
@@ -46,11 +47,9 @@ class Flow {
 
   __device__ void commit(const CopyJob& job) {
     fence(rank_.view.system_scope);
-    if (!sends_ && address_ != 0) {
-      rank_.set_loan(peer_, lane_, false);
-      failed_ = rank_.poison() != 0;  // The copy may have been cut short.
-      if (failed_) return;
-    }
+    if (!sends_ && address_ != 0) rank_.set_loan(peer_, lane_, false);
+    failed_ = job.bytes > kNeverCutShort && rank_.poison() != 0;
+    if (failed_) return;
     Pipe& theirs = pipe(peer_, rank_.index);
     const uint32_t step = cursor_.step++;
     if (sends_) {

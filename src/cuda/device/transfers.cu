@@ -45,6 +45,7 @@ __device__ __forceinline__ bool run_flows(const Pass& pass, Flow& flow, uint32_t
       for (CopyJob* job = jobs; job != jobs + flows; ++job) {
         if (job->bytes == 0) continue;
         const Fan fan{{&job->source, 1, 0}, {&job->target, 1, 0}, job->bytes};
+        // Lanes that pooled their tiles, as a collective's blocks do, were no faster at four ranks.
         copy<16>(fan, Alignment::of(fan), Share{0, 1, nullptr, &pass.rank().poison_word()});
       }
       __syncthreads();
