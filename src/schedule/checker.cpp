@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "schedule/check_rules.h"
@@ -48,7 +47,7 @@ struct SimulatedRank {
   std::vector<Symbol> memory;  // Of the current slice.
   std::vector<Need> needs;     // Of the current phase; it waits for the last.
   bool is_waiting = false;
-  std::unordered_map<int, SymbolQueue> queues_from;
+  std::vector<SymbolQueue> queues_from;
 };
 
 class Simulation {
@@ -60,6 +59,7 @@ class Simulation {
       self.rank = rank;
       self.schedule = &schedules[rank];
       self.buffers = buffers_of(claim, rank, in_place);
+      self.queues_from.resize(ranks_.size());
       if (self.schedule->parts != parts_ || parts_ < 1) {
         fail(ncclInternalError, "rank {}: the ranks need one positive number of parts", rank);
       }
@@ -67,6 +67,7 @@ class Simulation {
       load_inputs(self);
       runnable_.push_back(rank);
     }
+    first_results_.resize(size_t{kCheckedSlices} * size_t(parts_));
   }
 
   void run() {
@@ -198,7 +199,8 @@ class Simulation {
   }
 
   bool agrees(int slice, int part, Symbol symbol) {
-    const Symbol first = first_results_[slice].try_emplace(part, symbol).first->second;
+    Symbol& first = first_results_[size_t(slice) * size_t(parts_) + size_t(part)];
+    if (first == Symbol{}) first = symbol;
     return symbols_.same_expression(first, symbol);
   }
 
@@ -212,7 +214,8 @@ class Simulation {
   }
 
   static void check_drained(const SimulatedRank& self) {
-    for (const auto& [sender, from] : self.queues_from) {
+    for (size_t sender = 0; sender < self.queues_from.size(); ++sender) {
+      const SymbolQueue& from = self.queues_from[sender];
       if (from.sent == from.received) continue;
       fail(ncclInternalError, "rank {}: never takes a message from rank {}", self.rank, sender);
     }
@@ -224,7 +227,7 @@ class Simulation {
   std::vector<SimulatedRank> ranks_;
   std::vector<int> runnable_;
   std::vector<Symbol> sources_;
-  std::array<std::unordered_map<int, Symbol>, kCheckedSlices> first_results_;
+  std::vector<Symbol> first_results_;  // By slice and part.
 };
 
 }  // namespace

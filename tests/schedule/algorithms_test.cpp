@@ -1,5 +1,8 @@
 #include <gtest/gtest.h>
 
+#include <chrono>
+#include <cstdlib>
+
 #include "base/error.h"
 #include "cases.h"
 
@@ -108,6 +111,51 @@ TEST(Algorithms, HierarchicalAllReduceIsRightAt1024Ranks) {
   GTEST_SKIP() << "two million steps are too slow unoptimized or under a sanitizer";
 #endif
   expect_proven(case_of(Algorithm::Hierarchical, Collective::AllReduce, even_layout(128, 8)));
+}
+
+bool runs_in_full() {
+  const char* const full = std::getenv("TUTTI_TEST_FULL");
+  return full != nullptr && std::atoi(full) != 0;
+}
+
+class At1024Ranks : public testing::TestWithParam<int> {};
+
+// The parameter is the number of hosts, or 0 for uneven ones with scattered ranks and rings.
+TEST_P(At1024Ranks, EveryAlgorithmIsRightForEveryCollective) {
+  if (!runs_in_full()) GTEST_SKIP() << "Set TUTTI_TEST_FULL=1 to run it.";
+  std::mt19937 random(5);
+  const int hosts = GetParam();
+  expect_all_proven(hosts > 0 ? even_layout(hosts, 1024 / hosts)
+                              : with_seeded_rings(seeded_layout(1024, random), random),
+                    777, 3);
+}
+INSTANTIATE_TEST_SUITE_P(Hosts, At1024Ranks, testing::Values(1, 128, 1024, 0));
+
+// The best of three.
+double milliseconds_to_plan(const Case& sample, int rank) {
+  using Clock = std::chrono::steady_clock;
+  const Claim& claim = sample.claim;
+  Clock::duration best = Clock::duration::max();
+  for (int round = 0; round < 3; ++round) {
+    const Clock::time_point start = Clock::now();
+    const Schedule schedule = make_schedule(sample.algorithm, claim.kind, claim.layout, rank, 0);
+    best = std::min(best, Clock::now() - start);
+  }
+  return std::chrono::duration<double, std::milli>(best).count();
+}
+
+TEST(Algorithms, PlanOneRankOf100000InUnder100Milliseconds) {
+  if (!runs_in_full()) GTEST_SKIP() << "Set TUTTI_TEST_FULL=1 to run it, on an idle machine.";
+  for (const int ranks_per_host : {1, 8, 100'000}) {
+    std::pair<double, std::string> slowest;
+    for (const Case& sample : cases_on(even_layout(100'000 / ranks_per_host, ranks_per_host), 0)) {
+      slowest = std::max(
+          slowest, {std::max(milliseconds_to_plan(sample, 0), milliseconds_to_plan(sample, 54'321)),
+                    fmt::format("{} {}", name_of(sample.algorithm), name_of(sample.claim.kind))});
+    }
+    fmt::print("Hosts of {}: {:.0f} ms, for {}\n", ranks_per_host, slowest.first, slowest.second);
+    EXPECT_LT(slowest.first, 100);
+  }
 }
 
 TEST(Algorithms, PlanOneRankOf100000InStepsLinearInTheRanks) {
