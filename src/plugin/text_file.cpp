@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <glob.h>
 #include <poll.h>
 #include <sys/stat.h>
 
 #include <array>
 #include <cerrno>
+#include <memory>
 #include <system_error>
 
 #include "base/fd.h"
@@ -33,13 +35,6 @@ int read_bounded(int fd, size_t most_bytes, std::string& bytes) {
   return 0;
 }
 
-void append_as_utf8(std::string& text, char32_t code) {
-  constexpr std::array<unsigned, 4> kLeadBits = {0x00, 0xc0, 0xe0, 0xf0};
-  const int trailing = int(code >= 0x80) + int(code >= 0x800) + int(code >= 0x10000);
-  text += char(kLeadBits[trailing] | (code >> (6 * trailing)));
-  for (int i = trailing - 1; i >= 0; --i) text += char(0x80 | ((code >> (6 * i)) & 0x3f));
-}
-
 std::string from_utf16(std::string_view bytes, bool big_endian) {
   const auto unit_at = [&](size_t i) {
     return char32_t(uint8_t(bytes[i + int(!big_endian)]) << 8 |
@@ -52,7 +47,7 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
       i += 2;
       code = 0x10000 + ((code & 0x3ff) << 10 | (unit_at(i) & 0x3ff));
     }
-    append_as_utf8(text, code);
+    text += as_utf8(code);
   }
   return text;
 }
@@ -77,6 +72,21 @@ std::string as_plain_text(std::string bytes) {
 }
 
 }  // namespace
+
+std::string as_utf8(char32_t code) {
+  constexpr std::array<unsigned, 4> kLeadBits = {0x00, 0xc0, 0xe0, 0xf0};
+  const int trailing = int(code >= 0x80) + int(code >= 0x800) + int(code >= 0x10000);
+  std::string text(1, char(kLeadBits[trailing] | (code >> (6 * trailing))));
+  for (int i = trailing - 1; i >= 0; --i) text += char(0x80 | ((code >> (6 * i)) & 0x3f));
+  return text;
+}
+
+std::vector<std::string> paths_matching(const std::string& pattern) {
+  glob_t found{};
+  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
+  if (glob(pattern.c_str(), 0, nullptr, &found) != 0) return {};
+  return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
+}
 
 TextFile read_text_file(const std::string& path, size_t most_bytes) {
   TextFile file;

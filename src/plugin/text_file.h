@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace tutti {
 
@@ -33,5 +34,10 @@ struct ConfigProblem {
   std::string place() const { return line > 0 ? path + ':' + std::to_string(line) : path; }
   std::string describe() const { return place() + ": " + message; }
 };
+
+std::string as_utf8(char32_t code);
+
+// Sorted. The pattern is a shell's.
+std::vector<std::string> paths_matching(const std::string& pattern);
 
 }  // namespace tutti

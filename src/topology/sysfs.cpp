@@ -1,6 +1,4 @@
 // The PCIe trees as Linux lists them, for machines without hwloc.
-#include <glob.h>
-
 #include <algorithm>
 #include <array>
 #include <climits>
@@ -11,16 +9,6 @@
 
 namespace tutti::topology {
 namespace {
-
-std::vector<std::string> paths_matching(const std::string& pattern) {
-  glob_t found{};
-  std::vector<std::string> paths;
-  if (glob(pattern.c_str(), 0, nullptr, &found) == 0) {
-    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  }
-  globfree(&found);
-  return paths;
-}
 
 long number_from_file(const std::string& path) {
   return std::strtol(read_text_file(path).text.c_str(), nullptr, 0);

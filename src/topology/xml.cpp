@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "plugin/text_file.h"
 
 namespace tutti::topology {
 namespace {
@@ -11,14 +12,6 @@ namespace {
 constexpr int kDeepestNesting = 128;
 constexpr int kMostElements = 500'000;
 constexpr std::string_view kXmlBlanks = " \t\r\n";
-
-std::string spell_code_point(unsigned code) {
-  if (code < 0x80) return {char(code)};
-  const int trailing = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  std::string text(1, char((0xff80 >> trailing) | (code >> (6 * trailing))));
-  for (int i = trailing - 1; i >= 0; --i) text += char(0x80 | ((code >> (6 * i)) & 0x3f));
-  return text;
-}
 
 // Empty for an unknown one.
 std::string spell_entity(std::string_view name) {
@@ -32,7 +25,7 @@ std::string spell_entity(std::string_view name) {
   unsigned code = 0;
   std::from_chars(name.data() + (is_hex ? 2 : 1), name.data() + name.size(), code,
                   is_hex ? 16 : 10);
-  return code == 0 || code > 0x10ffff ? "" : spell_code_point(code);
+  return code == 0 || code > 0x10ffff ? "" : as_utf8(code);
 }
 
 // NCCL takes a stray ampersand as it is.

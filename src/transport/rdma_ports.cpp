@@ -1,11 +1,9 @@
 #include "transport/rdma_ports.h"
 
 #include <fmt/core.h>
-#include <glob.h>
 
 #include <algorithm>
 #include <map>
-#include <memory>
 
 #include "base/settings_forms.h"
 #include "plugin/text_file.h"
@@ -20,12 +18,8 @@ std::string port_attribute(const std::string& folder, const char* name) {
 }  // namespace
 
 std::vector<RdmaPort> list_rdma_ports(const std::string& root) {
-  glob_t found{};
-  glob((root + "/sys/class/infiniband/*/ports/*").c_str(), 0, nullptr, &found);
-  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
   std::vector<RdmaPort> ports;
-  for (size_t index = 0; index < found.gl_pathc; ++index) {
-    const std::string folder = found.gl_pathv[index];
+  for (const std::string& folder : paths_matching(root + "/sys/class/infiniband/*/ports/*")) {
     const std::vector<std::string_view> parts = split_list(folder, '/');
     ports.push_back({fmt::format("{}:{}", parts[parts.size() - 3], parts.back()),
                      port_attribute(folder, "state") == "4: ACTIVE",

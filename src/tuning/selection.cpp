@@ -1,38 +1,13 @@
 #include "tuning/selection.h"
 
-#include <algorithm>
-#include <cctype>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
+#include "base/settings_forms.h"
 
 namespace tutti {
 namespace {
-
-std::string_view without_blanks(std::string_view text) {
-  while (text.starts_with(' ')) text.remove_prefix(1);
-  while (text.ends_with(' ')) text.remove_suffix(1);
-  return text;
-}
-
-// Leaves out empty items.
-std::vector<std::string_view> items_of(std::string_view text, char separator) {
-  std::vector<std::string_view> items;
-  while (!text.empty()) {
-    const size_t end = std::min(text.find(separator), text.size());
-    const std::string_view item = without_blanks(text.substr(0, end));
-    if (!item.empty()) items.push_back(item);
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return items;
-}
-
-bool same_but_for_case(std::string_view a, std::string_view b) {
-  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](unsigned char x, unsigned char y) {
-    return std::tolower(x) == std::tolower(y);
-  });
-}
 
 class SelectionParser {
  public:
@@ -42,12 +17,12 @@ class SelectionParser {
   Selection parse() const {
     Selection selection;
     selection.fill({all_names(), false});
-    const std::vector<std::string_view> entries = items_of(text_, ';');
+    const std::vector<std::string_view> entries = split_list(text_, ';');
     for (size_t i = 0; i < entries.size(); ++i) {
       const size_t colon = entries[i].find(':');
       if (colon != std::string_view::npos) {
-        const size_t kind = find_collective(without_blanks(entries[i].substr(0, colon)));
-        selection[kind] = {parse_list(without_blanks(entries[i].substr(colon + 1))), true};
+        const size_t kind = find_collective(trim_blanks(entries[i].substr(0, colon)));
+        selection[kind] = {parse_list(trim_blanks(entries[i].substr(colon + 1))), true};
       } else if (i == 0) {
         selection.fill({parse_list(entries[i]), false});
       } else {
@@ -64,7 +39,7 @@ class SelectionParser {
   size_t find(std::string_view word, const char* what, size_t count, auto&& name_at) const {
     std::string known;
     for (size_t i = 0; i < count; ++i) {
-      if (same_but_for_case(word, name_at(i))) return i;
+      if (upper_case(word) == upper_case(name_at(i))) return i;
       known += fmt::format("{}{}", i > 0 ? ", " : "", name_at(i));
     }
     fail(ncclInvalidUsage, "{}={}: unknown {} \"{}\"; use one of {}", setting_, text_, what, word,
@@ -81,7 +56,7 @@ class SelectionParser {
   unsigned parse_list(std::string_view list) const {
     const bool inverted = list.starts_with('^');
     unsigned listed = 0;
-    for (const std::string_view word : items_of(list.substr(inverted ? 1 : 0), ',')) {
+    for (const std::string_view word : split_list(list.substr(inverted ? 1 : 0))) {
       listed |= 1U << find(word, "name", names_.size(), [&](size_t i) { return names_[i]; });
     }
     const unsigned allowed = inverted ? all_names() & ~listed : listed;
