@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/settings_forms.h"
 
 namespace tutti {
 namespace {
@@ -23,18 +24,21 @@ Reach reach_of(const Interface& interface) {
 }
 
 // The place in NCCL_SOCKET_IFNAME's list of the first entry that allows the name.
+// Users often repeat the list's marks before each entry, as in ^lo,^docker.
 std::optional<int> place_in_filter(std::string_view name, std::string_view filter) {
   if (filter.empty()) return 0;
   const bool excludes = filter.starts_with('^');
   if (excludes) filter.remove_prefix(1);
-  const bool exact = filter.starts_with('=');
-  if (exact) filter.remove_prefix(1);
-  for (int place = 0; !filter.empty(); ++place) {
-    const std::string_view entry = filter.substr(0, filter.find(','));
-    filter.remove_prefix(std::min(filter.size(), entry.size() + 1));
-    if (!entry.empty() && (exact ? name == entry : name.starts_with(entry))) {
+  const bool all_are_exact = filter.starts_with('=');
+  int place = 0;
+  for (std::string_view entry : split_list(filter)) {
+    if (excludes && entry.starts_with('^')) entry.remove_prefix(1);
+    const bool is_exact = all_are_exact || entry.starts_with('=');
+    if (entry.starts_with('=')) entry.remove_prefix(1);
+    if (!entry.empty() && (is_exact ? name == entry : name.starts_with(entry))) {
       return excludes ? std::nullopt : std::optional(place);
     }
+    ++place;
   }
   return excludes ? std::optional(0) : std::nullopt;
 }
@@ -80,7 +84,7 @@ std::vector<Interface> list_interfaces() {
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const auto address = from_sockaddr(entry->ifa_addr);
     if (address && (entry->ifa_flags & IFF_UP) != 0) {
-      interfaces.push_back({entry->ifa_name, *address});
+      interfaces.push_back({entry->ifa_name, *address, (entry->ifa_flags & IFF_RUNNING) != 0});
     }
   }
   return interfaces;
@@ -95,7 +99,7 @@ InterfaceChoice choose_interfaces(std::vector<Interface> interfaces, const Setti
 
   const auto order = [&](const Interface& each) {
     return std::tuple(*place_in_filter(each.name, settings.socket_ifname), reach_of(each),
-                      each.address.is_link_local(), each.address.is_ipv6,
+                      !each.has_carrier, each.address.is_link_local(), each.address.is_ipv6,
                       !each.name.starts_with("ib"));
   };
   std::stable_sort(interfaces.begin(), interfaces.end(),

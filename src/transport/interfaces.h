@@ -13,6 +13,7 @@ inline constexpr size_t kMaxCandidateAddresses = 4;
 struct Interface {
   std::string name;
   SocketAddress address;
+  bool has_carrier = true;
 };
 
 struct InterfaceChoice {

@@ -16,7 +16,8 @@ class PollSet {
     waits_.push_back({fd, short(wants_to_write ? POLLIN | POLLOUT : POLLIN), 0});
   }
 
-  void wait(std::chrono::milliseconds limit) noexcept {
+  // Inlined where the set has one entry, the sort draws a false warning from GCC 14.
+  [[gnu::noinline]] void wait(std::chrono::milliseconds limit) noexcept {
     poll(waits_.data(), waits_.size(), std::max(0, int(limit.count())));
     std::erase_if(waits_, [](const pollfd& each) { return each.revents == 0; });
     std::sort(waits_.begin(), waits_.end(), by_descriptor);

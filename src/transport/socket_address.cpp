@@ -113,11 +113,13 @@ SocketAddress resolve_comm_id(std::string_view text, SocketFamily family) {
   std::optional<SocketAddress> best;
   for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
     const auto address = from_sockaddr(entry->ai_addr);
+    if (address && address->is_ipv6 && address->is_link_local()) continue;
     if (address && (!best || (best->is_ipv6 && !address->is_ipv6))) best = address;
   }
   if (!best) {
     fail(ncclInvalidArgument, "NCCL_COMM_ID={}: cannot look up {}: {}", text, parts->host,
-         gai_strerror(status));
+         status != 0 ? gai_strerror(status)
+                     : "it is link-local IPv6, which Tutti does not use; give another address");
   }
   best->port = parts->port;
   return *best;

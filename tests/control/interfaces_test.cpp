@@ -1,12 +1,17 @@
 #include "transport/interfaces.h"
 
+#include <arpa/inet.h>
+
 #include "control/job.h"
 
 namespace tutti::test {
 namespace {
 
 Interface interface_at(const char* name, const std::string& address) {
-  return {name, resolve_comm_id(address + ":1", SocketFamily::Any)};
+  SocketAddress parsed{.is_ipv6 = address.starts_with('[')};
+  const std::string ip = parsed.is_ipv6 ? address.substr(1, address.size() - 2) : address;
+  inet_pton(parsed.is_ipv6 ? AF_INET6 : AF_INET, ip.c_str(), parsed.ip.data());
+  return {name, parsed};
 }
 
 std::string chosen(const std::vector<Interface>& all, const char* filter,
@@ -35,11 +40,16 @@ TEST(Interfaces, FollowTheFilterAndAvoidBridges) {
   EXPECT_EQ(chosen(all, "^=eth1,ib0"), "eth10 ");
   EXPECT_EQ(chosen(all, "^eth,ib"), "docker0 ");
   EXPECT_EQ(chosen(all, "lo"), "lo ");
+  EXPECT_EQ(chosen(all, "^lo, ^ib,^=eth1"), "eth10 ");
+  EXPECT_EQ(chosen(all, "=eth10, =ib0"), "eth10 ib0 ");
+  EXPECT_EQ(chosen({{"ib1", all[6].address, false}, all[4]}, ""), "eth1 ib1 ");
   EXPECT_THAT(error_of([&] { chosen(all, "wlan"); }),
               is_error(ncclInvalidUsage, "NCCL_SOCKET_IFNAME=wlan", "ib0 (10.1.0.1)"));
 }
 
 TEST(CommId, IsAHostAndAPort) {
+  EXPECT_THAT(error_of([&] { resolve_comm_id("[fe80::1%lo]:80", SocketFamily::Any); }),
+              is_error(ncclInvalidArgument, "link-local"));
   EXPECT_EQ(to_string(resolve_comm_id("10.0.0.1:65535", SocketFamily::Any)), "10.0.0.1:65535");
   EXPECT_EQ(to_string(resolve_comm_id("[::1]:80", SocketFamily::Any)), "[::1]:80");
   for (const char* bad : {"node", ":80", "::1:80", "[::1]", "10.0.0.1:", "10.0.0.1:0",
