@@ -80,6 +80,12 @@ std::string why_gpu_is_out_of_reach(const NetPlugin& plugin, const topology::Nea
                      name_of(nearest.path), name_of(farthest));
 }
 
+// A cloud's plugin, such as aws-ofi-nccl, sets NCCL_TOPO_FILE when it starts.
+Settings with_plugins_topology(Settings settings) {
+  if (settings.topology_file.empty()) settings.topology_file = read_settings().topology_file;
+  return settings;
+}
+
 }  // namespace
 
 PluginUse choose_network(const RankSession& session, const Settings& settings,
@@ -92,7 +98,8 @@ PluginUse choose_network(const RankSession& session, const Settings& settings,
   const NetPlugin& plugin = *choice.plugin;
   std::vector<std::string> places;
   for (const NetDevice& device : plugin.devices()) places.push_back(device.pci_path);
-  const topology::NearestNics nearest = topology::nearest_nics(gpu_bus_id, places, settings);
+  const topology::NearestNics nearest =
+      topology::nearest_nics(gpu_bus_id, places, with_plugins_topology(settings));
   std::string names;
   for (const int index : nearest.indices) {
     const NetDevice& device = plugin.devices()[size_t(index)];

@@ -1,4 +1,4 @@
-tutti_test(network tutti_control)
+tutti_test(network nccl tutti_control)
 target_sources(test_network PRIVATE ../control/job.cpp)
 
 # libnccl-net-strict.so exports every version, and libnccl-net-strict-vN.so only that one.

@@ -1,8 +1,10 @@
 // The strict plugin prints each rule that is broken, so a job's log must be empty.
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <tutti.h>
 
 #include "base/log.h"
 #include "network/peer.h"
@@ -38,6 +40,21 @@ TEST(Plugins, FlushGpuMemoryWhereTheLevelAllowsItsUse) {
     const bool direct = actor.rank < 2;
     EXPECT_EQ(peer.network->reaches_gpu_memory(), direct);
     exchange_at_random(peer, 7, direct ? MemoryPlace::Gpu : MemoryPlace::Host);
+  });
+  EXPECT_EQ(log, "");
+}
+
+TEST(Plugins, MayBringTheTopologyFileThatPutsACardBesideTheGpu) {
+  const auto log = run_job({2, 1, 2, with_variable("STRICT_NET_GPU", "pretend")}, [](Actor& actor) {
+    constexpr std::string_view kTopology =
+        R"(<system><cpu numaid="0"><pci busid="ffff:ff:01.0" class="0x060400">
+             <pci busid="00e0:00:1c.0"/><pci busid="00e0:00:02.0"/></pci></cpu></system>)";
+    const Fd file(memfd_create("topology", 0));
+    ASSERT_EQ(write(file.get(), kTopology.data(), kTopology.size()), std::ssize(kTopology));
+    setenv("STRICT_NET_TOPOLOGY", fmt::format("/proc/self/fd/{}", file.get()).c_str(), 1);
+    actor.settings.net_plugin = "strict";
+    const Peer peer(actor, actor.rank == 0 ? "00e0:00:1c.0" : "00e0:00:1d.0");
+    EXPECT_EQ(peer.network->reaches_gpu_memory(), actor.rank == 0);
   });
   EXPECT_EQ(log, "");
 }
@@ -131,6 +148,39 @@ TEST(Plugins, MustBeTheSameEverywhere) {
     EXPECT_THAT(error_of([&] { const Peer peer(actor); }),
                 is_error(ncclInvalidUsage, "rank 0", "network IB", "is called Strict"));
   });
+}
+
+// Through the public interface. Init measures the network, and so connects.
+ncclResult_t init_and_split(const char* net_name, int traffic_class) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.netName = net_name;
+  config.trafficClass = traffic_class;
+  std::array<ncclComm_t, 4> comms{};
+  ncclResult_t result = tuttiCommInitAll(comms.data(), 2, nullptr, tuttiKindHost, &config);
+  if (result != ncclSuccess) return result;
+  ncclGroupStart();
+  for (const size_t rank : {0, 1}) ncclCommSplit(comms[rank], 0, 0, &comms[2 + rank], nullptr);
+  result = ncclGroupEnd();
+  for (ncclComm_t comm : comms) ncclCommDestroy(comm);
+  return result;
+}
+
+TEST(Plugins, FollowTheNameAndTrafficClassInAConfig) {
+  for (const char* plugin : {"strict-v10", "strict"}) {
+    const auto log = run_job({1, 1, 1, with_variable("NCCL_NET_PLUGIN", plugin)}, [](Actor&) {
+      setenv("NCCL_SHM_DISABLE", "1", 1);
+      EXPECT_EQ(init_and_split("Strict", NCCL_CONFIG_UNDEF_INT), ncclSuccess);
+      setenv("STRICT_NET_CLASS", "5", 1);
+      EXPECT_EQ(init_and_split("strict", 5), ncclSuccess);
+      // From here on the plugin would object, if it were used.
+      EXPECT_EQ(init_and_split("Socket", 6), ncclSuccess);
+      EXPECT_EQ(init_and_split("IB", 6), ncclInvalidUsage);
+      EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("asks for the network IB"));
+      setenv("NCCL_NET", "Socket", 1);
+      EXPECT_EQ(init_and_split("IB", 6), ncclSuccess);
+    });
+    EXPECT_THAT(log, testing::Not(testing::HasSubstr("strict plugin")));
+  }
 }
 
 bool pretend_to_have_infiniband() {

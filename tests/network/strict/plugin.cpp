@@ -79,7 +79,15 @@ void start(ncclDebugLogger_t logger) {
   logger(NCCL_LOG_INFO, NCCL_INIT | NCCL_NET, __func__, __LINE__, "NET/Strict : %d devices",
          kDevices);
   fail_if_asked("init");
+  if (const char* file = getenv("STRICT_NET_TOPOLOGY")) setenv("NCCL_TOPO_FILE", file, 0);
   has_started = true;
+}
+
+void check_config(const ncclNetCommConfig_t* config) {
+  const char* wanted = getenv("STRICT_NET_CLASS");
+  require(config != nullptr &&
+              config->trafficClass == (wanted ? atoi(wanted) : NCCL_NET_TRAFFIC_CLASS_UNDEF),
+          "the config holds the communicator's traffic class");
 }
 
 ncclResult_t init_once(ncclDebugLogger_t logger) {
@@ -92,7 +100,8 @@ ncclResult_t init_once(ncclDebugLogger_t logger) {
 ncclResult_t init(void** context, uint64_t /*id*/, ncclNetCommConfig_t* config,
                   ncclDebugLogger_t logger, ncclProfilerCallback_t profiler) {
   return guarded([&] {
-    require(config != nullptr && profiler != nullptr, "init gets a config and a profiler");
+    require(profiler != nullptr, "init gets a profiler");
+    check_config(config);
     start(logger);
     *context = new Context;
   });
@@ -116,6 +125,10 @@ ncclResult_t get_properties(int device, Properties* properties) {
     checked(&process_context, device);
     *properties = {};
     properties->name = const_cast<char*>(device == 0 ? "strict0" : "strict1");
+    if (getenv("STRICT_NET_TOPOLOGY")) {
+      properties->pciPath = const_cast<char*>(device == 0 ? "/sys/devices/pci00e0:00/00e0:00:01.0"
+                                                          : "/sys/devices/pci00e0:00/00e0:00:02.0");
+    }
     properties->ptrSupport =
         NCCL_PTR_HOST | (getenv("STRICT_NET_GPU") ? NCCL_PTR_CUDA | NCCL_PTR_DMABUF : 0);
     properties->speed = 10'000;
@@ -284,7 +297,8 @@ constexpr Api table(const char* name) {
   }
   if constexpr (std::is_same_v<Api, ncclNet_v10_t>) {
     api.connect = [](int device, ncclNetCommConfig_t* config, auto... arguments) {
-      return config ? connect_in(&process_context, device, arguments...) : ncclInvalidUsage;
+      const ncclResult_t result = guarded([&] { check_config(config); });
+      return result == ncclSuccess ? connect_in(&process_context, device, arguments...) : result;
     };
   }
   return api;

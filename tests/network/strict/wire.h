@@ -4,6 +4,8 @@
 //
 // STRICT_NET_GPU=cuda or =pretend claims GPU memory; the latter takes host memory for it.
 // STRICT_NET_FAIL=init, devices, regMr or test makes that function fail.
+// STRICT_NET_CLASS is the traffic class that must be passed; without it, none may be.
+// STRICT_NET_TOPOLOGY puts the cards on the PCI bus, and init sets NCCL_TOPO_FILE to its value.
 #pragma once
 
 #include <nccl_net.h>
