@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "transport/network.h"
@@ -16,6 +17,10 @@ struct MessageHeader {
   bool operator==(const MessageHeader&) const = default;
 };
 
+// On a stream. The kernel packs what is sent end to end, and copies up to three times slower
+// between places that lie differently in their cache lines.
+inline constexpr size_t kPaddedHeaderBytes = 64;
+
 struct QueuedMessage {
   QueuedMessage() = default;
   QueuedMessage(Label label, Payload payload) noexcept
@@ -24,6 +29,7 @@ struct QueuedMessage {
         memory(payload.memory) {}
 
   MessageHeader header;
+  std::array<std::byte, kPaddedHeaderBytes - sizeof(MessageHeader)> padding{};
   std::byte* data = nullptr;
   NetworkMemory memory = NetworkMemory::Unregistered;
 };

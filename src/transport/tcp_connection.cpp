@@ -5,7 +5,8 @@
 namespace tutti {
 namespace {
 
-constexpr size_t kHeaderBytes = sizeof(MessageHeader);
+constexpr size_t kHeaderBytes = kPaddedHeaderBytes;
+static_assert(offsetof(QueuedMessage, data) == kHeaderBytes);
 constexpr size_t kMostBytesPerWrite = size_t{1} << 20;
 constexpr size_t kMostPartsPerWrite = 32;
 
@@ -27,7 +28,7 @@ bool TcpConnection::write() noexcept {
   for (uint64_t i = sends.finished();
        i < sends.pushed() && count + 2 <= parts.size() && offered < kMostBytesPerWrite; ++i) {
     QueuedMessage& message = sends.at(i);
-    offer(&message.header, kHeaderBytes);
+    offer(&message, kHeaderBytes);
     offer(message.data, message.header.bytes);
   }
 
@@ -80,7 +81,7 @@ bool TcpConnection::deliver() noexcept {
     if (!in_payload_) {
       if (ahead_end_ - ahead_begin_ < kHeaderBytes) break;
       MessageHeader arrived;
-      std::memcpy(&arrived, ahead_.data() + ahead_begin_, kHeaderBytes);
+      std::memcpy(&arrived, ahead_.data() + ahead_begin_, sizeof arrived);
       if (arrived != message.header) {
         refused_ = arrived;
         break;

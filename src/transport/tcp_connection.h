@@ -12,7 +12,7 @@ namespace tutti {
 class TcpConnection {
  public:
   // A message this small takes one system call to receive; the rest of a larger one is not copied.
-  static constexpr size_t kReadAheadBytes = 16 * 1024 + 64;
+  static constexpr size_t kReadAheadBytes = 16 * 1024 + kPaddedHeaderBytes;
 
   explicit TcpConnection(Route own_route) noexcept : route(own_route) {}
 
@@ -54,7 +54,7 @@ class TcpConnection {
   int read_error_ = 0;
   int write_error_ = 0;
   std::optional<MessageHeader> refused_;
-  std::array<std::byte, kReadAheadBytes> ahead_;
+  alignas(kPaddedHeaderBytes) std::array<std::byte, kReadAheadBytes> ahead_;
 };
 
 }  // namespace tutti

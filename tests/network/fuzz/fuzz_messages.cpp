@@ -32,11 +32,11 @@ void check_outcome(const TcpConnection& connection, const std::vector<Expected>&
   bool intact = true;
   for (size_t i = 0; i < expected.size(); ++i) {
     const std::vector<std::byte>& buffer = expected[i].buffer;
-    intact = intact && stream.size() >= sizeof(MessageHeader) &&
+    intact = intact && stream.size() >= kPaddedHeaderBytes &&
              std::memcmp(stream.data(), &expected[i].header, sizeof(MessageHeader)) == 0;
     std::vector<std::byte> due(buffer.size());
     if (intact) {
-      stream = stream.subspan(sizeof(MessageHeader));
+      stream = stream.subspan(kPaddedHeaderBytes);
       intact = stream.size() >= due.size();
       const size_t present = std::min(stream.size(), due.size());
       std::copy_n(stream.begin(), present, due.begin());
@@ -60,6 +60,7 @@ void try_stream(FuzzedDataProvider& input) {
     each.header = {input.ConsumeIntegral<uint8_t>(), Stamp{}, each.buffer.size()};
     const auto header = std::as_bytes(std::span(&each.header, 1));
     stream.insert(stream.end(), header.begin(), header.end());
+    stream.resize(stream.size() + kPaddedHeaderBytes - header.size());
     for (size_t i = 0; i < each.buffer.size(); ++i) stream.push_back(std::byte(i % 251 + 1));
   }
   while (input.ConsumeBool()) {
