@@ -1,6 +1,7 @@
 // measure_network: a few pairs of islands time their link, one pair after another.
 #include <algorithm>
 #include <cmath>
+#include <ctime>
 #include <thread>
 
 #include "base/log.h"
@@ -15,7 +16,7 @@ constexpr size_t kMostIslandsProbed = 3;
 constexpr int kMostPings = 15;
 constexpr int kFewestPings = 3;
 constexpr double kPingBudgetSeconds = 0.01;
-constexpr uint32_t kBurstMessages = 16;
+constexpr uint32_t kVolleyMessages = 16;
 // The bulk is doubled until it takes long enough to time, which also gets past TCP's slow start and
 // a rate limiter's burst. Every piece is the same memory.
 constexpr uint32_t kProbePieceBytes = 128 * 1024;
@@ -36,6 +37,12 @@ struct ProbeRound {
   bool is_last = false;
   std::array<char, 3> padding{};
 };
+
+double processor_seconds_of_thread() noexcept {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return double(time.tv_sec) + double(time.tv_nsec) * 1e-9;
+}
 
 class Probe {
  public:
@@ -71,6 +78,7 @@ class Probe {
   ProbeRound answer_;
   uint64_t sends_ = 0;
   uint64_t receives_ = 0;
+  double bytes_moved_ = 0;  // Both ways.
   bool finished_ = false;
 };
 
@@ -79,6 +87,7 @@ void Probe::post_pieces(const ProbeRound& round) {
   for (uint32_t piece = 0; piece < std::min(round.pieces, kMostPieces); ++piece) {
     receives_ = network_.receive(route_, kLabel, {incoming_.data(), bytes});
     sends_ = network_.send(route_, kLabel, {outgoing_.data(), bytes});
+    bytes_moved_ += 2 * double(bytes);
   }
 }
 
@@ -168,14 +177,22 @@ double Probe::find_bandwidth(double round_trip) {
 LinkCosts Probe::lead() {
   time_round({});  // It opens the connection.
   const double round_trip = time_pings({});
-  // Each end both sends and receives every message of the burst.
-  const double burst = time_pings({kBurstMessages, 8});
-  const double gap = std::max(burst - round_trip, 0.0) / kBurstMessages;
+  // Each end both sends and receives every message of the volley.
+  const double volley = time_pings({kVolleyMessages, 8});
+  const double gap = std::max(volley - round_trip, 0.0) / (2 * kVolleyMessages);
+  // Before the bulk, which uses up what a rate limiter has saved.
+  const double burst = time_pings({1, kBurstBytes});
+
+  bytes_moved_ = 0;
+  const double processor_before = processor_seconds_of_thread();
   const double bandwidth = find_bandwidth(round_trip);
+  const double processor_seconds = processor_seconds_of_thread() - processor_before;
   time_round({.is_last = true});
   finished_ = true;
-  // Past this range, the difference of two times says more about their jitter.
-  return {round_trip / 2, std::clamp(gap, 0.25e-6, 16e-6), bandwidth};
+  // Past these ranges, the difference of two times says more about their jitter.
+  const double speedup = double(kBurstBytes) / bandwidth / std::max(burst - round_trip, burst / 4);
+  return {round_trip / 2, std::clamp(gap, 0.125e-6, 16e-6), bandwidth, std::max(speedup, 1.0),
+          std::max(bytes_moved_ / std::max(processor_seconds, 1e-6), 2 * bandwidth)};
 }
 
 // The first rank of the first, the last and evenly spaced islands between them.
@@ -211,18 +228,24 @@ LinkCosts measure_network(Session& session, Network& network, const Layout& layo
   }
 
   // A collective goes at the pace of its slowest link.
-  LinkCosts worst{0, 0, INFINITY};
+  LinkCosts worst{0, 0, INFINITY, INFINITY, INFINITY};
   for (const LinkCosts& link : session.all_gather(measured)) {
     if (link.bandwidth == 0) continue;
     worst = {std::max(worst.latency, link.latency), std::max(worst.gap, link.gap),
-             std::min(worst.bandwidth, link.bandwidth)};
+             std::min(worst.bandwidth, link.bandwidth),
+             std::min(worst.burst_speedup, link.burst_speedup),
+             std::min(worst.socket_bandwidth, link.socket_bandwidth)};
   }
-  const LinkCosts costs{round_to_steps(worst.latency, 1e-6, 2), round_to_steps(worst.gap, 1e-6, 1),
-                        round_to_steps(worst.bandwidth, 1e9, 2)};
+  const LinkCosts costs{round_to_steps(worst.latency, 1e-6, 2), round_to_steps(worst.gap, 1e-6, 2),
+                        round_to_steps(worst.bandwidth, 1e9, 2),
+                        round_to_steps(worst.burst_speedup, 1, 1),
+                        round_to_steps(worst.socket_bandwidth, 1e9, 2)};
   if (session.rank() == 0) {
     log::info(log::Subsystem::Init | log::Subsystem::Net | log::Subsystem::Tuning,
-              "NET/{} : Measured latency {:.1f} us, {:.2f} us per message, {:.3g} GB/s each way",
-              network.name(), costs.latency * 1e6, costs.gap * 1e6, costs.bandwidth / 1e9);
+              "NET/{} : Measured latency {:.1f} us, {:.2f} us per message, {:.3g} GB/s each way "
+              "(x{:.0f} in a burst), {:.3g} GB/s per core",
+              network.name(), costs.latency * 1e6, costs.gap * 1e6, costs.bandwidth / 1e9,
+              costs.burst_speedup, costs.socket_bandwidth / 1e9);
   }
   return costs;
 }

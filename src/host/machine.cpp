@@ -28,8 +28,17 @@ Patience patience_among(std::span<const CpuShare> ranks) noexcept {
   return {ranks.size() > core_count ? 0 : kSpins, kYieldTime};
 }
 
+// Ranks that are bound to the same few cores cannot use the others.
 double crowding_among(std::span<const CpuShare> ranks) noexcept {
-  return std::max(1.0, double(ranks.size()) / double(count_cores(ranks)));
+  double crowding = std::max(1.0, double(ranks.size()) / double(count_cores(ranks)));
+  for (const CpuShare& rank : ranks) {
+    const auto has_the_same_cores = [&](const CpuShare& other) {
+      return CPU_EQUAL(&other.cores, &rank.cores);
+    };
+    const auto sharers = std::count_if(ranks.begin(), ranks.end(), has_the_same_cores);
+    crowding = std::max(crowding, double(sharers) / CPU_COUNT(&rank.cores));
+  }
+  return crowding;
 }
 
 size_t last_level_cache_bytes() noexcept {

@@ -15,7 +15,7 @@ struct Patience {
 };
 Patience patience_among(std::span<const CpuShare> ranks) noexcept;
 
-// Ranks per core, and at least 1.
+// Ranks per core where there are the most, and at least 1.
 double crowding_among(std::span<const CpuShare> ranks) noexcept;
 
 size_t last_level_cache_bytes() noexcept;

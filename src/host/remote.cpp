@@ -37,13 +37,6 @@ Remote::Remote(Session& whole, const Layout& layout, const Settings& settings,
                                         -1)),
       watch_(network()) {}
 
-// The link was measured with one message under way, and other ranks idle. In a collective a rank
-// sends while it receives, and each message waits for those of the other ranks on its core.
-LinkCosts Remote::costs(double crowding) const noexcept {
-  const LinkCosts& idle = connection_.costs;
-  return {idle.latency + crowding * idle.gap, crowding * idle.gap, idle.bandwidth};
-}
-
 void Remote::release_staging() const {
   if (memory_ != NetworkMemory::Unregistered) return;
   if (madvise(pages_.get(), pages_.get_deleter().bytes, MADV_DONTNEED) != 0) {

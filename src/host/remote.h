@@ -54,8 +54,7 @@ class Remote {
   Network& network() noexcept { return *connection_.network; }
   NetworkWatch& watch() noexcept { return watch_; }
   YieldRecord& yields() noexcept { return yields_; }
-  // What a collective can expect of the network with this many ranks per core.
-  LinkCosts costs(double crowding) const noexcept;
+  const LinkCosts& costs() const noexcept { return connection_.costs; }
 
   // Its size is equal on all ranks.
   Staging staging() const noexcept { return {{pages_.get(), pages_.get_deleter().bytes}, memory_}; }

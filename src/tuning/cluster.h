@@ -21,7 +21,12 @@ struct LinkCosts {
   double latency = 0;    // From a write until the peer sees it.
   double gap = 0;        // What each message costs one end.
   double bandwidth = 0;  // Of one rank within a host; of one host on the network.
+  // The rest is known only of a network that was measured.
+  double burst_speedup = 1;  // A rate limiter lets the first kBurstBytes pass this much faster.
+  double socket_bandwidth = 1e30;  // Bytes sent or received for each second of a rank's processor.
 };
+
+inline constexpr size_t kBurstBytes = size_t{32} << 10;
 
 // As multiples of the bulk link's.
 struct ProtocolCosts {
@@ -41,7 +46,8 @@ struct MediumCosts {
   double handover = 0;              // Added to a network hop, to and from the thread that sends.
   double channel_bandwidth = 1e30;  // The most that one channel copies.
   double link_share = 1;  // Of a rank's reads and writes, the share that uses the bulk link.
-  double socket_bandwidth = 1e30;  // At which a rank itself copies to or from the network.
+  double socket_bandwidth = 1e30;  // The most at which a rank itself copies to or from the network.
+  double context_switch = 0;       // Where ranks outnumber cores, each wait and message costs one.
   double lone_speedup = 1;         // Of copies where each host has one rank, as none crosses cores.
   double cache_bytes = 1e30;       // What a rank may have in flight before copies slow down.
   double overlap_loss = 0;  // Of two things that overlap, this share of the shorter still counts.
@@ -62,6 +68,7 @@ struct Cluster {
   int fewest_ranks_per_host = 1;
   int nics = 1;  // They share the network's bandwidth, and a rank can fill only one.
   Wiring wiring = Wiring::Full;
+  double crowding = 1;  // Ranks per core. Hosts that are containers on one machine share its cores.
 };
 
 Cluster describe_cluster(Medium medium, const Layout& layout);

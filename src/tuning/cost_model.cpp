@@ -1,5 +1,6 @@
 // Across hosts, a channel runs one slice of its schedule after the other. So a call takes as long
-// as one channel's chain of slices, or as the work of all channels on the busiest rank and link.
+// as one channel's chain of slices, or as the work of all channels on the busiest rank and link, or
+// on cores that ranks share.
 #include "tuning/cost_model.h"
 
 #include <algorithm>
@@ -12,15 +13,17 @@
 namespace tutti {
 namespace {
 
-// More channels or larger chunks must gain this much, since they also take memory and connections.
-constexpr double kWorthwhileGain = 0.02;
+// A larger chunk must gain this much, since it takes memory. Twice the channels must gain more:
+// each is a connection, with a congestion window of its own and smaller packets.
+constexpr double kGainForLargerChunk = 0.02;
+constexpr double kGainForMoreChannels = 0.05;
 
 class PipelineModel {
  public:
   PipelineModel(const Cluster& cluster, Algorithm algorithm, Collective kind, size_t segment_bytes)
       : cluster_(cluster),
         local_(cluster.local),
-        profile_(profile_of(cluster, algorithm, kind)),
+        profile_(profile_of(cluster, algorithm, kind, segment_bytes)),
         bytes_(double(segment_bytes)) {}
 
   double part_bytes(int channels) const { return bytes_ / (profile_.parts * channels); }
@@ -62,16 +65,21 @@ class PipelineModel {
     return std::max(a, b) + local_.overlap_loss * std::min(a, b);
   }
 
-  double hop_seconds() const { return cluster_.network.latency + local_.handover; }
+  double handover_seconds() const {
+    return local_.handover + (cluster_.crowding > 1 ? local_.context_switch : 0);
+  }
+
+  double hop_seconds() const { return cluster_.network.latency + handover_seconds(); }
 
   double rank_rate() const {
     return local_.bulk.bandwidth / local_.link_share /
            (local_.shares_bandwidth ? cluster_.ranks_per_host : 1);
   }
 
-  // What misses the cache takes twice as long.
+  // What misses the cache takes twice as long. Ranks that share a core share its cache.
   double cache_slowdown(double bytes_in_flight) const {
-    return bytes_in_flight > local_.cache_bytes ? 2 - local_.cache_bytes / bytes_in_flight : 1;
+    const double cache_bytes = local_.cache_bytes / cluster_.crowding;
+    return bytes_in_flight > cache_bytes ? 2 - cache_bytes / bytes_in_flight : 1;
   }
 
   LinkCosts local_link(Protocol protocol, double bytes_in_flight) const {
@@ -85,16 +93,29 @@ class PipelineModel {
     return cluster_.network.bandwidth * std::min(1.0, gateways / cluster_.nics);
   }
 
+  // For one end of a message, beyond the cost of an empty one.
+  double socket_seconds(double message, double bytes_in_flight) const {
+    return message / std::min(cluster_.network.socket_bandwidth, local_.socket_bandwidth) +
+           message * (cache_slowdown(bytes_in_flight) - 1) / local_.socket_bandwidth;
+  }
+
+  // Each hop of the path finds its link rested.
+  double wire_seconds(double bytes) const {
+    const double in_bursts = std::min(bytes, profile_.network_hops * double(kBurstBytes));
+    return (bytes - in_bursts + in_bursts / cluster_.network.burst_speedup) /
+           network_rate(profile_.gateways);
+  }
+
   // One slice from start to end, if nothing else ran. A hop's latency covers its own two ends,
-  // but not their copies to and from the sockets, which only other channels can overlap.
+  // and the start of a message is on the wire while they copy the rest.
   double path_seconds(const LinkCosts& link, double message) const {
     const SliceWork& path = profile_.path;
     const double copy_rate = link.bandwidth * std::min(1.0, local_.channel_bandwidth / rank_rate());
     return profile_.network_hops * hop_seconds() +
-           profile_.local_hops * (link.latency + local_.handover) +
+           profile_.local_hops * (link.latency + handover_seconds()) +
            std::max(0.0, path.handled - 2 * profile_.network_hops) * cluster_.network.gap +
-           path.carried * message / network_rate(profile_.gateways) +
-           path.handled * message * cache_slowdown(message) / local_.socket_bandwidth +
+           overlapped(wire_seconds(path.carried * message),
+                      path.handled * socket_seconds(message, message)) +
            path.copies * (link.gap + message / copy_rate);
   }
 
@@ -104,11 +125,25 @@ class PipelineModel {
     const double spread =
         std::clamp(cluster_.fewest_ranks_per_host / profile_.gateways, 1.0, channels);
     const double copies = (busiest.copies + (spread - 1) * profile_.copies_elsewhere) / spread;
-    const double handling = cluster_.network.gap +
-                            message * cache_slowdown(channels * message) / local_.socket_bandwidth;
-    return overlapped(
-        busiest.carried * message / network_rate(profile_.gateways * spread),
-        busiest.handled / spread * handling + copies * (link.gap + message / link.bandwidth));
+    const double handling = cluster_.network.gap + socket_seconds(message, channels * message);
+    const double copying = link.gap + message / link.bandwidth;
+    return overlapped(busiest.carried * message / network_rate(profile_.gateways * spread),
+                      std::max(busiest.handled / spread * handling + copies * copying,
+                               shared_core_seconds(handling, copying)));
+  }
+
+  // A core does the work of all its ranks, so there every message counts, wherever it is. Each hop
+  // also gives each of them a turn.
+  double shared_core_seconds(double handling, double copying) const {
+    if (cluster_.crowding <= 1) return 0;
+    const double locals = double(cluster_.ranks) / cluster_.hosts;
+    const double gateways = std::min(profile_.gateways, locals);
+    const double copies =
+        gateways * profile_.busiest.copies + (locals - gateways) * profile_.copies_elsewhere;
+    const double of_host =
+        2 * profile_.sent_by_mean_host * (handling + local_.context_switch) + copies * copying;
+    const double turns = profile_.flows ? 1 : profile_.network_hops + profile_.local_hops;
+    return cluster_.crowding * (of_host / locals + turns * local_.context_switch);
   }
 
   const Cluster& cluster_;
@@ -122,22 +157,34 @@ Count doubled_up_to(Count count, Count most) {
   return count < most ? std::min(2 * count, most) : most + 1;
 }
 
+Prediction best_chunk(const PipelineModel& model, Algorithm algorithm, int channels,
+                      const Freedom& freedom) {
+  const double part = model.part_bytes(channels);
+  const size_t share = freedom.most_bytes_of_all_chunks / size_t(channels);
+  const size_t most =
+      std::clamp(share / kChunkUnit * kChunkUnit, kChunkUnit, freedom.most_chunk_bytes);
+  Prediction best{{}, std::numeric_limits<double>::infinity()};
+  for (size_t chunk = std::min(freedom.least_chunk_bytes, most); chunk <= most;
+       chunk = doubled_up_to(chunk, most)) {
+    const Protocol protocol = model.best_protocol(freedom.protocols, std::min(part, double(chunk)));
+    const Choice choice{algorithm, protocol, channels, chunk};
+    const double seconds = model.seconds(choice);
+    if (seconds < best.seconds * (1 - kGainForLargerChunk)) best = {choice, seconds};
+    if (double(chunk) >= part) break;
+  }
+  return best;
+}
+
 Prediction search(const PipelineModel& model, Algorithm algorithm, const Freedom& freedom) {
   Prediction best{{}, std::numeric_limits<double>::infinity()};
+  double to_beat = best.seconds;
   for (int channels = freedom.fewest_channels; channels <= freedom.most_channels;
        channels = doubled_up_to(channels, freedom.most_channels)) {
-    const double part = model.part_bytes(channels);
-    for (size_t chunk = freedom.least_chunk_bytes; chunk <= freedom.most_chunk_bytes;
-         chunk = doubled_up_to(chunk, freedom.most_chunk_bytes)) {
-      const Protocol protocol =
-          model.best_protocol(freedom.protocols, std::min(part, double(chunk)));
-      const Choice choice{algorithm, protocol, channels, chunk};
-      const double seconds = model.seconds(choice);
-      if (seconds < best.seconds * (1 - kWorthwhileGain)) best = {choice, seconds};
-      if (double(chunk) >= part) break;
-    }
+    const Prediction found = best_chunk(model, algorithm, channels, freedom);
+    if (found.seconds < to_beat) best = found;
+    to_beat = std::min(to_beat, found.seconds) * (1 - kGainForMoreChannels);
     constexpr double kSmallestPartToSplit = 16 << 10;
-    if (part < kSmallestPartToSplit) break;
+    if (model.part_bytes(channels) < kSmallestPartToSplit) break;
   }
   return best;
 }

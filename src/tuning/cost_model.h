@@ -13,6 +13,7 @@ struct Freedom {
   int most_channels = kMostChannels;
   size_t least_chunk_bytes = size_t{128} << 10;
   size_t most_chunk_bytes = kMostChunkBytes;
+  size_t most_bytes_of_all_chunks = SIZE_MAX;
 };
 
 struct Prediction {

@@ -14,7 +14,9 @@ struct Fabric {
   LinkCosts network = kDefaultNetwork;  // Between two ranks.
   bool keeps_lines_whole = false;       // A 128-byte store arrives in one piece, as LL128 needs.
   int most_channels = kMostChannels;
-  size_t most_chunk_bytes = kMostChunkBytes;  // The largest message that the executor would send.
+  size_t most_chunk_bytes = kMostChunkBytes;   // The largest message that the executor would send.
+  size_t most_bytes_of_all_chunks = SIZE_MAX;  // Where the channels divide one buffer.
+  double crowding = 1;                         // Ranks per core, on the machine that has the most.
 };
 
 }  // namespace tutti

@@ -95,6 +95,7 @@ class RuleMaker {
     }
     freedom.most_chunk_bytes = std::max(most_chunk / kChunkUnit, size_t{1}) * kChunkUnit;
     freedom.least_chunk_bytes = std::min(freedom.least_chunk_bytes, freedom.most_chunk_bytes);
+    freedom.most_bytes_of_all_chunks = fabric_.most_bytes_of_all_chunks;
     return freedom;
   }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "schedule/algorithms.h"
+#include "tuning/choice.h"
 
 namespace tutti {
 namespace {
@@ -69,6 +70,7 @@ class Profiler {
     profile.gateways = 1;
     profile.copies_elsewhere = profile.busiest.copies;  // The root is the same on every channel.
     profile.flows = true;
+    profile.sent_by_mean_host = remotes_ / hosts_;
     return profile;
   }
 
@@ -79,7 +81,7 @@ class Profiler {
     }
     if (!has_root()) return hierarchical();
     const SliceWork work{hosts_ - 1, hosts_ - 1, pattern_.reduces ? locals_ + hosts_ : 2};
-    return {1, 1, 1, work, work, 1, work.copies, true};
+    return {1, 1, 1, work, work, 1, work.copies, true, (hosts_ - 1) / hosts_};
   }
 
   SliceProfile direct() const {
@@ -118,7 +120,8 @@ class Profiler {
             {passes_on ? 2.0 : 1.0, 1, copies},
             1,
             copies,
-            true};
+            true,
+            (hosts_ - 1) / hosts_};
   }
 
   SliceProfile tree() const {
@@ -129,7 +132,9 @@ class Profiler {
         stages() * (cluster_.wiring == Wiring::Full ? depth(locals_) : locals_ - 1);
     const double children = hosts_ > 2 ? 2 : 1;
     // A root's host sends the whole message, and then takes its part in the trees too.
-    const double carried = root_leaves_its_host ? 2 : 2 * children;
+    const double with_root = root_leaves_its_host ? 2 : 2 * children;
+    // Without a root, a host has up to three neighbours in one tree, and one in the other.
+    const double carried = has_root() ? with_root : std::min(hosts_, 4.0);
     const double copies = stages() * (pattern_.reduces ? 4 : 2) + if_local(2);
     return {2,
             hops,
@@ -138,7 +143,8 @@ class Profiler {
             {2 * carried, carried, copies},
             std::min(locals_, 2.0),
             copies,
-            has_root()};
+            has_root(),
+            2 * stages() * (hosts_ - 1) / hosts_};
   }
 
   SliceProfile hierarchical() const {
@@ -147,7 +153,10 @@ class Profiler {
     const SliceWork stage{served + hosts_ - 1, std::max(remotes_, as_owners), 1.5 * ranks_};
     if (has_segment_per_rank()) return in_step(1, 1, hosts_, stage);
     if (kind_ == Collective::Reduce) {
-      return in_step(ranks_, 2, hosts_, stage + SliceWork{remotes_, ranks_ - locals_, locals_});
+      SliceProfile profile =
+          in_step(ranks_, 2, hosts_, stage + SliceWork{remotes_, ranks_ - locals_, locals_});
+      profile.sent_by_mean_host = stage.carried + remotes_ / hosts_;
+      return profile;
     }
     if (kind_ == Collective::Broadcast) {
       SliceProfile profile =
@@ -166,9 +175,11 @@ class Profiler {
     const double partners = shape.spokes == 1 ? bundle - 1 : bundle;
     const double among_spokes = shape.spokes > 1 ? 2 * shape.spokes : 0;
     const SliceWork work{rounds * 2 * partners, rounds * (shape.radix - 1),
-                         if_local(locals_ + 3) + rounds * (bundle + 1 + among_spokes)};
+                         if_local(locals_ + 1) + rounds * (bundle + 1 + among_spokes)};
     const double local_hops = shape.spokes > 1 ? rounds + 1 : if_local(2);
-    return {1, rounds, local_hops, work, work, double(shape.spokes), 2.0 + shape.spokes};
+    // Another rank hands in its input first, and fetches the result last.
+    const SliceWork path = work + SliceWork{0, 0, if_local(2)};
+    return {1, rounds, local_hops, path, work, double(shape.spokes), 1.0 + shape.spokes};
   }
 
   const Cluster& cluster_;
@@ -182,8 +193,20 @@ class Profiler {
 
 }  // namespace
 
-SliceProfile profile_of(const Cluster& cluster, Algorithm algorithm, Collective kind) noexcept {
-  return Profiler(cluster, kind).of(algorithm);
+SliceProfile profile_of(const Cluster& cluster, Algorithm algorithm, Collective kind,
+                        size_t segment_bytes) noexcept {
+  SliceProfile profile = Profiler(cluster, kind).of(algorithm);
+  // An empty part sends nothing.
+  const size_t bytes = std::max<size_t>(segment_bytes, 1);
+  const size_t stride = round_up(part_of(bytes, size_t(profile.parts), 0).bytes, kChunkUnit);
+  const double filled = double(divide_up(bytes, stride)) / profile.parts;
+  profile.sent_by_mean_host *= filled;
+  // Half of an owner's messages are about its own part.
+  if (algorithm == Algorithm::Direct || algorithm == Algorithm::Hierarchical) {
+    profile.path.handled *= (1 + filled) / 2;
+    profile.busiest.handled *= (1 + filled) / 2;
+  }
+  return profile;
 }
 
 }  // namespace tutti

@@ -21,8 +21,11 @@ struct SliceProfile {
   double gateways = 1;
   double copies_elsewhere = 0;  // By a rank that is no gateway.
   bool flows = false;           // Data moves one way, so a slice need not wait for the one before.
+  double sent_by_mean_host = busiest.carried;  // Network messages.
 };
 
-SliceProfile profile_of(const Cluster& cluster, Algorithm algorithm, Collective kind) noexcept;
+// The size counts only where it is too small to give every part some data.
+SliceProfile profile_of(const Cluster& cluster, Algorithm algorithm, Collective kind,
+                        size_t segment_bytes) noexcept;
 
 }  // namespace tutti

@@ -13,6 +13,9 @@ Cluster cluster_of(const Fabric& fabric) {
   Cluster cluster = describe_cluster(fabric.medium, fabric.layout);
   cluster.network = fabric.network;
   cluster.network.bandwidth = std::max(fabric.network.bandwidth, 1.0) * cluster.nics;
+  cluster.crowding = fabric.crowding;
+  // A GPU's sockets are served by threads of their own.
+  if (fabric.medium != Medium::CpuMemory) cluster.network.socket_bandwidth = 1e30;
   return cluster;
 }
 

@@ -136,7 +136,8 @@ TEST(Cores, RanksSpinOnlyWhileEachCanHaveACore) {
 
 TEST(Cores, CrowdingIsRanksPerCore) {
   EXPECT_EQ(crowding_among(std::vector{share_of({0, 1, 2}), share_of({1})}), 1);
-  EXPECT_EQ(crowding_among(std::vector{share_of({0}), share_of({1}), share_of({1})}), 1.5);
+  EXPECT_EQ(crowding_among(std::vector{share_of({0}), share_of({1}), share_of({1})}), 2);
+  EXPECT_EQ(crowding_among(std::vector{share_of({0}), share_of({0, 1}), share_of({1})}), 1.5);
 }
 
 TEST(Cores, OnlyTheLastRankToPostWakesASleeper) {

@@ -184,10 +184,13 @@ TEST(Sockets, AreMeasuredAlikeOnAllRanks) {
     const Peer peer(actor);
     const LinkCosts costs = measure_network(*peer.session, *peer.network, peer.layout);
     EXPECT_TRUE(costs.latency > 1e-7 && costs.gap > 0 && costs.bandwidth > 1e4 &&
-                costs.bandwidth < 1e12);
+                costs.bandwidth < 1e12 && costs.burst_speedup >= 1 &&
+                costs.socket_bandwidth > costs.bandwidth && costs.socket_bandwidth < 1e14);
     for (const LinkCosts& other : peer.session->all_gather(costs)) {
       EXPECT_TRUE(other.latency == costs.latency && other.gap == costs.gap &&
-                  other.bandwidth == costs.bandwidth);
+                  other.bandwidth == costs.bandwidth &&
+                  other.burst_speedup == costs.burst_speedup &&
+                  other.socket_bandwidth == costs.socket_bandwidth);
     }
   });
 }

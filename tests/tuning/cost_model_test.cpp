@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "schedule/cases.h"
+#include "tuning/slice_profile.h"
 
 namespace tutti::cost_model_test {
 namespace {
@@ -30,6 +31,62 @@ TEST(CostModel, ChargesTheBytesThatTheSchedulesSendBetweenHosts) {
       EXPECT_LE(charged, 1.001 * sent) << sample.name();
     }
   }
+}
+
+int messages_between_hosts(const schedule_cases::Case& sample, size_t bytes) {
+  const std::vector<int>& host_of = sample.claim.layout.host_of_rank;
+  int messages = 0;
+  size_t rank = 0;
+  for (const Schedule& schedule : sample.schedules()) {
+    for (const Phase& phase : schedule.phases) {
+      for (const Step& step : phase) {
+        if (part_of(bytes, size_t(schedule.parts), size_t(step.part)).bytes == 0) continue;
+        for (const Operand& target : step.targets) {
+          messages +=
+              target.place == Operand::Place::Peer && host_of[target.index] != host_of[rank];
+        }
+      }
+    }
+    ++rank;
+  }
+  return messages;
+}
+
+TEST(CostModel, CountsTheMessagesOfAllHostsButNotThoseOfEmptyParts) {
+  for (const Layout& layout :
+       {schedule_cases::even_layout(6, 4), schedule_cases::even_layout(9, 1)}) {
+    const Cluster cluster = describe_cluster(Medium::CpuMemory, layout);
+    for (const auto& sample : schedule_cases::cases_on(layout, 0)) {
+      for (const size_t bytes : {8, 300, 1 << 20}) {
+        const double counted =
+            profile_of(cluster, sample.algorithm, sample.claim.kind, bytes).sent_by_mean_host;
+        EXPECT_NEAR(counted * cluster.hosts / messages_between_hosts(sample, bytes), 1, 0.35)
+            << sample.name() << ", " << bytes << " bytes";
+      }
+    }
+  }
+}
+
+TEST(CostModel, ChargesASharedCoreTheMessagesOfAllItsRanks) {
+  Cluster cluster = limited_by({0, 1, 1e30}, schedule_cases::even_layout(8, 1));
+  cluster.crowding = 8;
+  const auto ends = [&](Algorithm algorithm, size_t bytes) {
+    return predict_best(cluster, algorithm, Collective::AllReduce, bytes).seconds;
+  };
+  EXPECT_NEAR(ends(Algorithm::OneShot, 8), 2 * 8 * 7, 1e-6);
+  EXPECT_NEAR(ends(Algorithm::Direct, 8), 2 * 2 * 7, 1e-6);
+  EXPECT_NEAR(ends(Algorithm::Direct, 4096), 2 * 2 * 8 * 7, 1e-6);
+  EXPECT_NEAR(ends(Algorithm::Tree, 4096), 2 * 2 * 2 * 7, 1e-6);
+}
+
+TEST(CostModel, LetsABurstShortenThePathButNotTheBusiestLinksTime) {
+  Cluster cluster = limited_by({0, 0, 1024}, schedule_cases::even_layout(8, 1));
+  const auto seconds = [&] {
+    return predict_best(cluster, Algorithm::Tree, Collective::AllReduce, 1024).seconds;
+  };
+  EXPECT_DOUBLE_EQ(seconds(), 6);
+  cluster.network.burst_speedup = 100;
+  EXPECT_DOUBLE_EQ(seconds(), 2);
 }
 
 TEST(CostModel, ChargesTheTextbookLatencies) {

@@ -114,8 +114,20 @@ TEST(Tuner, FollowsTheMeasuredLink) {
   EXPECT_EQ(delayed.plan(AllReduce, 256 << 10).algorithm, OneShot);
   EXPECT_THAT(narrow.plan(AllReduce, 16 << 10).algorithm, testing::AnyOf(Direct, Ring));
   const auto in_flight = [](const Choice& choice) { return choice.channels * choice.chunk_bytes; };
-  EXPECT_GT(in_flight(delayed.plan(AllReduce, 1 << 30)),
+  EXPECT_GE(in_flight(delayed.plan(AllReduce, 1 << 30)),
             8 * in_flight(fast.plan(AllReduce, 1 << 30)));
+}
+
+TEST(Tuner, KeepsAllChannelsChunksWithinTheBufferThatTheyDivide) {
+  Fabric fabric = fabric_of(4, 2);
+  fabric.network.latency = 5e-3;
+  fabric.most_bytes_of_all_chunks = 1'000'000;
+  const Tuner tuner(fabric, {});
+  for (const auto& [up_to_bytes, choice] : tuner.ranges(AllReduce)) {
+    EXPECT_LE(choice.channels * choice.chunk_bytes, 1'000'000U) << up_to_bytes;
+  }
+  const Choice& largest = tuner.plan(AllReduce, 1 << 30);
+  EXPECT_GT(largest.channels * largest.chunk_bytes, 990'000U);
 }
 
 TEST(Tuner, UsesRingsOnOneHostOnlyWhereNotAllReachEachOther) {
