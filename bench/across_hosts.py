@@ -147,27 +147,37 @@ def compare_with_sockets(bench: Bench) -> Iterator[Table]:
         yield side_by_side(f"{layout}, {link}", "sockets", jobs)
 
 
-def compare_choices_on(bench: Bench, layout: Layout, link: Link) -> Table:
-    times: dict[str, list[dict[int, float]]] = {name: [] for name in ("auto", *ALGORITHMS)}
-    command = bench.command("8,1K,16K,128K,1M,4M")
+def force_each_algorithm(bench: Bench) -> list[str]:
+    """Options for `tutti bench`: the automatic choice, and then a library for each algorithm."""
+    tutti = bench.options.tutti.resolve().parents[1] / "lib/libnccl.so.2"
+    link = ["-shared", "-fPIC", "-Wl,--no-as-needed", str(tutti), f"-Wl,-rpath,{tutti.parent}"]
+    options = []
+    for name in ("", *ALGORITHMS):
+        output = bench.folder / f"lib{name or 'auto'}.so"
+        compile_c("nccl_with_algorithm.c", output, f'-DALGORITHM="{name}"', *link)
+        options += ["--library", str(output)]
+    return options
+
+
+def compare_choices_on(bench: Bench, layout: Layout, link: Link, libraries: list[str]) -> Table:
+    command = bench.command("8,1K,16K,128K,1M,4M", *libraries)
     with make_hosts(layout.hosts, link, bench.folder) as hosts:
-        for _ in range(bench.options.rounds):
-            for name, jobs in times.items():
-                forced = "" if name == "auto" else f"AllReduce:{name}"
-                jobs += bench.launch(hosts, layout, command, f"NCCL_ALGO={forced}")
+        jobs = [bench.launch(hosts, layout, command) for _ in range(bench.options.rounds)]
     rows = []
-    for size in times["auto"][0]:
-        row = {name: statistics.median(job[size] for job in jobs) for name, jobs in times.items()}
+    for size in jobs[0][0]:
+        names = enumerate(("auto", *ALGORITHMS))
+        row = {name: statistics.median(job[i][size] for job in jobs) for i, name in names}
         best = min(row[name] for name in ALGORITHMS)
         rows.append({"bytes": size, **row, "auto/best": row["auto"] / best})
     return {"title": f"{layout}, {link}, us per call", "rows": rows}
 
 
 def compare_choices(bench: Bench) -> Iterator[Table]:
+    libraries = force_each_algorithm(bench)
     for layout in bench.options.layout or [Layout(4, 1), Layout(2, 2)]:
         for link in (Link(delay_us=bench.options.delay), Link(megabits=bench.options.megabits)):
             if link != Link():
-                yield compare_choices_on(bench, layout, link)
+                yield compare_choices_on(bench, layout, link, libraries)
 
 
 def count_connections(parent: int) -> list[int]:
