@@ -21,6 +21,17 @@ function(tutti_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
 endfunction()
 
+# A libFuzzer program. Only the fuzz preset has these, as it instruments the libraries too.
+function(tutti_fuzzer name source library)
+  if(NOT TUTTI_SANITIZE MATCHES fuzzer-no-link)
+    return()
+  endif()
+  add_executable(fuzz_${name} ${source})
+  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(fuzz_${name} PRIVATE ${library})
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+endfunction()
+
 # A Python file that builds on scripted.py. Further arguments name its classes.
 find_program(TUTTI_TEST_PYTHON python3)
 function(tutti_script_test name file)

@@ -16,11 +16,4 @@ foreach(version "" -v8 -v9 -v10 -v11)
   add_dependencies(test_network ${plugin})
 endforeach()
 
-if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  # The parser is compiled in, so that it carries the fuzzer's instrumentation.
-  add_executable(fuzz_messages EXCLUDE_FROM_ALL fuzz/fuzz_messages.cpp
-                 ${PROJECT_SOURCE_DIR}/src/transport/tcp_connection.cpp)
-  target_compile_options(fuzz_messages PRIVATE -fsanitize=fuzzer,address,undefined)
-  target_link_options(fuzz_messages PRIVATE -fsanitize=fuzzer,address,undefined)
-  target_link_libraries(fuzz_messages PRIVATE tutti_control)
-endif()
+tutti_fuzzer(messages fuzz/fuzz_messages.cpp tutti_control)

@@ -1,6 +1,4 @@
-// A libFuzzer target for the unique id and the wire messages:
-//   CXX=clang++ cmake --preset dev && ninja -C build-dev fuzz_wire
-//   build-dev/bin/fuzz_wire -max_total_time=60
+// A libFuzzer target for the unique id and the wire messages.
 #include "control/wire_laws.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

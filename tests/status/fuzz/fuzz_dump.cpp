@@ -1,6 +1,4 @@
-// A libFuzzer target for dumps and notices, and for all that `tutti status` does with a dump:
-//   CXX=clang++ cmake --preset dev && ninja -C build-dev fuzz_dump
-//   build-dev/bin/fuzz_dump -max_total_time=60
+// A libFuzzer target for dumps and notices, and for all that `tutti status` does with a dump.
 #include "status/explain_dump.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
