@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/call.h"
+#include "schedule/pattern.h"
 #include "schedule/schedule.h"
 
 namespace tutti::cuda {
