@@ -4,6 +4,11 @@
 #include "control/wording.h"
 
 namespace tutti {
+namespace {
+
+constexpr double kLateNewsSeconds = 0.25;
+
+}  // namespace
 
 FoundingVigil::FoundingVigil(Hub& hub, const Convocation& convocation)
     : hub_(hub),
@@ -135,7 +140,22 @@ std::string FoundingVigil::name_host() const {
   return fmt::format("rank {}, {}", host_rank_, convocation_.host_name);
 }
 
+bool FoundingVigil::may_hear_why_host_left() const {
+  if (main_attendance_ != nullptr) return true;
+  const RankSession* parent = convocation_.parent;
+  if (parent == nullptr || !parent->roster().has(host_rank_)) return false;
+  const HostBlock& block = parent->site().block();
+  const Standing standing = block.standing(host_rank_);
+  return !standing.gone() || (standing.presence == Presence::Quit && !block.failed());
+}
+
 Fault FoundingVigil::explain_loss_of_host(const LinkEnd& end) {
+  // It may have left over another rank's fault, and news of that comes by another way.
+  const Moment start = ControlClock::now();
+  while (may_hear_why_host_left() && seconds_since(start) < kLateNewsSeconds) {
+    std::this_thread::sleep_for(kControlTick / 10);
+    check();
+  }
   if (auto fault = departure_of(host_rank_)) return std::move(*fault);
   const bool by_id = convocation_.key.occasion == Occasion::Init;
   ncclResult_t code = ncclRemoteError;

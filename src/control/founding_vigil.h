@@ -28,6 +28,7 @@ class FoundingVigil final : public Vigil {
   std::string name_host() const;
   void note_absent(const std::vector<int>& ranks, size_t total, std::string silent_host);
   void keep_time(const std::string& whom, int culprit, bool reports);
+  bool may_hear_why_host_left() const;
   std::optional<Fault> departure_of(int rank) const;
 
   Hub& hub_;
