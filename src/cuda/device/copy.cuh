@@ -46,6 +46,15 @@ struct Alignment {
   }
 };
 
+// The place of the thread's element outside the aligned middle, or else the fan's size. These go to
+// the last block, which has the fewest tiles.
+__device__ __forceinline__ size_t edge_element(const Fan& fan, ByteRange middle, const Share& share,
+                                               uint32_t width) {
+  const size_t at = size_t{threadIdx.x} * width;
+  if (share.block != share.blocks - 1 || at >= fan.bytes - middle.bytes) return fan.bytes;
+  return at < middle.offset ? at : at + middle.bytes;
+}
+
 // Past L1: slots are rewritten by peers while the kernel runs, and nothing is read twice. Callers
 // zero `raw` first, since an array that is only partly set holds its registers through the kernel.
 template <typename Raw, int kRows>
@@ -75,10 +84,10 @@ inline constexpr uint32_t kTilesToClaim = 16;
 inline constexpr uint32_t kTilesPerCheck = 16;
 inline constexpr size_t kNeverCutShort = size_t{32} << 10;  // Fewer tiles than that of any width.
 
-// Thread 0's value, for all threads.
-__device__ __forceinline__ uint32_t tell_block(uint32_t value, uint32_t turn) {
-  __shared__ uint32_t told[2];
-  if (threadIdx.x == 0) told[turn % 2] = value;
+// The values of the first two warps' first threads, for all threads.
+__device__ __forceinline__ const uint32_t* tell_block(uint32_t value, uint32_t turn) {
+  __shared__ uint32_t told[2][2];
+  if (threadIdx.x == 0 || threadIdx.x == 32) told[turn % 2][threadIdx.x / 32] = value;
   __syncthreads();
   return told[turn % 2];
 }
@@ -99,22 +108,27 @@ __device__ __forceinline__ void for_each_tile(ByteRange range, const Share& shar
   // Multiprocessors differ in speed, so over many tiles equal shares leave the fast ones idle.
   const bool claims = sizeof(Raw) == sizeof(uint4) && share.claims != nullptr &&
                       tiles > kTilesToClaim * share.blocks;
-  const auto is_cut_short = [&](uint32_t turn) {
-    return turn % kTilesPerCheck == 0 && share.poison != nullptr &&
-           load_relaxed(*share.poison) != 0;
+  const auto poison_at = [&](uint32_t turn) {
+    return turn % kTilesPerCheck == 0 && share.poison != nullptr ? load_relaxed(*share.poison) : 0;
   };
 #pragma unroll 1
   for (uint32_t tile = share.block, turn = 1; tile < tiles; ++turn) {
-    // Each tile makes one claim, which brings the counter back to 0.
-    uint32_t claim = 0;
-    if (claims && threadIdx.x == 0)
-      claim = is_cut_short(turn) ? tiles : atomicInc(share.claims, tiles - 1);
-    if (!claims && is_cut_short(turn)) return;
+    // Each tile makes one claim, which brings the counter back to 0. Another warp
+    // looks for poison, and neither waits for its answer until the tile has moved.
+    uint32_t answer = 0;
+    if (claims && threadIdx.x == 0) answer = atomicInc(share.claims, tiles - 1);
+    if (claims && threadIdx.x == 32) answer = poison_at(turn);
+    if (!claims && poison_at(turn) != 0) return;
     const size_t at = size_t{tile} * (rows * kRowBytes) + threadIdx.x * sizeof(Raw);
     if (at < range.bytes) {
       visit(range.offset + at, int(min(size_t{rows}, divide_up(range.bytes - at, kRowBytes))));
     }
-    tile = (claims ? tell_block(claim, turn) : tile) + share.blocks;
+    if (claims) {
+      const uint32_t* const answers = tell_block(answer, turn);
+      if (answers[1] != 0) return;
+      tile = answers[0];
+    }
+    tile += share.blocks;
   }
 }
 
@@ -141,8 +155,8 @@ __device__ __forceinline__ void copy(const Fan& fan, const Alignment& alignment,
   } else {
     copy_range<uint8_t, 16>(fan, middle, share);
   }
-  if (share.block != 0 || threadIdx.x >= fan.bytes - middle.bytes) return;
-  const size_t at = threadIdx.x + (threadIdx.x < middle.offset ? 0 : middle.bytes);
+  const size_t at = edge_element(fan, middle, share, 1);
+  if (at == fan.bytes) return;
   uint8_t byte[1]{};
   load_rows(fan.sources[0] + at, 1, byte);
   store_rows(fan.targets, at, 1, byte);

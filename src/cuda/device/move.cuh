@@ -43,40 +43,50 @@ struct Plan {
 // What a block does after it has planned.
 enum class Next { Move, Leave, Fail };
 
-// Each thread keeps kRows times kBatch loads in flight, which is what hides a link's latency.
+// The thread keeps kRows times kBatch loads in flight, which is what hides a link's latency.
 template <typename Format, typename Raw, int kRows, int kBatch>
-__device__ __noinline__ void reduce_range(const Plan& plan, const Job& job, ByteRange range) {
+__device__ __forceinline__ void reduce_rows(const Plan& plan, const Job& job, size_t at, int rows) {
   using Wide = typename Format::Wide;
   const Fan& fan = job.fan;
   const ReduceOp op = plan.arithmetic.op;
-  for_each_tile<Raw, kRows>(range, plan.share, [&](size_t at, int rows) {
-    Accumulator<Format, Raw> sums[kRows];
+  Accumulator<Format, Raw> sums[kRows];
 #pragma unroll
-    for (auto& sum : sums) sum.start(identity_of<Wide>(op));
+  for (auto& sum : sums) sum.start(identity_of<Wide>(op));
 #pragma unroll 1
-    for (int first = 0; first < fan.sources.count; first += kBatch) {
-      const int count = fan.sources.count - first;
-      Raw raw[kBatch][kRows]{};
+  for (int first = 0; first < fan.sources.count; first += kBatch) {
+    const int count = fan.sources.count - first;
+    Raw raw[kBatch][kRows]{};
+#pragma unroll
+    for (int b = 0; b < kBatch; ++b) {
+      load_rows(fan.sources[b < count ? first + b : first] + at, b < count ? rows : 0, raw[b]);
+    }
+    with_operator<Wide>(op, [&](auto combine) {
 #pragma unroll
       for (int b = 0; b < kBatch; ++b) {
-        load_rows(fan.sources[b < count ? first + b : first] + at, b < count ? rows : 0, raw[b]);
+        if (b >= count) break;
+#pragma unroll
+        for (int row = 0; row < kRows; ++row) sums[row].add(raw[b][row], combine);
       }
-      with_operator<Wide>(op, [&](auto combine) {
+    });
+  }
+  Raw results[kRows]{};
 #pragma unroll
-        for (int b = 0; b < kBatch; ++b) {
-          if (b >= count) break;
-#pragma unroll
-          for (int row = 0; row < kRows; ++row) sums[row].add(raw[b][row], combine);
-        }
-      });
-    }
-    Raw results[kRows]{};
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      if (row < rows) results[row] = sums[row].finish(job.finish, plan.arithmetic);
-    }
-    store_rows(fan.targets, at, rows, results);
+  for (int row = 0; row < kRows; ++row) {
+    if (row < rows) results[row] = sums[row].finish(job.finish, plan.arithmetic);
+  }
+  store_rows(fan.targets, at, rows, results);
+}
+
+template <typename Format, typename Raw, int kRows, int kBatch>
+__device__ __noinline__ void reduce_range(const Plan& plan, const Job& job, ByteRange range) {
+  for_each_tile<Raw, kRows>(range, plan.share, [&](size_t at, int rows) {
+    reduce_rows<Format, Raw, kRows, kBatch>(plan, job, at, rows);
   });
+}
+
+template <typename Format>
+__device__ __noinline__ void reduce_element(const Plan& plan, const Job& job, size_t at) {
+  reduce_rows<Format, typename Format::Bits, 1, 8>(plan, job, at, 1);
 }
 
 // Where all sources are loaded at once, no sum is kept while loads are in flight. That leaves the
@@ -130,19 +140,13 @@ __device__ __forceinline__ void reduce_vectors(const Plan& plan, const Job& job)
 template <typename Format>
 __device__ __forceinline__ void reduce(const Plan& plan, const Job& job) {
   using Bits = typename Format::Bits;
-  ByteRange middle{};
-  if (job.alignment.width == sizeof(uint4)) {
-    middle = job.alignment.middle;
-    reduce_vectors<Format>(plan, job);
+  if (job.alignment.width != sizeof(uint4)) {
+    return reduce_range<Format, Bits, 8, 2>(plan, job, {0, job.fan.bytes});
   }
-  if (middle.bytes == job.fan.bytes) return;
-  const size_t tail = middle.offset + middle.bytes;
-#pragma unroll 1
-  for (int edge = 0; edge < 2; ++edge) {
-    const ByteRange range =
-        edge == 0 ? ByteRange{0, middle.offset} : ByteRange{tail, job.fan.bytes - tail};
-    reduce_range<Format, Bits, 8, 2>(plan, job, range);
-  }
+  const size_t at = edge_element(job.fan, job.alignment.middle, plan.share, sizeof(Bits));
+  if (at != job.fan.bytes) reduce_element<Format>(plan, job, at);
+  __syncwarp();
+  reduce_vectors<Format>(plan, job);
 }
 
 static __device__ __noinline__ void copy_job(const Plan& plan, const Job& job) {
