@@ -127,9 +127,8 @@ void Trial::time_batch() {
 }
 
 std::vector<Trial::Elapsed> Trial::run_timed(int iterations) {
-  // Taking turns would add to a batch of short calls. A stream keeps the queue that it gets here.
-  const bool rehearses = !graphs_.empty() && launches_ > 1;
-  if (rehearses) {
+  // Taking turns would add to the time. A stream keeps the queue that it gets here.
+  if (!graphs_.empty()) {
     launch_graphs(1);
     await();
   }
@@ -138,7 +137,7 @@ std::vector<Trial::Elapsed> Trial::run_timed(int iterations) {
   if (graphs_.empty()) {
     untimed_seconds = enqueue_iterations(iterations);
   } else {
-    launch_graphs(launches_, !rehearses);
+    launch_graphs(launches_, false);
   }
   Elapsed own{.enqueuing_seconds = seconds_since(start) - untimed_seconds};
   await();
