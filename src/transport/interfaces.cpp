@@ -52,6 +52,23 @@ bool is_allowed(const Interface& interface, const Settings& settings) {
          place_in_filter(interface.name, settings.socket_ifname).has_value();
 }
 
+std::optional<SocketAddress> address_of_comm_id(const Settings& settings) {
+  if (settings.comm_id.empty()) return std::nullopt;
+  try {
+    return resolve_comm_id(settings.comm_id, settings.socket_family);
+  } catch (const Error&) {
+    return std::nullopt;  // Those who meet there report it.
+  }
+}
+
+bool has_in_subnet(const Interface& interface, const std::optional<SocketAddress>& other) {
+  if (!other || other->is_ipv6 != interface.address.is_ipv6) return false;
+  for (size_t i = 0; i < other->ip.size(); ++i) {
+    if (((other->ip[i] ^ interface.address.ip[i]) & interface.netmask.ip[i]) != 0) return false;
+  }
+  return true;
+}
+
 [[noreturn]] void refuse_interfaces(const std::vector<Interface>& all, const Settings& settings) {
   std::string present;
   for (const Interface& interface : all) {
@@ -84,7 +101,8 @@ std::vector<Interface> list_interfaces() {
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const auto address = from_sockaddr(entry->ifa_addr);
     if (address && (entry->ifa_flags & IFF_UP) != 0) {
-      interfaces.push_back({entry->ifa_name, *address, (entry->ifa_flags & IFF_RUNNING) != 0});
+      interfaces.push_back({entry->ifa_name, *address, (entry->ifa_flags & IFF_RUNNING) != 0,
+                            from_sockaddr(entry->ifa_netmask).value_or(SocketAddress{})});
     }
   }
   return interfaces;
@@ -97,10 +115,13 @@ InterfaceChoice choose_interfaces(std::vector<Interface> interfaces, const Setti
   }
   std::erase_if(interfaces, [&](const Interface& each) { return !allowed(each); });
 
+  const std::optional<SocketAddress> root = address_of_comm_id(settings);
   const auto order = [&](const Interface& each) {
+    const bool is_ipv6 = each.address.is_ipv6;
+    const bool is_infiniband = each.name.starts_with("ib");
     return std::tuple(*place_in_filter(each.name, settings.socket_ifname), reach_of(each),
-                      !each.has_carrier, each.address.is_link_local(), each.address.is_ipv6,
-                      !each.name.starts_with("ib"));
+                      !each.has_carrier, each.address.is_link_local(), !is_infiniband || is_ipv6,
+                      !has_in_subnet(each, root), is_ipv6, !is_infiniband);
   };
   std::stable_sort(interfaces.begin(), interfaces.end(),
                    [&](const Interface& a, const Interface& b) { return order(a) < order(b); });

@@ -14,6 +14,7 @@ struct Interface {
   std::string name;
   SocketAddress address;
   bool has_carrier = true;
+  SocketAddress netmask = {};
 };
 
 struct InterfaceChoice {
@@ -25,7 +26,8 @@ struct InterfaceChoice {
 std::vector<Interface> list_interfaces();
 
 // Applies NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. Container bridges and loopback mean something
-// else on every host, so they are chosen only where nothing better is allowed.
+// else on every host, so they are chosen only where nothing better is allowed. Of the others,
+// InfiniBand comes first, and then NCCL_COMM_ID's subnet, as in NCCL.
 InterfaceChoice choose_interfaces(std::vector<Interface> interfaces, const Settings& settings);
 
 }  // namespace tutti

@@ -47,6 +47,17 @@ TEST(Interfaces, FollowTheFilterAndAvoidBridges) {
               is_error(ncclInvalidUsage, "NCCL_SOCKET_IFNAME=wlan", "ib0 (10.1.0.1)"));
 }
 
+TEST(Interfaces, PreferTheSubnetOfTheCommId) {
+  std::vector all{interface_at("eth0", "10.0.0.7"), interface_at("eth1", "10.0.1.7")};
+  for (Interface& each : all) each.netmask.ip = {255, 255, 255, 0};
+  Settings settings;
+  for (const auto& [id, first] :
+       {std::pair{"10.0.1.1:80", "eth1"}, {"10.0.2.1:80", "eth0"}, {"no port", "eth0"}}) {
+    settings.comm_id = id;
+    EXPECT_EQ(choose_interfaces(all, settings).interfaces[0].name, first) << id;
+  }
+}
+
 TEST(CommId, IsAHostAndAPort) {
   EXPECT_THAT(error_of([&] { resolve_comm_id("[fe80::1%lo]:80", SocketFamily::Any); }),
               is_error(ncclInvalidArgument, "link-local"));
