@@ -1,5 +1,6 @@
 #include "common/command.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,15 +27,13 @@ std::vector<Benchmark> parse_tuned_collectives(std::string_view text) {
   return benchmarks;
 }
 
-// On one host, OneShot has its protocol. Across hosts, protocols serve only CPU ranks that share
-// one.
+// On one host, OneShot has its protocol. Across hosts, protocols serve only ranks that share one.
 std::vector<TuneVariant> variants_for(const TuningKey& key) {
   using enum Algorithm;
   std::vector<TuneVariant> variants{{}};
   const bool has_one_host = key.hosts == 1;
   if (has_one_host && key.medium == Medium::TimeSlicedGpu) return variants;
-  const bool has_protocols =
-      has_one_host || (key.medium == Medium::CpuMemory && key.ranks > key.hosts);
+  const bool has_protocols = key.ranks > key.hosts && key.medium != Medium::TimeSlicedGpu;
   for (const Algorithm algorithm : {OneShot, Direct, Ring, Tree, Hierarchical, Butterfly}) {
     if (has_one_host && (algorithm == Hierarchical || algorithm == Butterfly)) continue;
     variants.push_back({algorithm, {}});
@@ -94,7 +93,7 @@ class TuneCommand : public Command {
     if (path_.empty()) path_ = kDefaultTuningFile;
     for (const Benchmark benchmark : benchmarks_) collective_of(benchmark);
     const bool reports = find_launch().value_or(Launch{}).rank == 0;
-    if (reports) write_table({}, {});  // A file that cannot be used should not cost a measurement.
+    if (reports) try_table();
 
     const TuningKey key = find_tuning_key(options_);
     const std::vector<TuneVerdict> verdicts = judge_trials(measure(key, reports));
@@ -156,6 +155,14 @@ class TuneCommand : public Command {
     } catch (const Error& error) {
       refuse("{}: {}; name another with --output", path_, error.what());
     }
+  }
+
+  // A file that cannot be used should not cost a measurement.
+  void try_table() const {
+    struct stat status {};
+    const bool is_new = lstat(path_.c_str(), &status) != 0;
+    write_table({}, {});
+    if (is_new) unlink(path_.c_str());
   }
 
   void print_text(const TuningKey& key, const std::vector<TuneVerdict>& verdicts,

@@ -21,6 +21,10 @@ class TuneCommand(ScriptCase):
         log = self.run_script(f"{settings} tutti bench --sizes 1K -n 1")
         self.assertIn("AllReduce: 1024 Bytes -> Algo TREE proto LL ", log)
 
+    def test_leaves_no_file_if_it_cannot_measure(self) -> None:
+        self.assertIn("not a size", self.run_script("tutti tune --sizes abc -o table", status=2))
+        self.assertFalse((self.folder / "table").exists())
+
     def test_leaves_another_file_alone(self) -> None:
         (self.folder / "notes").write_text("my notes\n")
         self.assertIn("line 1 should be", self.run_script(f"tutti tune {QUICK} -o notes", status=2))
