@@ -25,12 +25,16 @@ Settings with_one_shot_default(Settings settings, const Context& context) {
 Fabric fabric_of(const Context& context) {
   const Geometry& geometry = context.terms.geometry;
   Fabric fabric{Medium::CpuMemory, context.layout, geometry.payload_bytes};
-  if (context.remote) fabric.network = context.remote->costs();
   fabric.crowding = context.terms.worst_crowding;
   fabric.keeps_lines_whole = true;  // A release store ends each line.
   fabric.most_channels = int(geometry.channels);
   fabric.most_chunk_bytes = geometry.collective_slot_bytes;
-  if (geometry.any_rank_has_company) fabric.most_bytes_of_all_chunks = fabric.most_chunk_bytes;
+  if (!context.remote) return fabric;
+  fabric.network = context.remote->costs();
+  fabric.most_bytes_of_all_chunks =
+      geometry.any_rank_has_company
+          ? fabric.most_chunk_bytes
+          : context.remote->staging().bytes.size() / Wire::kBuffersPerPeer;
   return fabric;
 }
 

@@ -14,6 +14,7 @@ MediumCosts on_cpu(MediumCosts costs) {
   costs.lone_speedup = 3;
   costs.cache_bytes = 512 << 10;
   costs.socket_bandwidth = 8e9;
+  costs.incast_loss = 0.05;
   costs.context_switch = 3e-6;
   costs.overlap_loss = 0.25;
   return costs;

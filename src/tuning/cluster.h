@@ -47,10 +47,11 @@ struct MediumCosts {
   double channel_bandwidth = 1e30;  // The most that one channel copies.
   double link_share = 1;  // Of a rank's reads and writes, the share that uses the bulk link.
   double socket_bandwidth = 1e30;  // The most at which a rank itself copies to or from the network.
-  double context_switch = 0;       // Where ranks outnumber cores, each wait and message costs one.
-  double lone_speedup = 1;         // Of copies where each host has one rank, as none crosses cores.
-  double cache_bytes = 1e30;       // What a rank may have in flight before copies slow down.
-  double overlap_loss = 0;  // Of two things that overlap, this share of the shorter still counts.
+  double incast_loss = 0;     // The share of a link that is lost while several hosts send into it.
+  double context_switch = 0;  // Where ranks outnumber cores, each wait and message costs one.
+  double lone_speedup = 1;    // Of copies where each host has one rank, as none crosses cores.
+  double cache_bytes = 1e30;  // What a rank may have in flight before copies slow down.
+  double overlap_loss = 0;    // Of two things that overlap, this share of the shorter still counts.
 };
 
 MediumCosts costs_of(Medium medium) noexcept;

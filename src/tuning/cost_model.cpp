@@ -24,7 +24,8 @@ class PipelineModel {
       : cluster_(cluster),
         local_(cluster.local),
         profile_(profile_of(cluster, algorithm, kind, segment_bytes)),
-        bytes_(double(segment_bytes)) {}
+        bytes_(double(segment_bytes)),
+        has_incast_(cluster.hosts > 2 && algorithm != Algorithm::Ring) {}
 
   double part_bytes(int channels) const { return bytes_ / (profile_.parts * channels); }
 
@@ -90,7 +91,8 @@ class PipelineModel {
   }
 
   double network_rate(double gateways) const {
-    return cluster_.network.bandwidth * std::min(1.0, gateways / cluster_.nics);
+    return cluster_.network.bandwidth * std::min(1.0, gateways / cluster_.nics) *
+           (has_incast_ ? 1 - local_.incast_loss : 1);
   }
 
   // For one end of a message, beyond the cost of an empty one.
@@ -150,6 +152,7 @@ class PipelineModel {
   const MediumCosts& local_;
   SliceProfile profile_;
   double bytes_;
+  bool has_incast_;
 };
 
 template <typename Count>

@@ -171,11 +171,14 @@ class Profiler {
 
   SliceProfile butterfly(algorithms::ButterflyShape shape) const {
     const double rounds = shape.rounds;
-    const double bundle = std::ceil(double(shape.radix) / shape.spokes);
-    const double partners = shape.spokes == 1 ? bundle - 1 : bundle;
     const double among_spokes = shape.spokes > 1 ? 2 * shape.spokes : 0;
-    const SliceWork work{rounds * 2 * partners, rounds * (shape.radix - 1),
-                         if_local(locals_ + 1) + rounds * (bundle + 1 + among_spokes)};
+    SliceWork work{0, 0, if_local(locals_ + 1)};
+    for (double hosts = hosts_; hosts > 1; hosts = std::ceil(hosts / shape.radix)) {
+      const double groups = std::min<double>(shape.radix, hosts);
+      const double bundle = std::ceil(groups / shape.spokes);
+      const double partners = shape.spokes == 1 ? bundle - 1 : bundle;
+      work = work + SliceWork{2 * partners, groups - 1, bundle + 1 + among_spokes};
+    }
     const double local_hops = shape.spokes > 1 ? rounds + 1 : if_local(2);
     // Another rank hands in its input first, and fetches the result last.
     const SliceWork path = work + SliceWork{0, 0, if_local(2)};

@@ -15,12 +15,21 @@ std::vector<size_t> size_grid(size_t least, size_t most, size_t per_octave) {
   return sizes;
 }
 
-SizeRanges tabulate_at(std::span<const size_t> sizes, const Decide& decide) {
+SizeRanges tabulate_at(std::span<const size_t> sizes, const Decide& decide, size_t refinement) {
   SizeRanges ranges;
-  for (const size_t size : sizes) {
-    const Choice choice = decide(size);
+  const auto add = [&](size_t size, const Choice& choice) {
     if (!ranges.empty() && ranges.back().choice == choice) ranges.pop_back();
     ranges.push_back({size, choice});
+  };
+  for (const size_t size : sizes) {
+    const Choice choice = decide(size);
+    if (!ranges.empty() && ranges.back().choice.algorithm != choice.algorithm) {
+      const size_t low = ranges.back().up_to_bytes;
+      const size_t step = (size - low) / refinement;
+      for (size_t i = 1; i < refinement && step > 0; ++i)
+        add(low + i * step, decide(low + i * step));
+    }
+    add(size, choice);
   }
   ranges.back().up_to_bytes = SIZE_MAX;
   return ranges;

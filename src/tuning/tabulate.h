@@ -16,8 +16,9 @@ inline constexpr size_t kMostSizeRanges = 256;
 // `per_octave` evenly spaced sizes from each power of two to the next, from `least` to `most`.
 std::vector<size_t> size_grid(size_t least, size_t most, size_t per_octave);
 
-// Both take ascending sizes. Each size decides for those between it and the one before.
-SizeRanges tabulate_at(std::span<const size_t> sizes, const Decide& decide);
+// Both take ascending sizes. Each size decides for those between it and the one before. Where
+// the algorithm changes, that step is cut into `refinement` smaller ones.
+SizeRanges tabulate_at(std::span<const size_t> sizes, const Decide& decide, size_t refinement = 1);
 // Finds each change between two sizes to the byte. Gives nothing past kMostSizeRanges.
 SizeRanges tabulate_exactly(std::span<const size_t> sizes, const Decide& decide);
 

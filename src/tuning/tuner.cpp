@@ -43,7 +43,7 @@ SizeRanges ranges_of(const Cluster& cluster, const CollectiveRules& rules, Colle
     sizes.insert(std::lower_bound(sizes.begin(), sizes.end(), rules.one_shot_always),
                  rules.one_shot_always);
   }
-  return tabulate_at(sizes, decide);
+  return tabulate_at(sizes, decide, 4);
 }
 
 }  // namespace

@@ -53,8 +53,8 @@ int messages_between_hosts(const schedule_cases::Case& sample, size_t bytes) {
 }
 
 TEST(CostModel, CountsTheMessagesOfAllHostsButNotThoseOfEmptyParts) {
-  for (const Layout& layout :
-       {schedule_cases::even_layout(6, 4), schedule_cases::even_layout(9, 1)}) {
+  for (const Layout& layout : {schedule_cases::even_layout(6, 4), schedule_cases::even_layout(6, 1),
+                               schedule_cases::even_layout(9, 1)}) {
     const Cluster cluster = describe_cluster(Medium::CpuMemory, layout);
     for (const auto& sample : schedule_cases::cases_on(layout, 0)) {
       for (const size_t bytes : {8, 300, 1 << 20}) {
