@@ -1,5 +1,6 @@
 // How each element type is widened for arithmetic and narrowed again. One vector of elements
-// widens to kParts vectors of Lanes, in any order that narrow() undoes.
+// widens to kParts vectors of Lanes, in any order that narrow() undoes. Of all NaNs, narrow() takes
+// only the one that with_one_nan() gives.
 #pragma once
 
 #include <type_traits>
@@ -30,7 +31,8 @@ struct IntegerFormat {
   }
 };
 
-template <typename Real, size_t kElementBytes>
+// The NaN has its lowest kClearBits clear, so that rounding leaves it alone.
+template <typename Real, size_t kElementBytes, int kClearBits = 0>
 struct FloatFormat {
   using Lanes = Vector<Real>;
   using Wrapping = Lanes;
@@ -44,8 +46,8 @@ struct FloatFormat {
   [[gnu::always_inline]] static auto is_nan(Lanes value) {
     return value != value;  // NOLINT(misc-redundant-expression)
   }
-  [[gnu::always_inline]] static Bits with_one_nan(Lanes value) {
-    return is_nan(value) ? ~Bits{} >> 1 : as<Bits>(value);
+  [[gnu::always_inline]] static Lanes with_one_nan(Lanes value) {
+    return is_nan(value) ? as<Lanes>(~Bits{} << (kClearBits + 1) >> 1) : value;
   }
 };
 
@@ -54,30 +56,28 @@ struct NativeFloat : FloatFormat<Real, sizeof(Real)> {
   [[gnu::always_inline]] static void widen(Words raw, Vector<Real>* wide) {
     *wide = as<Vector<Real>>(raw);
   }
-  [[gnu::always_inline]] static Words narrow(const Vector<Real>* wide) {
-    return as<Words>(NativeFloat::with_one_nan(*wide));
-  }
+  [[gnu::always_inline]] static Words narrow(const Vector<Real>* wide) { return as<Words>(*wide); }
 };
 
 // Even and odd elements are widened apart, which needs no shuffle.
-struct Bfloat16 : FloatFormat<float, 2> {
+struct Bfloat16 : FloatFormat<float, 2, 16> {
   [[gnu::always_inline]] static void widen(Words raw, Floats* wide) {
     wide[0] = as<Floats>(raw << 16);
     wide[1] = as<Floats>(raw & 0xffff0000U);
   }
 
-  // A NaN here came from an input or is the default one, so its high half alone shows it.
   [[gnu::always_inline]] static Words narrow(const Floats* wide) {
     const auto even = as<Words>(wide[0]);
     const auto odd = as<Words>(wide[1]);
     const auto kept = as<Shorts>(join_halves(even >> 16, odd));
     const auto dropped = as<Shorts>(join_halves(even, odd << 16));
     const auto rounds_up = as<SignedShorts>((dropped | (kept & 1)) ^ 0x8000) > 0;
-    const auto nan = as<SignedShorts>(kept & 0x7fff) > 0x7f80;
-    return as<Words>(nan ? Shorts{} + 0x7fff : kept - as<Shorts>(rounds_up));
+    return as<Words>(kept - as<Shorts>(rounds_up));
   }
 };
 
+// Converting each half of a vector straight from memory, as widen_at() does, saves a shuffle that
+// would compete with the conversions for their unit.
 struct Float16 : FloatFormat<float, 2> {
 #if defined(__AVX512BW__)
   static constexpr __mmask16 kAll = 0xffff;  // GCC 12 warns falsely about the unmasked forms.
@@ -87,8 +87,13 @@ struct Float16 : FloatFormat<float, 2> {
     wide[0] = _mm512_maskz_cvtph_ps(kAll, _mm512_maskz_extracti64x4_epi64(0xf, both, 0));
     wide[1] = _mm512_maskz_cvtph_ps(kAll, _mm512_maskz_extracti64x4_epi64(0xf, both, 1));
   }
+  [[gnu::always_inline]] static void widen_at(const std::byte* from, Floats* wide) {
+    const auto* const halves = reinterpret_cast<const __m256i_u*>(from);
+    wide[0] = _mm512_maskz_cvtph_ps(kAll, _mm256_loadu_si256(halves));
+    wide[1] = _mm512_maskz_cvtph_ps(kAll, _mm256_loadu_si256(halves + 1));
+  }
   [[gnu::always_inline]] static __m256i to_halves(Floats value) {
-    return _mm512_maskz_cvtps_ph(kAll, as<__m512>(with_one_nan(value)), _MM_FROUND_TO_NEAREST_INT);
+    return _mm512_maskz_cvtps_ph(kAll, as<__m512>(value), _MM_FROUND_TO_NEAREST_INT);
   }
   [[gnu::always_inline]] static Words narrow(const Floats* wide) {
     const __m512i low = _mm512_castsi256_si512(to_halves(wide[0]));
@@ -99,12 +104,13 @@ struct Float16 : FloatFormat<float, 2> {
     wide[0] = _mm256_cvtph_ps(_mm256_castsi256_si128(as<__m256i>(raw)));
     wide[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(as<__m256i>(raw), 1));
   }
+  [[gnu::always_inline]] static void widen_at(const std::byte* from, Floats* wide) {
+    wide[0] = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from)));
+    wide[1] = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from) + 1));
+  }
   [[gnu::always_inline]] static Words narrow(const Floats* wide) {
-    const auto halves =
-        as<Shorts>(_mm256_set_m128i(_mm256_cvtps_ph(wide[1], _MM_FROUND_TO_NEAREST_INT),
-                                    _mm256_cvtps_ph(wide[0], _MM_FROUND_TO_NEAREST_INT)));
-    const auto nan = as<SignedShorts>(halves & 0x7fff) > 0x7c00;
-    return as<Words>(nan ? Shorts{} + 0x7fff : halves);
+    return as<Words>(_mm256_set_m128i(_mm256_cvtps_ph(wide[1], _MM_FROUND_TO_NEAREST_INT),
+                                      _mm256_cvtps_ph(wide[0], _MM_FROUND_TO_NEAREST_INT)));
   }
 #else
   static constexpr uint32_t kRebias = (127 - 15) << 23;

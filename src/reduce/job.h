@@ -18,13 +18,25 @@ struct Job {
   bool bypass_cache = false;  // For the first target, which will not be read again soon.
 };
 
+// Copies a slot to the target, and the source to the slot. The slot overlaps neither.
+struct Relay {
+  std::byte* slot;
+  std::byte* target;
+  const std::byte* source;
+  size_t bytes;
+  bool bypass_cache = false;  // For the target.
+};
+
 using Loop = void (*)(const Job&) noexcept;
 
-// Each gives null for a bitwise operator on floats.
+// Each *_loop gives null for a bitwise operator on floats.
 Loop portable_loop(DataType type, ReduceOp op) noexcept;
+void portable_relay(const Relay& job) noexcept;
 #if defined(__x86_64__)
 Loop avx2_loop(DataType type, ReduceOp op) noexcept;
 Loop avx512_loop(DataType type, ReduceOp op) noexcept;
+void avx2_relay(const Relay& job) noexcept;
+void avx512_relay(const Relay& job) noexcept;
 #endif
 
 }  // namespace tutti::reduce

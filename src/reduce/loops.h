@@ -7,6 +7,11 @@
 namespace tutti::reduce {
 namespace {
 
+constexpr size_t kLineBytes = 64;
+// How far the loops ask ahead, over all sources. The processor's own prefetcher starts anew on each
+// page, and is too timid for lines that are in another core's cache.
+constexpr size_t kLeadBytes = 2048;
+
 // As fmin and fmax, with -0 below +0.
 template <typename Format, bool kMax, typename Lanes>
 [[gnu::always_inline]] inline Lanes extreme(Lanes a, Lanes b) {
@@ -32,34 +37,45 @@ template <typename Format, ReduceOp kOp, typename Lanes>
   if constexpr (kOp == ReduceOp::BitXor) return a ^ b;
 }
 
-// Reduces kCount vectors. `fetch(source, i)` loads one.
+template <typename Format>
+[[gnu::always_inline]] inline void widen_from(const std::byte* from, typename Format::Lanes* wide) {
+  if constexpr (requires { Format::widen_at(from, wide); }) {
+    Format::widen_at(from, wide);
+  } else {
+    Format::widen(load(from), wide);
+  }
+}
+
+// Reduces kCount vectors. `fetch(source, i, wide)` loads and widens one.
 template <typename Format, ReduceOp kOp, int kCount, typename Fetch>
 [[gnu::always_inline]] inline void reduce_vectors(const Job& job, Fetch fetch, Words* results) {
   constexpr int kParts = Format::kParts;
-  typename Format::Lanes total[kCount][kParts];
+  typename Format::Lanes total[kCount * kParts];
   const std::byte* source = job.sources[0];
 #pragma GCC unroll 4
-  for (int i = 0; i < kCount; ++i) Format::widen(fetch(source, i), total[i]);
+  for (int i = 0; i < kCount; ++i) fetch(source, i, total + i * kParts);
 
   for (size_t next = 1; next < job.source_count; ++next) {
     source = job.sources[next];
+    typename Format::Lanes wide[kCount * kParts];
 #pragma GCC unroll 4
-    for (int i = 0; i < kCount; ++i) {
-      typename Format::Lanes wide[kParts];
-      Format::widen(fetch(source, i), wide);
+    for (int i = 0; i < kCount; ++i) fetch(source, i, wide + i * kParts);
 #pragma GCC unroll 4
-      for (int p = 0; p < kParts; ++p) total[i][p] = apply<Format, kOp>(total[i][p], wide[p]);
-    }
+    for (int i = 0; i < kCount * kParts; ++i) total[i] = apply<Format, kOp>(total[i], wide[i]);
   }
   if (kOp == ReduceOp::Sum && __builtin_expect(job.divisor != 1, 0)) {
 #pragma GCC unroll 4
-    for (auto& parts : total) {
+    for (auto& part : total) part = Format::divide(part, job.divisor);
+  }
+  if constexpr (Format::kIsFloat) {
+    // Looking for NaNs in a whole block costs a third of replacing them in each vector.
+    if (kCount * kParts != 4 || __builtin_expect(has_nan(total), 0)) {
 #pragma GCC unroll 4
-      for (auto& part : parts) part = Format::divide(part, job.divisor);
+      for (auto& part : total) part = Format::with_one_nan(part);
     }
   }
 #pragma GCC unroll 4
-  for (int i = 0; i < kCount; ++i) results[i] = Format::narrow(total[i]);
+  for (int i = 0; i < kCount; ++i) results[i] = Format::narrow(total + i * kParts);
 }
 
 template <typename Format, ReduceOp kOp>
@@ -67,8 +83,10 @@ template <typename Format, ReduceOp kOp>
   for (size_t at = begin; at < end; at += kVectorBytes) {
     const size_t bytes = end - at < kVectorBytes ? end - at : kVectorBytes;
     Words result;
-    reduce_vectors<Format, kOp, 1>(
-        job, [=](const std::byte* source, int) { return load_first(source + at, bytes); }, &result);
+    const auto fetch = [=](const std::byte* source, int, typename Format::Lanes* wide) {
+      Format::widen(load_first(source + at, bytes), wide);
+    };
+    reduce_vectors<Format, kOp, 1>(job, fetch, &result);
     for (size_t t = 0; t < job.target_count; ++t) store_first(job.targets[t] + at, result, bytes);
   }
 }
@@ -78,13 +96,20 @@ template <typename Format, ReduceOp kOp>
 template <typename Format, ReduceOp kOp>
 [[gnu::always_inline]] inline size_t reduce_blocks(const Job job, size_t begin, bool bypass) {
   constexpr int kCount = 4 / Format::kParts;
+  const size_t lead = kLeadBytes / job.source_count;
+  std::byte* const first_target = job.targets[0];
   size_t at = begin;
   for (; at + kCount * kVectorBytes <= job.bytes; at += kCount * kVectorBytes) {
     Words results[kCount];
-    reduce_vectors<Format, kOp, kCount>(
-        job, [=](const std::byte* source, int i) { return load(source + at + i * kVectorBytes); },
-        results);
-    std::byte* target = job.targets[0] + at;
+    // What lies past the end may be a line that a peer is writing.
+    const size_t ahead = at + lead + kCount * kVectorBytes <= job.bytes ? lead : 0;
+    const auto fetch = [=](const std::byte* source, int i, typename Format::Lanes* wide) {
+      const std::byte* const from = source + at + i * kVectorBytes;
+      if (i * kVectorBytes % kLineBytes == 0) __builtin_prefetch(from + ahead);
+      widen_from<Format>(from, wide);
+    };
+    reduce_vectors<Format, kOp, kCount>(job, fetch, results);
+    std::byte* target = first_target + at;
     if (bypass) {
 #pragma GCC unroll 4
       for (int i = 0; i < kCount; ++i) store_past_cache(target + i * kVectorBytes, results[i]);
@@ -109,6 +134,9 @@ template <typename Format, ReduceOp kOp>
   if constexpr (Format::kWidth == 2 && kOp == ReduceOp::Sum) {
     if (job.source_count == 2 && job.divisor == 1) {
       const std::byte* const sources[2] = {job.sources[0], job.sources[1]};
+      if (job.target_count == 1 && !bypass) {
+        return reduce_blocks<Format, kOp>({sources, 2, job.targets, 1, job.bytes}, begin, false);
+      }
       return reduce_blocks<Format, kOp>({sources, 2, job.targets, job.target_count, job.bytes},
                                         begin, bypass);
     }
@@ -118,7 +146,6 @@ template <typename Format, ReduceOp kOp>
 
 template <typename Format, ReduceOp kOp>
 void loop(const Job& job) noexcept {
-  constexpr size_t kLineBytes = 64;
   constexpr size_t kWorthAligningBytes = 2048;
   if (job.bytes < 4 * kVectorBytes) return reduce_edge<Format, kOp>(job, 0, job.bytes);
 
@@ -128,6 +155,35 @@ void loop(const Job& job) noexcept {
   if (begin != 0) reduce_edge<Format, kOp>(job, 0, begin);
   const size_t end = reduce_middle<Format, kOp>(job, begin, aligns && job.bypass_cache);
   if (end != job.bytes) reduce_edge<Format, kOp>(job, end, job.bytes);
+}
+
+inline void relay_loop(const Relay& job) noexcept {
+  const auto [slot, target, source, bytes, bypass] = job;
+  const auto relay_edge = [&job](size_t at, size_t count) {
+    __builtin_memcpy(job.target + at, job.slot + at, count);
+    __builtin_memcpy(job.slot + at, job.source + at, count);
+  };
+  const size_t to_line = -reinterpret_cast<uintptr_t>(target) % kLineBytes;
+  size_t at = to_line < bytes ? to_line : bytes;
+  relay_edge(0, at);
+  for (; at + kLineBytes <= bytes; at += kLineBytes) {
+    __builtin_prefetch(slot + (at + kLeadBytes / 2 < bytes ? at + kLeadBytes / 2 : at));
+#pragma GCC unroll 4
+    for (size_t in_line = 0; in_line < kLineBytes; in_line += kVectorBytes) {
+      const Words arrived = load(slot + at + in_line);
+      if (bypass) {
+        store_past_cache(target + at + in_line, arrived);
+      } else {
+        store(target + at + in_line, arrived);
+      }
+    }
+#pragma GCC unroll 4
+    for (size_t in_line = 0; in_line < kLineBytes; in_line += kVectorBytes) {
+      store(slot + at + in_line, load(source + at + in_line));
+    }
+  }
+  if (bypass) finish_stores_past_cache();
+  relay_edge(at, bytes - at);
 }
 
 template <typename Format>

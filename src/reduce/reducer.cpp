@@ -114,4 +114,12 @@ void Reducer::copy(const std::byte* source, std::byte* target, size_t bytes,
   }
 }
 
+void Reducer::relay(const Relay& job) const noexcept {
+#if defined(__x86_64__)
+  if (isa_ == CpuIsa::Avx512) return avx512_relay(job);
+  if (isa_ == CpuIsa::Avx2) return avx2_relay(job);
+#endif
+  portable_relay(job);
+}
+
 }  // namespace tutti::reduce

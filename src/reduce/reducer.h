@@ -29,6 +29,8 @@ class Reducer {
 
   void copy(const std::byte* source, std::byte* target, size_t bytes,
             bool bypass_cache) const noexcept;
+  // In one pass, so that each line of the slot is written while it is in the nearest cache.
+  void relay(const Relay& job) const noexcept;
 
  private:
   Loop loop_for(DataType type, ReduceOp op) const noexcept {

@@ -113,6 +113,33 @@ inline void store_first(std::byte* to, Words value, size_t bytes) {
 }
 #endif
 
+// Whether any lane of four vectors of floats or doubles is a NaN.
+template <typename Lanes>
+[[gnu::always_inline]] inline bool has_nan(const Lanes* four) {
+#if defined(__AVX512BW__)
+  const auto unordered = [](Lanes a, Lanes b) -> unsigned {
+    if constexpr (sizeof a[0] == 4) return _mm512_cmpunord_ps_mask(as<__m512>(a), as<__m512>(b));
+    return _mm512_cmpunord_pd_mask(as<__m512d>(a), as<__m512d>(b));
+  };
+  return (unordered(four[0], four[1]) | unordered(four[2], four[3])) != 0;
+#elif defined(__AVX2__)
+  const auto unordered = [](Lanes a, Lanes b) {
+    if constexpr (sizeof a[0] == 4) {
+      return _mm256_cmp_ps(as<__m256>(a), as<__m256>(b), _CMP_UNORD_Q);
+    }
+    return as<__m256>(_mm256_cmp_pd(as<__m256d>(a), as<__m256d>(b), _CMP_UNORD_Q));
+  };
+  return _mm256_movemask_ps(
+             _mm256_or_ps(unordered(four[0], four[1]), unordered(four[2], four[3]))) != 0;
+#else
+  const auto nan = [](Lanes a) {
+    return as<Vector<uint64_t> >(a != a);  // NOLINT(misc-redundant-expression)
+  };
+  const auto any = nan(four[0]) | nan(four[1]) | nan(four[2]) | nan(four[3]);
+  return (any[0] | any[1]) != 0;
+#endif
+}
+
 // Each word's low half from `low`, and its high half from `high`.
 [[gnu::always_inline]] inline Words join_halves(Words low, Words high) {
 #if defined(__AVX2__) && !defined(__AVX512BW__)

@@ -81,7 +81,7 @@ class OnIsa : public testing::TestWithParam<CpuIsa> {
     if (reducer_.isa() != GetParam()) GTEST_SKIP() << "this CPU lacks the instruction set";
   }
 
-  // Writes to a buffer of its own, and over the last source.
+  // Writes to a buffer of its own, and then to that and over the last source.
   void check(DataType type, ReduceOp op, const std::vector<Elements>& inputs, int divisor,
              const Elements& expected, Placement placement = {}) const {
     std::vector<Bytes> buffers;
@@ -93,12 +93,16 @@ class OnIsa : public testing::TestWithParam<CpuIsa> {
     }
     Bytes output = packed(type, Elements(expected.size()), placement.offset);
     const std::array targets{output.data() + placement.offset, buffers.back().data() + offset};
-    reducer_.combine(type, op,
-                     {sources.data(), sources.size(), targets.data(), targets.size(),
-                      expected.size() * width_of(type), divisor, placement.bypass_cache});
     SCOPED_TRACE(testing::Message() << name_of(type) << " " << name_of(op) << ", " << inputs.size()
                                     << " sources of " << expected.size());
-    EXPECT_TRUE(same_bytes(output, packed(type, expected, placement.offset)));
+    const size_t bytes = expected.size() * width_of(type);
+    for (const size_t target_count : {1, 2}) {
+      std::fill_n(targets[0], bytes, kGuard);
+      reducer_.combine(type, op,
+                       {sources.data(), sources.size(), targets.data(), target_count, bytes,
+                        divisor, placement.bypass_cache});
+      EXPECT_TRUE(same_bytes(output, packed(type, expected, placement.offset)));
+    }
     EXPECT_TRUE(same_bytes(buffers.back(), packed(type, expected, offset)));
   }
 
@@ -160,6 +164,22 @@ TEST_P(OnIsa, EverySixteenBitFloatWidensAndRounds) {
   }
 }
 
+// The loops look for NaNs in a block at a time.
+TEST_P(OnIsa, ALoneNanIsFoundInEveryPlaceOfABlock) {
+  constexpr size_t kBlockBytes = 256;
+  for (int t = int(DataType::Float16); t < kDataTypeCount; ++t) {
+    const auto type = DataType(t);
+    const size_t places = kBlockBytes / width_of(type);
+    Elements input(places * places);
+    for (size_t place = 0; place < places; ++place) input[place * places + place] = ~uint64_t{0};
+    for (const size_t sources : {2, 3}) {
+      std::vector<Elements> inputs(sources, Elements(input.size()));
+      inputs.back() = input;
+      check(type, ReduceOp::Sum, inputs);
+    }
+  }
+}
+
 TEST_P(OnIsa, KnownAnswers) {
   using enum DataType;
   check(Bfloat16, ReduceOp::Sum, {{0x4380}, {0x3f80}, {0x3f80}}, 1, {0x4381});  // 256 + 1 + 1
@@ -182,6 +202,22 @@ TEST_P(OnIsa, ScalingRoundsToTheElementType) {
       reducer_.scale(type, factor, buffer.data(), buffer.data(), count * width_of(type));
       const auto expected = expected_of(type, ReduceOp::Prod, {input, Elements(count, factor)}, 1);
       EXPECT_TRUE(same_bytes(buffer, packed(type, expected, 0))) << name_of(type);
+    }
+  }
+}
+
+TEST_P(OnIsa, ARelayEmptiesAndRefillsItsSlot) {
+  constexpr DataType kType = DataType::Uint8;
+  for (const size_t bytes : {0, 1, 63, 64, 200, 5001}) {
+    for (const size_t offset : {0, 3, 48}) {
+      const Elements arrived = random_elements(kType, bytes, random_);
+      const Elements next = random_elements(kType, bytes, random_);
+      Bytes slot = packed(kType, arrived, 1);
+      Bytes target = packed(kType, Elements(bytes), offset);
+      const Bytes source = packed(kType, next, 5);
+      reducer_.relay({&slot[1], &target[offset], &source[5], bytes, offset != 0});
+      EXPECT_TRUE(same_bytes(target, packed(kType, arrived, offset))) << bytes;
+      EXPECT_TRUE(same_bytes(slot, packed(kType, next, 1))) << bytes;
     }
   }
 }
