@@ -66,9 +66,11 @@ void Batch::pair_loop(const Communicator& comm, const Call& call) {
 
 void Batch::take_turns() {
   if (!unpaired_.empty()) refuse_unpaired(*Visit(unpaired_.front().handle), unpaired_.front().kind);
-  // In one order for all threads, so that two groups cannot hold each other up.
-  std::sort(handles_.begin(), handles_.end());
-  handles_.erase(std::unique(handles_.begin(), handles_.end()), handles_.end());
+  if (handles_.size() > 1) {
+    // In one order for all threads, so that two groups cannot hold each other up.
+    std::sort(handles_.begin(), handles_.end());
+    handles_.erase(std::unique(handles_.begin(), handles_.end()), handles_.end());
+  }
   for (ncclComm_t handle : handles_) turns_.emplace_back(handle)->require_usable();
 }
 

@@ -11,6 +11,7 @@ namespace tutti::comm {
 namespace {
 
 struct Group {
+  int depth = 0;
   Batch batch;
   std::vector<Job> jobs;
   ncclResult_t error = ncclSuccess;
@@ -19,16 +20,13 @@ struct Group {
 
 // A thread_local with a destructor would be gone before exit handlers, which may still end
 // communicators in a group. A pthread key's value is freed only when its thread ends.
-constinit thread_local int group_depth = 0;
 constinit thread_local Group* own_group = nullptr;
 
-Group& this_group() {
-  if (own_group != nullptr) return *own_group;
+[[gnu::noinline]] Group& create_group() {
   static const pthread_key_t key = [] {
     pthread_key_t created{};
     errno = pthread_key_create(&created, [](void* group) {
       own_group = nullptr;
-      group_depth = 0;
       delete static_cast<Group*>(group);
     });
     if (errno != 0) fail_with_errno("create a thread-specific key");
@@ -37,6 +35,14 @@ Group& this_group() {
   own_group = new Group;
   pthread_setspecific(key, own_group);
   return *own_group;
+}
+
+Group& this_group() { return own_group != nullptr ? *own_group : create_group(); }
+
+// In a shared library each look at a thread_local is a call, so this is the only one.
+Group* open_group() noexcept {
+  Group* const group = own_group;
+  return group != nullptr && group->depth > 0 ? group : nullptr;
 }
 
 void refuse_mixed_modes(const std::vector<Job>& held, const Job& job) {
@@ -65,35 +71,38 @@ void finish_calls(Group& group, ncclSimInfo_t* prediction) {
 
 }  // namespace
 
-void start_group() {
-  this_group();
-  ++group_depth;
-}
+void start_group() { ++this_group().depth; }
 
 ncclResult_t end_group(ncclSimInfo_t* prediction) {
-  if (group_depth == 0) fail(ncclInvalidUsage, "this thread has no open ncclGroupStart");
-  if (--group_depth > 0) return ncclSuccess;
-  std::vector<Job> jobs = std::exchange(own_group->jobs, {});
+  Group* const group = open_group();
+  if (group == nullptr) fail(ncclInvalidUsage, "this thread has no open ncclGroupStart");
+  if (--group->depth > 0) return ncclSuccess;
+  if (group->jobs.empty()) {
+    finish_calls(*group, prediction);
+    return ncclSuccess;
+  }
+  std::vector<Job> jobs = std::exchange(group->jobs, {});
   try {
-    finish_calls(*own_group, prediction);
+    finish_calls(*group, prediction);
   } catch (...) {
     drop_jobs(std::move(jobs));
     throw;
   }
-  return jobs.empty() ? ncclSuccess : run_jobs(std::move(jobs));
+  return run_jobs(std::move(jobs));
 }
 
 void spoil_group(const char* call, const Failure& failure) noexcept {
-  if (group_depth == 0 || own_group->error != ncclSuccess) return;
-  own_group->error = failure.code;
-  std::snprintf(own_group->reason, sizeof(own_group->reason), "%s: %s", call, failure.message);
+  Group* const group = open_group();
+  if (group == nullptr || group->error != ncclSuccess) return;
+  group->error = failure.code;
+  std::snprintf(group->reason, sizeof(group->reason), "%s: %s", call, failure.message);
 }
 
 void issue(ncclComm_t handle, const Request& request) {
-  if (group_depth == 0) {
-    run_alone(handle, request);
+  if (Group* const group = open_group()) {
+    group->batch.add(handle, request);
   } else {
-    own_group->batch.add(handle, request);
+    run_alone(handle, request);
   }
 }
 
@@ -105,14 +114,15 @@ void issue_together(ncclComm_t handle, std::span<const Request> requests) {
     batch.clear();  // An open group fails as a whole anyway.
     throw;
   }
-  if (group_depth == 0) batch.run();
+  if (open_group() == nullptr) batch.run();
 }
 
 ncclResult_t schedule_jobs(std::vector<Job> jobs) {
-  if (group_depth == 0) return run_jobs(std::move(jobs));
+  Group* const group = open_group();
+  if (group == nullptr) return run_jobs(std::move(jobs));
   for (Job& job : jobs) {
-    refuse_mixed_modes(own_group->jobs, job);
-    own_group->jobs.push_back(std::move(job));
+    refuse_mixed_modes(group->jobs, job);
+    group->jobs.push_back(std::move(job));
   }
   return ncclSuccess;
 }
