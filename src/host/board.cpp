@@ -29,9 +29,9 @@ void Board::post(Stamp stamp, size_t payload_bytes, bool prefetches_payload) noe
 }
 
 bool Board::agreed_shortly() noexcept {
-  if (posted_ != on_trays_) return shortly([&] { return agreed(); });
+  if (posted_ != on_trays_) return context_.shortly([&] { return agreed(); });
   const Notice& theirs = notice(1 - context_.rank, posted_);
-  if (!shortly([&] { return theirs.number.load(std::memory_order_acquire) == posted_; }) ||
+  if (!context_.shortly([&] { return theirs.number.load(std::memory_order_acquire) == posted_; }) ||
       theirs.stamp.load(std::memory_order_relaxed) !=
           pinned_notice(context_.rank, posted_).stamp.load(std::memory_order_relaxed)) {
     return agreed();
@@ -43,7 +43,7 @@ bool Board::agreed_shortly() noexcept {
 bool Board::agreed_shortly_with(int peer) noexcept {
   if (context_.ranks == 2) return agreed_shortly();
   awaited_peer_ = peer;
-  if (!shortly([&] { return has_posted(peer, posted_); })) return false;
+  if (!context_.shortly([&] { return has_posted(peer, posted_); })) return false;
   uint64_t& matched = matched_[size_t(peer)];
   if (!matches(peer, std::max(matched, verified_) + 1, posted_)) return false;
   matched = posted_;

@@ -16,10 +16,10 @@ class Board {
   explicit Board(Context& context)
       : context_(context),
         own_(context.segment.state(context.rank)),
-        looks_(context.terms.patience.spins > 0 ? kLooksPerSpin : 1),
         matched_(size_t(context.ranks)) {}
 
   uint64_t posted() const noexcept { return posted_; }
+  Stamp last_stamp() const noexcept { return pinned_notice(context_.rank, posted_).stamp.load(); }
 
   // Whether the next call may be posted. A full board waits until it is half empty, so that a rank
   // which runs ahead stays off the lines that the others are writing.
@@ -81,13 +81,6 @@ class Board {
     return in_step || bytes > kSmallPayloadBytes ? context_.segment.payload(rank, call, in_step)
                                                  : context_.segment.small_payload(rank, call);
   }
-  template <typename Look>
-  bool shortly(Look look) const noexcept {
-    for (int looks = looks_; !look(); relax_cpu()) {
-      if (--looks == 0) return false;
-    }
-    return true;
-  }
   bool has_posted(int rank, uint64_t call) const noexcept {
     return context_.segment.state(rank).has_posted(call);
   }
@@ -99,7 +92,6 @@ class Board {
 
   Context& context_;
   RankState& own_;
-  int looks_;
   uint64_t posted_ = 0;
   uint64_t verified_ = 0;
   uint64_t last_exchange_ = 0;

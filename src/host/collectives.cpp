@@ -14,10 +14,12 @@ Settings with_one_shot_default(Settings settings, const Context& context) {
   if (settings.one_shot_bytes || context.remote) return settings;
   if (context.ranks == 2 && !context.shares_process_with(1 - context.rank)) {
     settings.one_shot_bytes = context.terms.geometry.payload_bytes;
-  } else if (context.terms.patience.spins == 0) {
+  } else if (context.is_crowded()) {
     settings.one_shot_bytes = kCrowdedOneShotBytes / size_t(context.ranks);
   } else if (context.ranks > 2) {
     settings.one_shot_bytes = kOneShotBytes / size_t(context.ranks);
+  } else if (context.ranks == 2) {
+    settings.one_shot_bytes = kThreadPairOneShotBytes;
   }
   return settings;
 }
@@ -38,6 +40,16 @@ Fabric fabric_of(const Context& context) {
   return fabric;
 }
 
+// Whether an AllReduce's conversions take too long to repeat on every rank.
+bool converts_too_much(const Context& context, DataType type, size_t bytes) noexcept {
+  const size_t all_bytes = bytes * size_t(context.ranks);
+  if (all_bytes <= kSlowNarrowOneShotBytes || !is_float(type) || width_of(type) >= sizeof(float)) {
+    return false;
+  }
+  if (width_of(type) == 2) return all_bytes > kNarrowOneShotBytes;
+  return !context.is_crowded() || all_bytes > kCrowdedSlowNarrowOneShotBytes;
+}
+
 constexpr Choice kPlainDirect{Algorithm::Direct, Protocol::Simple, 1, SIZE_MAX};
 
 }  // namespace
@@ -53,15 +65,12 @@ Collectives::Collectives(Context& context, PeerMemory& peer_memory, const Settin
       offers_(size_t(context.ranks)),
       chooses_freely_(!context.remote && !settings.one_shot_bytes && settings.algorithms.empty() &&
                       settings.protocols.empty()),
-      roots_use_board_(chooses_freely_ &&
-                       (!peer_memory.is_one_process() || context.terms.patience.spins == 0)) {}
+      roots_use_board_(chooses_freely_ && (!peer_memory.is_one_process() || context.is_crowded())) {
+}
 
 const Choice& Collectives::choose(const Call& call, size_t bytes) const noexcept {
-  const bool is_long =
-      bytes > kMaxNarrowOneShotBytes || bytes * size_t(context_.ranks) > kAllNarrowPayloadsBytes;
-  const bool shares_the_arithmetic = is_long && chooses_freely_ &&
-                                     call.kind == Collective::AllReduce && is_float(call.type) &&
-                                     width_of(call.type) < sizeof(float);
+  const bool shares_the_arithmetic = call.kind == Collective::AllReduce && chooses_freely_ &&
+                                     converts_too_much(context_, call.type, bytes);
   return shares_the_arithmetic ? kPlainDirect : tuner_.plan(call.kind, bytes);
 }
 
@@ -102,8 +111,8 @@ Progress Collectives::open_one_shot(const Call& call, Collective kind, Stamp sta
 
 bool Collectives::ends_on_board(const Call& call, const OneShot::Shape& shape) const noexcept {
   const Pattern pattern = shape.pattern;
-  const bool runs_ahead =
-      roots_use_board_ && (pattern.root_gives || pattern.root_gets) && !pattern.reduces;
+  const bool runs_ahead = roots_use_board_ && (pattern.root_gives || pattern.root_gets) &&
+                          (!pattern.reduces || context_.is_crowded());
   return !context_.remote && context_.ranks > 1 &&
          shape.input_bytes <= context_.terms.geometry.payload_bytes &&
          (runs_ahead || choose(call, shape.segment_bytes).algorithm == Algorithm::OneShot);
@@ -164,7 +173,8 @@ Offer Collectives::make_offer(const Call& call) {
     return {Reach::Direct, false, 0, 0, {}};
   const bool in_place = call.input == call.output;
   if (in_place && call.kind == Collective::AlltoAll) return {};
-  Offer offer = peer_memory_.offer(call.input, input_bytes(call, context_.ranks), kEveryRank);
+  Offer offer = peer_memory_.offer(call.input, input_bytes(call, context_.ranks), kEveryRank,
+                                   reading_pays(call, Reach::Kernel));
   offer.in_place = in_place;
   return offer;
 }
@@ -173,10 +183,11 @@ bool Collectives::reading_pays(const Call& call, Reach reach) const noexcept {
   if (choice_.algorithm != Algorithm::OneShot && choice_.algorithm != Algorithm::Direct)
     return false;
   if (context_.remote || choice_.protocol != Protocol::Simple || scales_input(call)) return false;
+  const size_t bytes = call.segment_bytes();
+  if (reach != Reach::Kernel) return reach == Reach::Direct && bytes >= kMinDirectReadBytes;
   // The kernel pins each page, so its one copy is slower than two through slots. It pays only
   // where it spreads over the getters what one rank would otherwise stage alone.
-  if (reach == Reach::Kernel && call.kind != Collective::Scatter) return false;
-  return is_worth_reading(reach, call.segment_bytes());
+  return call.kind == Collective::Scatter && bytes >= kMinKernelReadBytes && context_.ranks > 2;
 }
 
 void Collectives::start_schedule(const Call& call) {
@@ -269,6 +280,14 @@ void Collectives::report_wait(const Call* call, std::chrono::steady_clock::time_
     context_.remote ? find_awaited_peers() : find_laggards();
     context_.whole.still_waiting({call->kind, board_.posted(), stamp_of(*call), since, absent_});
   }
+}
+
+void Collectives::report_unfinished_peers(std::chrono::steady_clock::time_point since) {
+  absent_.clear();
+  find_laggards();
+  if (absent_.empty()) return;
+  const Stamp stamp = board_.last_stamp();
+  context_.session.still_waiting({fields_of(stamp).kind, board_.posted(), stamp, since, absent_});
 }
 
 int Collectives::finished_ranks() const noexcept {

@@ -27,6 +27,9 @@ class Collectives {
   // Tells the session whom the call, or else the board, is waiting for.
   void report_wait(const Call* call, std::chrono::steady_clock::time_point since);
 
+  // Tells it which peers have yet to finish the last call, if any.
+  void report_unfinished_peers(std::chrono::steady_clock::time_point since);
+
   // Whether the call in progress is one that some peer has already returned from.
   bool a_peer_has_finished() noexcept {
     return stage_ != Stage::Opening && finished_ranks() > 0 && board_.agreed();
@@ -81,7 +84,8 @@ class Collectives {
   std::vector<int> absent_;
   bool chooses_freely_;  // No setting asks for an algorithm.
   // A copy from or to a root needs no meeting there, which the cost model does not know. Only
-  // threads with a core each are better off reading in place.
+  // threads with a core each are better off reading in place. Where a meeting costs context
+  // switches, the root of a Reduce is better off with all of the arithmetic too.
   bool roots_use_board_;
 
   Stage stage_ = Stage::Opening;

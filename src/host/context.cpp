@@ -104,6 +104,6 @@ Context::Context(Session& membership, const Settings& settings, const Connect& c
           size_t(double(last_level_cache_bytes()) * kBypassCacheShare / terms.ranks_on_machine)),
       reducer(settings.cpu_isa),
       segment(session, terms.geometry),
-      bells(segment, rank, terms.patience.spins == 0 || remote) {}
+      bells(segment, rank, is_crowded() || remote) {}
 
 }  // namespace tutti::host

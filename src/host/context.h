@@ -4,6 +4,7 @@
 #include "base/settings.h"
 #include "control/session.h"
 #include "host/bells.h"
+#include "host/cores.h"
 #include "host/machine.h"
 #include "host/remote.h"
 #include "host/segment.h"
@@ -31,6 +32,18 @@ struct Context {
     return session.member(peer).process_key == session.member(rank).process_key;
   }
 
+  // Ranks outnumber the cores, or the quota, so a wait does not spin.
+  bool is_crowded() const noexcept { return terms.patience.spins == 0; }
+
+  // Whether `look` holds, or soon does where ranks have a core each.
+  template <typename Look>
+  bool shortly(Look look) const noexcept {
+    for (int looks = is_crowded() ? 1 : kLooksPerSpin; !look(); relax_cpu()) {
+      if (--looks == 0) return false;
+    }
+    return true;
+  }
+
   // The number here of a rank of the whole communicator, or -1.
   int in_island(int whole_rank) const noexcept {
     return remote ? remote->island().local(whole_rank) : whole_rank;
@@ -50,6 +63,7 @@ struct Context {
   const reduce::Reducer reducer;
   const Segment segment;
   Bells bells;
+  YieldRecord yields;
 };
 
 }  // namespace tutti::host

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "host/cores.h"
-
 namespace tutti::host {
 
 // Spins, then yields, then sleeps. Each pause() is followed by another look at every rank.
@@ -27,13 +25,13 @@ class Group::Waiter {
       futile_yields_ = 0;
       next_report_ = now + kReportInterval;
     }
-    const Context& context = group_.first_->lane().context();
-    const bool is_patient = (yields < kMinYields || now - since_ < patience_.yield_time) &&
-                            (!context.remote || context.remote->yields().pays(now));
+    Context& context = group_.first_->lane().context();
+    const bool is_patient =
+        (yields < kMinYields || now - since_ < patience_.yield_time) && context.yields.pays(now);
     if (is_patient && !announced_ && futile_yields_ < kMaxFutileYields) {
-      const bool is_futile = yield_core(context.segment, context.rank) == Yield::Futile;
-      futile_yields_ = is_futile ? futile_yields_ + 1 : 0;
-      if (context.remote) context.remote->yields().note(now, Clock::now());
+      const YieldOutcome yield = yield_core(context.segment, context.rank, now);
+      futile_yields_ = yield.effect == Yield::Futile ? futile_yields_ + 1 : 0;
+      context.yields.note(context.is_crowded() ? yield.last_yield : now, Clock::now());
     } else if (!announced_) {
       announce();
     } else if (last_looks_ > 0) {
@@ -142,6 +140,15 @@ Group Group::settling(HostExecutor& executor) noexcept {
   const Stamp stamp = stamp_of(task.call);
   executor.session().record_call(task.call.kind, stamp, task.call.root);
   if (executor.lane().finish_at_once(task.call, stamp)) return nullptr;
+  Group group;
+  executor.next_in_group_ = std::exchange(group.first_, &executor);
+  return group.run();
+}
+
+[[gnu::flatten]] Executor* Group::run_transfers(std::span<const Task> tasks) noexcept {
+  HostExecutor& executor = HostExecutor::of(tasks[0]);
+  record_calls(tasks);
+  if (executor.lane().transfer_at_once(tasks)) return nullptr;
   Group group;
   executor.next_in_group_ = std::exchange(group.first_, &executor);
   return group.run();

@@ -20,6 +20,8 @@ class Group {
   // Records and runs a group of one collective. A small call is little but the way down to the
   // board, so this takes the shortest.
   static Executor* run_alone(const Task& task) noexcept;
+  // The same for a group that holds only Sends and Recvs of one executor.
+  static Executor* run_transfers(std::span<const Task> tasks) noexcept;
 
   // Returns the first executor that failed, or null. An executor may be destroyed once its own
   // share has ended, so its fault is copied to `fault` for those who cannot ask it.

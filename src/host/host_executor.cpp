@@ -66,8 +66,11 @@ void HostExecutor::stop() noexcept {
 // This needs no call from the peers, so one thread may suspend its ranks one by one.
 void HostExecutor::suspend() {
   drain();
-  while (!session().failed() && !lane_.staging_is_unused()) {
+  constexpr int kNapsPerReport = 50;
+  const auto since = std::chrono::steady_clock::now();
+  for (int64_t naps = 1; !session().failed() && !lane_.staging_is_unused(); ++naps) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (naps % kNapsPerReport == 0) lane_.report_unfinished_peers(since);
   }
   session().throw_if_failed();
   const Context& context = lane_.context();
@@ -110,12 +113,14 @@ std::unique_ptr<Executor> create_executor(Session& session, const Settings& sett
 
 Executor* submit(std::span<const Task> tasks) {
   bool is_queued = false;
+  bool only_transfers = !tasks.empty();
   for (const Task& task : tasks) {
+    only_transfers &= is_point_to_point(task.call.kind) && task.executor == tasks[0].executor;
     is_queued |= names_a_stream(task.call.stream) || !HostExecutor::of(task).line().is_empty();
   }
   if (is_queued) return enqueue(tasks);
-  if (tasks.size() == 1 && !is_point_to_point(tasks[0].call.kind))
-    return Group::run_alone(tasks[0]);
+  if (only_transfers) return Group::run_transfers(tasks);
+  if (tasks.size() == 1) return Group::run_alone(tasks[0]);
   record_calls(tasks);
   return Group(tasks).run();
 }

@@ -30,6 +30,7 @@ void Interpreter::choose_links(Protocol protocol, Channel channel) {
 void Interpreter::start(const Run& run, const Plan& plan) {
   const Call& call = run.call;
   const Channel channel{channel_, run.channels};
+  slot_links_.drop_deliveries();
   call_ = &call;
   plan_ = &plan;
   offers_ = run.offers;
@@ -136,6 +137,11 @@ bool Interpreter::compute(const PlanStep& step, ByteRange slice) {
 }
 
 bool Interpreter::run(const PlanStep& step, ByteRange slice) {
+  if (step.only_empties_link() && links_ == &slot_links_ && !plan_->reads_output) {
+    std::byte* const output = output_of(*call_, *step.output_segment) + slice.offset;
+    slot_links_.take(step.sources[0].peer, {output, slice.bytes, bypass_cache_});
+    return true;
+  }
   const auto is_peer_input = [](const Source& s) { return s.from == Source::From::PeerInput; };
   const bool computed = std::any_of(step.sources.begin(), step.sources.end(), is_peer_input)
                             ? peer_memory_.guarded([&] { return compute(step, slice); })
@@ -160,11 +166,17 @@ Progress Interpreter::run_slice(bool agreed) {
     if (wire_ && wire_->takes_over(step)) continue;
     if (wire_ && !wire_->is_ready(step)) return moved_if(next_step_ != first_step);
     awaits_memory_ = !links_are_ready(step, slice.bytes, agreed) || !run(step, slice);
-    if (awaits_memory_) return moved_if(next_step_ != first_step);
+    if (!awaits_memory_) continue;
+    if (next_step_ != first_step) return Progress::Moved;
+    slot_links_.use_idle_time();
+    return Progress::Blocked;
   }
   next_step_ = 0;
   offset_ += cut_.slice_bytes();
-  return offset_ >= cut_.part_bytes() ? Progress::Done : Progress::Moved;
+  if (offset_ < cut_.part_bytes()) return Progress::Moved;
+  context_.bells.ring();  // Not behind the last copies.
+  slot_links_.deliver_all();
+  return Progress::Done;
 }
 
 Progress Interpreter::advance(bool agreed) {

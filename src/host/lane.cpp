@@ -63,6 +63,25 @@ bool Lane::finish_at_once(const Call& call, Stamp stamp) noexcept {
   return false;
 }
 
+bool Lane::transfer_at_once(std::span<const Task> tasks) noexcept {
+  enter();
+  const bool may_begin = turns_after_fault_ > 0 && !context_.remote;
+  for (const Task& task : tasks) {
+    if (task.call.kind != Collective::Send) continue;
+    if (!may_begin || !transfers_.send_at_once(task.call)) add(task.call);
+  }
+  context_.bells.ring();
+  for (const Task& task : tasks) {
+    if (task.call.kind != Collective::Recv) continue;
+    if (!may_begin || !transfers_.receive_at_once(task.call)) add(task.call);
+  }
+  // Adding a call may have failed the session.
+  if (!may_begin || turns_after_fault_ == 0 || !transfers_.finished()) return false;
+  context_.bells.ring();
+  running_.store(false, std::memory_order_release);
+  return true;
+}
+
 void Lane::add_settling() noexcept {
   enter();
   settles_ = true;

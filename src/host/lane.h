@@ -5,6 +5,7 @@
 #include <atomic>
 #include <vector>
 
+#include "control/executor.h"
 #include "host/collectives.h"
 #include "host/remote_transfers.h"
 #include "host/transfers.h"
@@ -20,6 +21,8 @@ class Lane {
   [[gnu::noinline]] void add(const Call& call) noexcept;
   // For a collective that is alone in its group. Either finishes it and leaves, or else adds it.
   bool finish_at_once(const Call& call, Stamp stamp) noexcept;
+  // The same for a group of nothing but this rank's Sends and Recvs.
+  bool transfer_at_once(std::span<const Task> tasks) noexcept;
   // Waits, in place of a call, until the peers have matched the calls that ran ahead of them.
   void add_settling() noexcept;
 
@@ -40,6 +43,9 @@ class Lane {
 
   bool staging_is_unused() noexcept {
     return collectives_.staging_is_unused() && transfers_.staging_is_unused();
+  }
+  void report_unfinished_peers(std::chrono::steady_clock::time_point since) {
+    collectives_.report_unfinished_peers(since);
   }
 
   Context& context() noexcept { return context_; }

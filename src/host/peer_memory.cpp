@@ -30,7 +30,7 @@ PeerMemory::PeerMemory(Context& context)
   }
 }
 
-Offer PeerMemory::offer(const void* buffer, size_t bytes, int reader) {
+Offer PeerMemory::offer(const void* buffer, size_t bytes, int reader, bool kernel_pays) {
   Offer offer;
   if (!context_.terms.single_copy) return offer;
   offer.address = reinterpret_cast<uintptr_t>(buffer);
@@ -40,7 +40,7 @@ Offer PeerMemory::offer(const void* buffer, size_t bytes, int reader) {
 
   if (is_local || offer.mapped) {
     offer.reach = Reach::Direct;
-  } else if (context_.terms.kernel_reads &&
+  } else if (kernel_pays && context_.terms.kernel_reads &&
              probe_.kind_of(buffer) == driver::MemoryKind::Pageable) {
     offer.reach = Reach::Kernel;  // The kernel may not be able to pin a GPU driver's pages.
     offer.thread = gettid();

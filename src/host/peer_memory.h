@@ -32,11 +32,6 @@ struct Offer {
 };
 static_assert(sizeof(Offer) <= Notice::kInlineBytes && std::is_trivially_copyable_v<Offer>);
 
-constexpr bool is_worth_reading(Reach reach, size_t bytes) noexcept {
-  return reach != Reach::None &&
-         bytes >= (reach == Reach::Direct ? kMinDirectReadBytes : kMinKernelReadBytes);
-}
-
 // Returns 0, or the errno.
 int read_process_memory(int pid, uintptr_t address, std::byte* target, size_t bytes) noexcept;
 
@@ -46,7 +41,7 @@ class PeerMemory {
 
   // `reader` is a rank or kEveryRank. The buffer must stay until the readers have finished, or
   // until withdraw() has returned.
-  Offer offer(const void* buffer, size_t bytes, int reader);
+  Offer offer(const void* buffer, size_t bytes, int reader, bool kernel_pays);
   // The session has failed. On return, no thread of this process reads this rank's buffers, and
   // what other processes read from now on is discarded.
   void withdraw() noexcept;

@@ -65,7 +65,6 @@ void describe_network_use(Plan& plan, Collective kind) {
   for (const PlanStep& step : plan.steps) {
     receivers.insert(step.remote_receivers.begin(), step.remote_receivers.end());
     for (const Source& source : step.sources) {
-      plan.reads_output = plan.reads_output || source.from == Source::From::Output;
       if (source.from != Source::From::Network) continue;
       senders.insert(source.peer);
       plan.arrivals.push_back(
@@ -84,6 +83,10 @@ Plan plan_of(const Context& context, const Schedule& schedule, Collective kind) 
   Plan plan{schedule.parts, {}};
   for (const Phase& phase : schedule.phases) {
     for (const Step& step : phase) plan.steps.push_back(plan_step_of(context, step));
+  }
+  for (const PlanStep& step : plan.steps) {
+    for (const Source& source : step.sources)
+      plan.reads_output |= source.from == Source::From::Output;
   }
   if (context.remote) describe_network_use(plan, kind);
   return plan;

@@ -28,6 +28,10 @@ struct PlanStep {
   std::vector<int> remote_receivers = {};
   size_t arrivals = 0;  // Its sources that come through the network.
 
+  bool only_empties_link() const noexcept {
+    return sources.size() == 1 && sources[0].from == Source::From::Link && output_segment &&
+           receivers.empty() && remote_receivers.empty();
+  }
   bool only_receives() const noexcept {
     return arrivals == 1 && sources.size() == 1 && receivers.empty() && remote_receivers.empty();
   }

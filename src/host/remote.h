@@ -1,7 +1,6 @@
 // What a rank needs where its communicator has several islands.
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <memory>
 #include <span>
@@ -28,23 +27,6 @@ struct Connection {
 using Connect = std::function<Connection(Session&, const Layout&, const Settings&)>;
 Connection connect_islands(Session& whole, const Layout& layout, const Settings& settings);
 
-// On a busy machine a yield gives another program a whole time slice, while a sleeper runs as soon
-// as its message comes. So after a slow yield, waits sleep at once for a while.
-class YieldRecord {
- public:
-  using Moment = std::chrono::steady_clock::time_point;
-
-  bool pays(Moment now) const noexcept { return now >= paused_until_; }
-  void note(Moment start, Moment end) noexcept {
-    if (end - start < kSlowYieldTime) return;
-    paused_until_ =
-        end + std::min<Moment::duration>((end - start) * kPausePerSlowYield, kMaxYieldPause);
-  }
-
- private:
-  Moment paused_until_;
-};
-
 class Remote {
  public:
   // All ranks construct theirs together.
@@ -53,7 +35,6 @@ class Remote {
   Island& island() noexcept { return island_; }
   Network& network() noexcept { return *connection_.network; }
   NetworkWatch& watch() noexcept { return watch_; }
-  YieldRecord& yields() noexcept { return yields_; }
   const LinkCosts& costs() const noexcept { return connection_.costs; }
 
   // Its size is equal on all ranks.
@@ -67,7 +48,6 @@ class Remote {
   Connection connection_;
   NetworkMemory memory_;
   NetworkWatch watch_;
-  YieldRecord yields_;
 };
 
 }  // namespace tutti::host

@@ -28,6 +28,7 @@ static_assert(sizeof(Notice) == kLineBytes);
 struct CommonState {
   struct alignas(kApartBytes) Core {
     std::atomic<int> last_to_yield;  // A rank.
+    std::atomic<std::chrono::steady_clock::time_point> last_yield;
   };
 
   alignas(kApartBytes) std::atomic<uint32_t> sleepers;

@@ -48,8 +48,13 @@ void SlotLinks::reclaim(int peer) noexcept {
     const uint32_t index = link.holdings[link.reclaimed % kQueueDepth];
     Holding& holding = holdings_[index];
     if (--holding.readers != 0) continue;
-    holding.slot = queue.returned[link.reclaimed % kQueueDepth];
-    free_.insert(free_.end() - ptrdiff_t(warm_), index);
+    const SlotId returned = queue.returned[link.reclaimed % kQueueDepth];
+    // A slot that was not traded is still in its reader's cache. Two ranks have few enough slots to
+    // let it age out while they use the others, which makes one-way traffic a sixth faster.
+    const bool must_age = peers_.size() == 2 && returned.home == holding.slot.home &&
+                          returned.index == holding.slot.index;
+    holding.slot = returned;
+    free_.insert(must_age ? free_.begin() : free_.end() - ptrdiff_t(warm_), index);
   }
 }
 
@@ -60,11 +65,32 @@ bool SlotLinks::has_room(int peer) noexcept {
 }
 
 // There is a slot for every place in every queue, so a queue with room implies a free slot.
-std::byte* SlotLinks::next_slot() noexcept { return address_of(holdings_[free_.back()].slot); }
+std::byte* SlotLinks::next_slot() noexcept {
+  Holding& holding = holdings_[free_.back()];
+  deliver(holding);
+  return address_of(holding.slot);
+}
 
 void SlotLinks::fill(const std::byte* source, size_t bytes) noexcept {
   if (warm_ == 0) return stager_.copy(source, next_slot(), bytes);
-  context_.reducer.copy(source, next_slot(), bytes, false);
+  Holding& holding = holdings_[free_.back()];
+  if (holding.owed.bytes != bytes) return context_.reducer.copy(source, next_slot(), bytes, false);
+  const Delivery owed = std::exchange(holding.owed, {});
+  context_.reducer.relay({address_of(holding.slot), owed.target, source, bytes, owed.bypass_cache});
+}
+
+void SlotLinks::deliver(Holding& holding) const noexcept {
+  if (holding.owed.bytes == 0) return;
+  const Delivery owed = std::exchange(holding.owed, {});
+  context_.reducer.copy(address_of(holding.slot), owed.target, owed.bytes, owed.bypass_cache);
+}
+
+void SlotLinks::deliver_all() noexcept {
+  for (const uint32_t index : warm()) deliver(holdings_[index]);
+}
+
+void SlotLinks::drop_deliveries() noexcept {
+  for (const uint32_t index : warm()) holdings_[index].owed = {};
 }
 
 void SlotLinks::send(std::span<const int> receivers, size_t /*bytes*/) noexcept {
@@ -97,7 +123,7 @@ const std::byte* SlotLinks::peek(int peer, size_t /*bytes*/) noexcept {
 
 // Returns the slot that the sender gets back.
 SlotId SlotLinks::trade(SlotId slot) noexcept {
-  if (!slot.has_one_reader || trades_left_ == 0 || warm_ == free_.size()) return slot;
+  if (!can_trade(slot)) return slot;
   --trades_left_;
   ++warm_;
   // The sender gets the next in line after the warm ones, so unused slots stay untouched.
@@ -113,6 +139,17 @@ void SlotLinks::release(int peer) noexcept {
   note_slot_given(context_, peer);
   queue.released.store(++received, std::memory_order_release);
   context_.bells.owe(peer);
+}
+
+void SlotLinks::take(int peer, Delivery delivery) noexcept {
+  const Queue& queue = context_.segment.queue(queues_, peer, context_.rank);
+  const SlotId slot = queue.slots[peers_[size_t(peer)].received % kQueueDepth];
+  const bool keeps_slot = can_trade(slot);
+  if (!keeps_slot) {
+    context_.reducer.copy(address_of(slot), delivery.target, delivery.bytes, delivery.bypass_cache);
+  }
+  release(peer);
+  if (keeps_slot) holdings_[free_.back()].owed = delivery;
 }
 
 bool SlotLinks::drained() noexcept {

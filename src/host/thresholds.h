@@ -23,9 +23,13 @@ inline constexpr size_t kAllPayloadsBytes = 512 << 10;
 // switch per rank.
 inline constexpr size_t kOneShotBytes = 64 << 10;
 inline constexpr size_t kCrowdedOneShotBytes = 192 << 10;
-// Narrow floats are bound by their conversions, all of which one-shot repeats on every rank.
-inline constexpr size_t kMaxNarrowOneShotBytes = 32 << 10;
-inline constexpr size_t kAllNarrowPayloadsBytes = 96 << 10;
+// Two threads read each other's inputs from here on, which takes a second meeting.
+inline constexpr size_t kThreadPairOneShotBytes = 8 << 10;
+// One-shot repeats all conversions of narrow floats on every rank, which limits the payloads' sum.
+// Those of 8-bit floats take seven times as long as those of 16-bit ones.
+inline constexpr size_t kNarrowOneShotBytes = 128 << 10;
+inline constexpr size_t kSlowNarrowOneShotBytes = 8 << 10;
+inline constexpr size_t kCrowdedSlowNarrowOneShotBytes = 32 << 10;
 // How much of the next call's payload a rank takes into its cache while it waits for this one.
 inline constexpr size_t kPrefetchBytes = 8 << 10;
 // How much of each peer's payload is asked for on the way to the reduction's loop.
@@ -79,7 +83,9 @@ inline constexpr int kCopiesPerTrial = 3;
 inline constexpr int kCopiesPerVerdict = 200;
 
 // A wait spins, unless ranks outnumber cores. Then it yields, and then it sleeps. There even the
-// last rank of a core to post gains nothing by spinning: the slower core sets the pace.
+// last rank of a core to post gains nothing by spinning: the slower core sets the pace. Three
+// quarters of a small call's time there go to context switches, of which it needs 3 and makes 3.5
+// on a core with 4 ranks.
 inline constexpr int kSpins = 100;
 // In each spin, a small call looks at the board this often, which is cheaper than a whole turn.
 inline constexpr int kLooksPerSpin = 16;
@@ -90,7 +96,7 @@ inline constexpr int kMinYields = 8;
 inline constexpr int kMaxFutileYields = 2;
 inline constexpr std::chrono::microseconds kYieldTime{1000};
 inline constexpr std::chrono::microseconds kYieldTimeUnderQuota{20};
-// Across islands, a yield that takes this long stops yielding for a multiple of its time.
+// Yields that lose the core to others for this long stop yielding for a multiple of their time.
 inline constexpr std::chrono::microseconds kSlowYieldTime{1000};
 inline constexpr int kPausePerSlowYield = 8;
 inline constexpr std::chrono::milliseconds kMaxYieldPause{100};

@@ -19,6 +19,7 @@ Transfers::Transfers(Context& context, PeerMemory& peer_memory)
     : context_(context),
       peer_memory_(peer_memory),
       links_(context, kTransferQueues),
+      letter_bytes_(std::max(Notice::kInlineBytes, context.terms.geometry.letter_bytes)),
       directions_(2 * size_t(context.ranks)) {
   links_.use(context.segment.transfer_slots());
   active_.reserve(directions_.size());
@@ -27,9 +28,11 @@ Transfers::Transfers(Context& context, PeerMemory& peer_memory)
 [[gnu::flatten]] void Transfers::add(const Call& call, int peer) {
   Direction& direction = direction_of(call.kind, peer);
   Transfer transfer{&call, peer, ++direction.count};
-  // All of a group's notices go out before any long copy.
-  if (call.kind == Collective::Send && direction.last == kNone && post(transfer) &&
-      transfer.moved_bytes == call.segment_bytes()) {
+  const size_t bytes = call.segment_bytes();
+  if (bytes >= kMinKernelReadBytes) {
+    (call.kind == Collective::Send ? has_long_send_to_post_ : has_long_receive_) = true;
+  } else if (call.kind == Collective::Send && direction.last == kNone && post(transfer) &&
+             transfer.moved_bytes == bytes) {
     return;
   }
   transfers_.push_back(transfer);
@@ -42,12 +45,6 @@ Transfers::Transfers(Context& context, PeerMemory& peer_memory)
   }
 }
 
-// Null if the message is too long to travel with its notice.
-std::byte* Transfers::letter_in(Notice& notice, size_t bytes) const noexcept {
-  if (bytes <= Notice::kInlineBytes) return notice.payload.data();
-  return bytes <= context_.terms.geometry.letter_bytes ? payload_after(notice) : nullptr;
-}
-
 bool Transfers::was_taken(int peer, uint64_t number) noexcept {
   uint64_t& taken = direction_of(Collective::Send, peer).taken;
   if (taken >= number) return true;
@@ -55,45 +52,82 @@ bool Transfers::was_taken(int peer, uint64_t number) noexcept {
   return taken >= number;
 }
 
-void Transfers::note_taken(const Transfer& transfer) noexcept {
+void Transfers::note_taken(int peer, uint64_t number) noexcept {
   // Pairs with was_taken's acquire: the sender may reuse the notice, and hand its buffer back.
-  context_.segment.receipt(transfer.peer, context_.rank)
-      .taken.store(transfer.number, std::memory_order_release);
-  context_.bells.owe(transfer.peer);
+  context_.segment.receipt(peer, context_.rank).taken.store(number, std::memory_order_release);
+  context_.bells.owe(peer);
 }
 
 Offer Transfers::offer_for(const Transfer& transfer) {
   const size_t bytes = transfer.call->segment_bytes();
-  if (!is_worth_reading(Reach::Direct, bytes)) return {};
-  const Offer offer = peer_memory_.offer(transfer.call->input, bytes, transfer.peer);
-  // The kernel's copy cannot bypass the cache.
-  const bool floods_cache = offer.reach == Reach::Kernel && bytes >= context_.bypass_cache_bytes;
-  return floods_cache || !is_worth_reading(offer.reach, bytes) ? Offer{} : offer;
+  if (bytes < kMinDirectReadBytes) return {};
+  // The kernel's copy cannot bypass the cache. It is also slower than two through slots that a
+  // rank trades, unless these cost context switches.
+  const bool kernel_pays = bytes >= kMinKernelReadBytes && bytes < context_.bypass_cache_bytes &&
+                           (!has_long_receive_ || context_.is_crowded());
+  return peer_memory_.offer(transfer.call->input, bytes, transfer.peer, kernel_pays);
+}
+
+void Transfers::publish(Notice& notice, const Call& call, int peer, uint64_t number) noexcept {
+  notice.stamp.store(stamp_of(call), std::memory_order_relaxed);
+  // Pairs with the receiver's acquire: the stamp and the payload are written.
+  notice.number.store(number, std::memory_order_release);
+  context_.bells.owe(peer);
+
+  // As on the board, the next Send's lines are fetched while this rank waits for something else.
+  Notice& next = context_.segment.send_notice(context_.rank, peer, number + 1);
+  prefetch_to_write(&next);
+  const size_t bytes = call.segment_bytes();
+  if (bytes > Notice::kInlineBytes && is_letter(bytes)) {
+    prefetch_to_write(payload_after(next), bytes);
+  }
+}
+
+bool Transfers::send_at_once(const Call& call) noexcept {
+  const int peer = call.root;
+  const size_t bytes = call.segment_bytes();
+  Direction& direction = direction_of(Collective::Send, peer);
+  if (!is_letter(bytes) || direction.last != kNone || !has_free_notice(peer, direction.count + 1)) {
+    return false;
+  }
+  Notice& notice = context_.segment.send_notice(context_.rank, peer, ++direction.count);
+  if (bytes != 0) std::memcpy(letter_in(notice, bytes), call.input, bytes);
+  publish(notice, call, peer, direction.count);
+  return true;
+}
+
+bool Transfers::receive_at_once(const Call& call) noexcept {
+  const int peer = call.root;
+  const size_t bytes = call.segment_bytes();
+  Direction& direction = direction_of(Collective::Recv, peer);
+  // Once a transfer has been added, looking for another would only hold it up.
+  if (!is_letter(bytes) || !finished()) return false;
+  const uint64_t number = direction.count + 1;
+  Notice& theirs = context_.segment.send_notice(peer, context_.rank, number);
+  const Stamp stamp = stamp_of(call);
+  const auto has_come = [&] { return theirs.number.load(std::memory_order_acquire) == number; };
+  if (!context_.shortly(has_come) || theirs.stamp.load(std::memory_order_relaxed) != stamp) {
+    return false;
+  }
+  if (bytes != 0) std::memcpy(call.output, letter_in(theirs, bytes), bytes);
+  note_taken(peer, ++direction.count);
+  return true;
 }
 
 bool Transfers::post(Transfer& transfer) {
-  const uint64_t number = transfer.number;
-  if (number > kSendDepth && !was_taken(transfer.peer, number - kSendDepth)) return false;
+  if (!has_free_notice(transfer.peer, transfer.number)) return false;
   const Call& call = *transfer.call;
   const size_t bytes = call.segment_bytes();
-  Notice& notice = context_.segment.send_notice(context_.rank, transfer.peer, number);
-  if (std::byte* const letter = letter_in(notice, bytes)) {
-    context_.reducer.copy(input_of(call), letter, bytes, false);
+  Notice& notice = context_.segment.send_notice(context_.rank, transfer.peer, transfer.number);
+  if (is_letter(bytes)) {
+    context_.reducer.copy(input_of(call), letter_in(notice, bytes), bytes, false);
     transfer.moved_bytes = bytes;
   } else {
     transfer.offer = offer_for(transfer);
     transfer.offer.write_to(notice.payload.data());
   }
-  notice.stamp.store(stamp_of(call), std::memory_order_relaxed);
-  // Pairs with match's acquire: the stamp and the payload are written.
-  notice.number.store(number, std::memory_order_release);
-  context_.bells.owe(transfer.peer);
+  publish(notice, call, transfer.peer, transfer.number);
   transfer.is_open = true;
-
-  // As on the board, the next Send's lines are fetched while this rank waits for something else.
-  Notice& next = context_.segment.send_notice(context_.rank, transfer.peer, number + 1);
-  prefetch_to_write(&next);
-  if (transfer.moved_bytes > Notice::kInlineBytes) prefetch_to_write(payload_after(next), bytes);
   return true;
 }
 
@@ -108,13 +142,13 @@ bool Transfers::match(Transfer& transfer) noexcept {
     context_.session.raise(Mismatch{transfer.number, transfer.peer, other, context_.rank, stamp});
     return false;
   }
-  if (const std::byte* const letter = letter_in(theirs, call.segment_bytes())) {
-    transfer.moved_bytes = call.segment_bytes();
-    context_.reducer.copy(letter, output_of(call), transfer.moved_bytes, false);
+  if (const size_t bytes = call.segment_bytes(); is_letter(bytes)) {
+    context_.reducer.copy(letter_in(theirs, bytes), output_of(call), bytes, false);
+    transfer.moved_bytes = bytes;
   } else {
     transfer.offer = Offer::read_from(theirs.payload.data());
   }
-  if (transfer.offer.reach == Reach::None) note_taken(transfer);
+  if (transfer.offer.reach == Reach::None) note_taken(transfer.peer, transfer.number);
   transfer.is_open = true;
   return true;
 }
@@ -146,20 +180,19 @@ bool Transfers::receive_slice(Transfer& transfer) {
                         std::min(call.segment_bytes() - transfer.moved_bytes,
                                  reads ? kReadSliceBytes : context_.terms.geometry.slot_bytes)};
   std::byte* const target = output_of(call) + slice.offset;
-  const auto copy_from = [&](const std::byte* source) {
-    if (source == nullptr) return false;
-    context_.reducer.copy(source, target, slice.bytes,
-                          call.segment_bytes() >= context_.bypass_cache_bytes);
-    return true;
-  };
+  const bool bypass_cache = call.segment_bytes() >= context_.bypass_cache_bytes;
   if (reads) {
     const auto read = [&] {
-      return copy_from(peer_memory_.fetch(transfer.peer, transfer.offer, slice, target));
+      const std::byte* const source =
+          peer_memory_.fetch(transfer.peer, transfer.offer, slice, target);
+      if (source != nullptr) context_.reducer.copy(source, target, slice.bytes, bypass_cache);
+      return source != nullptr;
     };
     if (!peer_memory_.guarded(read)) return false;
   } else {
-    if (!copy_from(links_.peek(transfer.peer, slice.bytes))) return false;
-    links_.release(transfer.peer);
+    if (links_.peek(transfer.peer, slice.bytes) == nullptr) return false;
+    links_.take(transfer.peer, {target, slice.bytes, bypass_cache});
+    if (slice.offset + slice.bytes == call.segment_bytes()) links_.deliver_all();
   }
   transfer.moved_bytes += slice.bytes;
   return true;
@@ -172,11 +205,21 @@ Progress Transfers::advance_receive(Transfer& transfer) {
     return Progress::Blocked;
   }
   if (transfer.moved_bytes < call.segment_bytes()) return Progress::Moved;
-  if (transfer.offer.reach != Reach::None) note_taken(transfer);
+  if (transfer.offer.reach != Reach::None) note_taken(transfer.peer, transfer.number);
   return Progress::Done;
 }
 
+// Their offers depend on the whole group. All of its notices go out before any long copy.
+void Transfers::post_long_sends() {
+  for (const size_t index : active_) {
+    Transfer& transfer = transfers_[index];
+    if (transfer.call->kind == Collective::Send && !transfer.is_open) post(transfer);
+  }
+  context_.bells.ring();
+}
+
 [[gnu::flatten]] Progress Transfers::advance() {
+  if (std::exchange(has_long_send_to_post_, false)) post_long_sends();
   bool moved = false;
   for (size_t i = 0; i < active_.size();) {
     Transfer& transfer = transfers_[active_[i]];
@@ -193,12 +236,15 @@ Progress Transfers::advance_receive(Transfer& transfer) {
       active_.pop_back();
     }
   }
+  if (!moved) links_.use_idle_time();
   if (!active_.empty()) return moved_if(moved);
   transfers_.clear();
+  has_long_receive_ = false;
   return Progress::Done;
 }
 
 void Transfers::abandon() noexcept {
+  links_.drop_deliveries();
   for (const size_t first : active_) {
     direction_of(transfers_[first]).last = kNone;
     for (size_t i = first; i != kNone; i = transfers_[i].next) {
@@ -234,7 +280,8 @@ void Transfers::report_unmatched_send(std::chrono::steady_clock::time_point sinc
 void Transfers::report_wait(std::chrono::steady_clock::time_point since) {
   absent_.clear();
   for (const size_t index : active_) absent_.push_back(transfers_[index].peer);
-  const Transfer& first = transfers_[*std::min_element(active_.begin(), active_.end())];
+  const auto by_place_in_group = [&](size_t index) { return transfers_[index].call; };
+  const Transfer& first = transfers_[std::ranges::min(active_, {}, by_place_in_group)];
   report_transfer_wait(context_.session, *first.call, first.number, since, absent_);
 }
 

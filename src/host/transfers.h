@@ -25,6 +25,9 @@ class Transfers {
 
   // The call must outlast the group. A short Send may be over at once.
   [[gnu::noinline]] void add(const Call& call, int peer);
+  // Short cuts for a message that travels with its notice, on one island. If false, add() the call.
+  bool send_at_once(const Call& call) noexcept;
+  bool receive_at_once(const Call& call) noexcept;
   bool finished() const noexcept { return transfers_.empty(); }
   // Done once all have finished.
   [[gnu::noinline]] Progress advance();
@@ -62,11 +65,19 @@ class Transfers {
   Direction& direction_of(const Transfer& transfer) noexcept {
     return direction_of(transfer.call->kind, transfer.peer);
   }
-  std::byte* letter_in(Notice& notice, size_t bytes) const noexcept;
+  bool is_letter(size_t bytes) const noexcept { return bytes <= letter_bytes_; }
+  static std::byte* letter_in(Notice& notice, size_t bytes) noexcept {
+    return bytes <= Notice::kInlineBytes ? notice.payload.data() : payload_after(notice);
+  }
   bool was_taken(int peer, uint64_t number) noexcept;
-  void note_taken(const Transfer& transfer) noexcept;
+  void note_taken(int peer, uint64_t number) noexcept;
+  bool has_free_notice(int peer, uint64_t number) noexcept {
+    return number <= kSendDepth || was_taken(peer, number - kSendDepth);
+  }
+  void publish(Notice& notice, const Call& call, int peer, uint64_t number) noexcept;
   [[gnu::noinline]] Offer offer_for(const Transfer& transfer);
   bool post(Transfer& transfer);
+  [[gnu::noinline]] void post_long_sends();
   bool match(Transfer& transfer) noexcept;
   Progress advance_send(Transfer& transfer);
   Progress advance_receive(Transfer& transfer);
@@ -75,10 +86,14 @@ class Transfers {
   Context& context_;
   PeerMemory& peer_memory_;
   SlotLinks links_;
+  size_t letter_bytes_;
   std::vector<Direction> directions_;
   std::vector<Transfer> transfers_;
   std::vector<size_t> active_;  // The first unfinished transfer of each direction.
   std::vector<int> absent_;
+  // In this group. A long message is one that may be worth reading through the kernel.
+  bool has_long_send_to_post_ = false;
+  bool has_long_receive_ = false;
 };
 
 }  // namespace tutti::host

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "host/host_executor.h"
 #include "host/rig.h"
 #include "host/thresholds.h"
 
@@ -138,6 +139,15 @@ TEST(Mismatches, ATransferOfAnotherSizeNamesTheSenderFirst) {
   EXPECT_EQ(fields_of(mismatch.stamp).count, 200000U);
 }
 
+TEST(Mismatches, AShortTransferThatIsWaitingIsNotTaken) {
+  Rig rig(2);
+  std::vector<float> data(3, 1);
+  EXPECT_TRUE(rig.call(1, call_of(Collective::Send, data.data(), {}, 2, 0)));
+  EXPECT_FALSE(rig.call(0, call_of(Collective::Recv, {}, data.data(), 3, 1)));
+  EXPECT_TRUE(all_nan(data));
+  EXPECT_EQ(fields_of(rig.mismatch().value_or(Mismatch{}).stamp).count, 8U);
+}
+
 TEST(Waits, ALongSendWaitsForItsRecv) {
   Rig rig(3, Placement::Containers);
   std::vector<float> data(kMaxEagerSendBytes / sizeof(float) + 1);
@@ -157,6 +167,18 @@ TEST(Waits, DrainingWaitsForTheRecvOfASendThatHasReturned) {
   EXPECT_EQ(wait.kind, Collective::Send);
   EXPECT_THAT(wait.absent_ranks, ElementsAre(2));
   EXPECT_TRUE(rig.call(2, call_of(Collective::Recv, {}, {}, 0, 0)));
+}
+
+TEST(Waits, SuspendingNamesAPeerThatFrozeInTheLastCall) {
+  Rig rig(3);
+  const Call barrier = call_of(Collective::Barrier, nullptr, nullptr, 0);
+  static_cast<HostExecutor&>(rig.executor(1)).lane().board().post(stamp_of(barrier), 0);
+  const std::array tasks{Task{&rig.executor(0), barrier}, Task{&rig.executor(2), barrier}};
+  ASSERT_EQ(submit(tasks), nullptr);
+  auto suspended = std::async(std::launch::async, [&] { rig.executor(0).suspend(); });
+  EXPECT_THAT(rig.next_wait_of(0).absent_ranks, ElementsAre(1));
+  rig.fail();
+  EXPECT_THROW(suspended.get(), Error);
 }
 
 TEST(Waits, SleepAndNameTheAbsentRanks) {

@@ -161,11 +161,26 @@ TEST(Cores, AYieldIsFutileOnlyIfARankAwakeOnThisCoreMissedIt) {
   std::thread([&] {
     const CpuShare one_core = share_of({sched_getcpu()});
     ASSERT_EQ(sched_setaffinity(0, sizeof one_core.cores, &one_core.cores), 0);
-    EXPECT_EQ(yield_core(peer.segment, 1), Yield::Harmless);
-    EXPECT_EQ(yield_core(peer.segment, 0), Yield::Futile);
+    EXPECT_EQ(yield_core(peer.segment, 1, {}).effect, Yield::Harmless);
+    EXPECT_EQ(yield_core(peer.segment, 0, {}).effect, Yield::Futile);
     peer.bells.announce_sleep();
-    EXPECT_EQ(yield_core(peer.segment, 0), Yield::Harmless);
+    EXPECT_EQ(yield_core(peer.segment, 0, {}).effect, Yield::Harmless);
   }).join();
+}
+
+TEST(Cores, OnlyRepeatedSlowYieldsPauseYielding) {
+  using namespace std::chrono_literals;
+  const Instant start{1h};
+  const auto pays_after = [&](auto time, auto gap, auto later) {
+    YieldRecord record;
+    record.note(start, start + time);
+    record.note(start + time + gap, start + 2 * time + gap);
+    return record.pays(start + 2 * time + gap + later);
+  };
+  EXPECT_FALSE(pays_after(3ms, 1ms, 20ms));
+  EXPECT_TRUE(pays_after(3ms, 1ms, 1s));
+  EXPECT_TRUE(pays_after(3ms, 1s, 0ms));
+  EXPECT_TRUE(pays_after(100us, 1ms, 0ms));
 }
 
 TEST(Cores, TheTightestQuotaAmongTheCgroupsCounts) {

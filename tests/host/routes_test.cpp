@@ -192,6 +192,36 @@ TEST_P(OnRoute, OneThreadDrivesEveryRanksTransfersAndCollectivesInAnyOrder) {
   EXPECT_EQ(wrong, 0U);
 }
 
+// Short messages take a short cut, which must not pass a long one or a full row of notices.
+TEST_P(OnRoute, EachRanksGroupsOfShortAndLongTransfersKeepTheirOrder) {
+  constexpr std::array<size_t, 8> kCounts{0, 1, 2, 12, 13, 1025, 4097, 66000};
+  Rig rig = make_rig(2);
+  rig.on_every_rank([&](int rank) {
+    const Words input(kCounts.back() + 64, allocates(rank));
+    for (size_t i = 0; i < kCounts.back() + 64; ++i) input.data()[i] = word_of(rank, i);
+    std::mt19937 random(5);
+    for (const size_t messages : {1, 2, 3, 40, 1, 5}) {
+      std::vector<std::vector<uint32_t>> outputs(messages);
+      std::vector<Task> tasks;
+      for (size_t m = 0; m < messages; ++m) {
+        const size_t count = kCounts[random() % kCounts.size()];
+        outputs[m].resize(count);
+        Executor* const own = &rig.executor(rank);
+        tasks.push_back({own, call_of(Collective::Recv, {}, outputs[m].data(), count, 1 - rank)});
+        tasks.push_back({own, call_of(Collective::Send, input.data() + m, {}, count, 1 - rank)});
+      }
+      ASSERT_EQ(submit(tasks), nullptr);
+      size_t wrong = 0;
+      for (size_t m = 0; m < messages; ++m) {
+        for (size_t i = 0; i < outputs[m].size(); ++i) {
+          wrong += outputs[m][i] != word_of(1 - rank, m + i) ? 1 : 0;
+        }
+      }
+      EXPECT_EQ(wrong, 0U) << messages << " messages";
+    }
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Host, OnRoute,
     testing::Values(Route{"Threads", Placement::Threads, Memory::Plain},
