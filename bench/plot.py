@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Draws the time per call against the size, one panel for each JSON file of `tutti bench`.
+"""Draws the time per call against the size, one panel for each JSON file.
 
+The files come from `tutti bench`, or from `bench/compare-mpi` for one setup and collective.
 Needs Matplotlib.
 """
 
@@ -19,11 +20,24 @@ def size_label(size: float, _position: object) -> str:
     return f"{size / 1024**power:g} {UNITS[power]}"
 
 
+def curves_of(document: dict[str, Any]) -> list[tuple[str, list[tuple[int, float]]]]:
+    if "tables" not in document:
+        return [
+            (run["library"], [(row["size"], row["out_of_place"]["time"]) for row in run["results"]])
+            for run in document["runs"]
+        ]
+    if len(document["tables"]) != 1:
+        raise ValueError("a panel shows one table")
+    rows = document["tables"][0]["rows"]
+    return [
+        (name, [(row["size"], row["times"][name]) for row in rows]) for name in rows[0]["times"]
+    ]
+
+
 def draw(axes: Any, title: str, path: Path) -> None:
-    for run in json.loads(path.read_text())["runs"]:
-        points = [(row["size"], row["out_of_place"]["time"]) for row in run["results"]]
+    for name, points in curves_of(json.loads(path.read_bytes())):
         sizes, times = zip(*points, strict=True)
-        axes.plot(sizes, times, marker=".", label=run["library"].replace("$", r"\$"))
+        axes.plot(sizes, times, marker=".", label=name.replace("$", r"\$"))
     axes.set_xscale("log", base=2)
     axes.set_yscale("log")
     axes.xaxis.set_major_locator(ticker.LogLocator(base=1024, subs=(1, 32)))
@@ -49,8 +63,8 @@ def main() -> None:
         title, _, path = panel.rpartition("=")
         try:
             draw(axes, title, Path(path))
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            parser.error(f"{path} is no out-of-place run of tutti bench: {error!r}")
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            parser.error(f"{path} is no out-of-place run of tutti bench or compare-mpi: {error!r}")
     figure.savefig(options.picture, metadata={"Date": None})
 
 
