@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <random>
 
+#include "host/host_executor.h"
 #include "host/rig.h"
 #include "schedule/schedule.h"
 
@@ -262,12 +263,19 @@ TEST(Routes, EveryAlgorithmIsRightAcrossIslandsOverANetworkThatBuffersNothing) {
 TEST(Routes, CallsWithFewAndWithManyChannelsAlternate) {
   Rig rig(Hosts{0, 1, 0, 1}, forcing("Ring", ""));
   rig.on_every_rank([&](int rank) {
+    // The cost model's own number of channels depends on the machine's cores.
+    auto& tuner = const_cast<Tuner&>(static_cast<HostExecutor&>(rig.executor(rank)).lane().tuner());
+    ChoiceTable table = tuner.table();
+    table[size_t(Collective::AllReduce)] = {
+        {4096, {Algorithm::Ring, Protocol::Simple, 1, 4096}},
+        {SIZE_MAX, {Algorithm::Ring, Protocol::Simple, 3, 4096}}};
+    tuner.adopt(std::move(table));
     for (int turn = 0; turn < 6; ++turn) {
       const size_t count = turn % 2 == 0 ? 100'000 : 900;
       check_rank(rig, rank, {Collective::AllReduce, ReduceOp::Sum, count, 0, turn < 2}, false);
     }
   });
-  EXPECT_GT(rig.network().lanes_used, 1);
+  EXPECT_EQ(rig.network().lanes_used, 3);
 }
 
 TEST(Routes, OutputsThatBypassTheCacheAreRight) {
