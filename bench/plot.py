@@ -34,10 +34,15 @@ def curves_of(document: dict[str, Any]) -> list[tuple[str, list[tuple[int, float
     ]
 
 
-def draw(axes: Any, title: str, path: Path) -> None:
+def draw(axes: Any, title: str, path: Path, colors: dict[tuple[str, int], str]) -> None:
+    families: list[str] = []
     for name, points in curves_of(json.loads(path.read_bytes())):
         sizes, times = zip(*points, strict=True)
-        axes.plot(sizes, times, marker=".", label=name.replace("$", r"\$"))
+        # A library keeps its color in every panel, whatever its version there.
+        family = name.partition("-")[0]
+        families.append(family)
+        color = colors.setdefault((family, families.count(family)), f"C{len(colors)}")
+        axes.plot(sizes, times, color=color, marker=".", label=name.replace("$", r"\$"))
     axes.set_xscale("log", base=2)
     axes.set_yscale("log")
     axes.xaxis.set_major_locator(ticker.LogLocator(base=1024, subs=(1, 32)))
@@ -59,10 +64,11 @@ def main() -> None:
     figure, rows = pyplot.subplots(
         1, count, figsize=(5 * count, 3.6), squeeze=False, layout="constrained"
     )
+    colors: dict[tuple[str, int], str] = {}
     for axes, panel in zip(rows[0], options.panels, strict=True):
         title, _, path = panel.rpartition("=")
         try:
-            draw(axes, title, Path(path))
+            draw(axes, title, Path(path), colors)
         except (OSError, ValueError, LookupError, TypeError) as error:
             parser.error(f"{path} is no out-of-place run of tutti bench or compare-mpi: {error!r}")
     figure.savefig(options.picture, metadata={"Date": None})
