@@ -199,13 +199,17 @@ class Profiler {
 SliceProfile profile_of(const Cluster& cluster, Algorithm algorithm, Collective kind,
                         size_t segment_bytes) noexcept {
   SliceProfile profile = Profiler(cluster, kind).of(algorithm);
-  // An empty part sends nothing.
+  const bool has_owners = algorithm == Algorithm::Direct || algorithm == Algorithm::Hierarchical;
+  // An empty part sends nothing. But in a large job, a small call must not win by that and leave
+  // one owner with a connection to every rank or host.
+  constexpr double kMostHandledByLoneOwner = 64;
+  if (has_owners && profile.busiest.handled > kMostHandledByLoneOwner) return profile;
   const size_t bytes = std::max<size_t>(segment_bytes, 1);
   const size_t stride = round_up(part_of(bytes, size_t(profile.parts), 0).bytes, kChunkUnit);
   const double filled = double(divide_up(bytes, stride)) / profile.parts;
   profile.sent_by_mean_host *= filled;
   // Half of an owner's messages are about its own part.
-  if (algorithm == Algorithm::Direct || algorithm == Algorithm::Hierarchical) {
+  if (has_owners) {
     profile.path.handled *= (1 + filled) / 2;
     profile.busiest.handled *= (1 + filled) / 2;
   }

@@ -53,7 +53,7 @@ int messages_between_hosts(const schedule_cases::Case& sample, size_t bytes) {
 }
 
 TEST(CostModel, CountsTheMessagesOfAllHostsButNotThoseOfEmptyParts) {
-  for (const Layout& layout : {schedule_cases::even_layout(6, 4), schedule_cases::even_layout(6, 1),
+  for (const Layout& layout : {schedule_cases::even_layout(5, 4), schedule_cases::even_layout(6, 1),
                                schedule_cases::even_layout(9, 1)}) {
     const Cluster cluster = describe_cluster(Medium::CpuMemory, layout);
     for (const auto& sample : schedule_cases::cases_on(layout, 0)) {

@@ -102,6 +102,14 @@ TEST(Tuner, TakesFewHopsAndMessagesForSmallCallsAcrossHosts) {
   EXPECT_THAT(tuner.plan(AllReduce, size_t{1} << 32).algorithm, testing::AnyOf(Ring, Hierarchical));
 }
 
+TEST(Tuner, KeepsSmallCallsToFewConnectionsOnSharedCores) {
+  for (Fabric fabric : {fabric_of(64, 1), fabric_of(32, 8), fabric_of(256, 1)}) {
+    fabric.crowding = fabric.layout.ranks() / 2.0;
+    const Algorithm algorithm = Tuner(fabric, {}).plan(AllReduce, 8).algorithm;
+    EXPECT_LE(most_remote_peers(algorithm, AllReduce, fabric.layout), 32) << name_of(algorithm);
+  }
+}
+
 TEST(Tuner, FollowsTheMeasuredLink) {
   const auto tuner_for = [](LinkCosts link) {
     Fabric fabric = fabric_of(8, 1);
