@@ -13,6 +13,12 @@ struct Channel {
   int count = 1;
 };
 
+// As few slices as `most` allows, and near-equal ones. After a short last slice, the slot that a
+// rank has traded for would mostly lie in its peer's cache, which can double the next call's time.
+constexpr size_t even_slice_bytes(size_t bytes, size_t most) noexcept {
+  return bytes <= most ? most : std::min(most, part_of(bytes, divide_up(bytes, most), 0).bytes);
+}
+
 class Cut {
  public:
   Cut() = default;
@@ -24,6 +30,8 @@ class Cut {
   // Of the longest part and slice.
   size_t part_bytes() const noexcept { return part_bytes_; }
   size_t slice_bytes() const noexcept { return std::min(slice_bytes_, part_bytes_); }
+
+  void even_out_slices() noexcept { slice_bytes_ = even_slice_bytes(part_bytes_, slice_bytes_); }
 
   // Where the slice at `offset` in the part lies in a segment. Past the part's end it is empty.
   ByteRange slice(int part, size_t offset) const noexcept {

@@ -42,7 +42,7 @@ void Interpreter::start(const Run& run, const Plan& plan) {
   cut_ = Cut(plan.steps.empty() ? 0 : call.segment_bytes(), channel, plan.parts, run.slice_bytes);
   offset_ = 0;
   next_step_ = 0;
-  if (!wire_) return;
+  if (!wire_) return cut_.even_out_slices();
 
   Staging staging = context_.remote->staging();
   const size_t share = whole_lines(staging.bytes.size() / size_t(channel.count));

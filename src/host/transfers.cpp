@@ -162,7 +162,7 @@ Progress Transfers::advance_send(Transfer& transfer) {
     return was_taken(transfer.peer, transfer.number) ? Progress::Done : moved_if(moved);
   }
   if (transfer.moved_bytes < bytes && links_.has_room(transfer.peer)) {
-    const size_t slice = std::min(bytes - transfer.moved_bytes, context_.terms.geometry.slot_bytes);
+    const size_t slice = std::min(bytes - transfer.moved_bytes, slice_bytes_of(call));
     links_.fill(input_of(call) + transfer.moved_bytes, slice);
     links_.send({&transfer.peer, 1}, slice);
     transfer.moved_bytes += slice;
@@ -178,7 +178,7 @@ bool Transfers::receive_slice(Transfer& transfer) {
   const bool reads = transfer.offer.reach != Reach::None;
   const ByteRange slice{transfer.moved_bytes,
                         std::min(call.segment_bytes() - transfer.moved_bytes,
-                                 reads ? kReadSliceBytes : context_.terms.geometry.slot_bytes)};
+                                 reads ? kReadSliceBytes : slice_bytes_of(call))};
   std::byte* const target = output_of(call) + slice.offset;
   const bool bypass_cache = call.segment_bytes() >= context_.bypass_cache_bytes;
   if (reads) {

@@ -69,6 +69,9 @@ class Transfers {
   static std::byte* letter_in(Notice& notice, size_t bytes) noexcept {
     return bytes <= Notice::kInlineBytes ? notice.payload.data() : payload_after(notice);
   }
+  size_t slice_bytes_of(const Call& call) const noexcept {
+    return even_slice_bytes(call.segment_bytes(), context_.terms.geometry.slot_bytes);
+  }
   bool was_taken(int peer, uint64_t number) noexcept;
   void note_taken(int peer, uint64_t number) noexcept;
   bool has_free_notice(int peer, uint64_t number) noexcept {
