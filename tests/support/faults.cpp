@@ -49,6 +49,7 @@ std::string wait_for_stall_report(Worker& worker, int absent_rank) {
   std::string report;
   const bool reported = holds_within(timeout_seconds(worker.kind()), [&] {
     for (const std::string& line : lines_of(worker.board().log_of_round(), "wait")) {
+      if (line.find("a setup step") != std::string::npos) continue;  // A busy GPU slows init.
       if (report.empty() && names_rank(line.substr(line.find("wait")), absent_rank)) report = line;
     }
     return !report.empty();
