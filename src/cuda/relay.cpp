@@ -46,7 +46,9 @@ int Relay::add_network_threads(const Layout& layout, Settings settings,
   while (int(networks.size()) < threads) {
     networks.push_back(open_network(session, layout, settings, gpu_bus_id));
   }
-  network_ = spread_over_threads(std::move(networks), session.size());
+  network_ = spread_over_threads(std::move(networks), session.size(), [&session] {
+    session.raise(Fault{ncclSystemError, session.rank(), "out of memory"});
+  });
   return threads;
 }
 

@@ -27,19 +27,25 @@ struct Consignment {
 // A network with a thread of its own.
 class Carrier {
  public:
-  Carrier(std::unique_ptr<Network> network, Network& to_wake, std::atomic<bool>& has_moved)
-      : network_(std::move(network)), to_wake_(to_wake), has_moved_(has_moved) {}
+  Carrier(std::unique_ptr<Network> network, Network& to_wake, std::atomic<bool>& has_moved,
+          std::function<void()> on_no_memory)
+      : network_(std::move(network)),
+        to_wake_(to_wake),
+        has_moved_(has_moved),
+        on_no_memory_(std::move(on_no_memory)) {}
   Carrier(const Carrier&) = delete;
   ~Carrier() { end_thread(); }
 
   void take(const Consignment& consignment) noexcept {
-    {
+    try {
       const std::lock_guard lock(mutex_);
       inbox_.push_back(consignment);
+    } catch (const std::bad_alloc&) {
+      return on_no_memory_();
     }
     try {
       if (!thread_.joinable() && !quitting_) thread_ = start_thread([this] { serve(); });
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       quitting_ = true;  // progress() does the work then.
     }
     network_->wake();
@@ -68,10 +74,12 @@ class Carrier {
 
   bool take_turn() noexcept {
     const size_t known = under_way_.size();
-    {
+    try {
       const std::lock_guard lock(mutex_);
       under_way_.insert(under_way_.end(), inbox_.begin(), inbox_.end());
       inbox_.clear();
+    } catch (const std::bad_alloc&) {
+      on_no_memory_();
     }
     for (const Consignment& next : std::span(under_way_).subspan(known)) {
       (network_.get()->*(next.sends ? &Network::send : &Network::receive))(next.route, next.label,
@@ -94,6 +102,7 @@ class Carrier {
   std::unique_ptr<Network> network_;
   Network& to_wake_;
   std::atomic<bool>& has_moved_;
+  std::function<void()> on_no_memory_;
   std::mutex mutex_;
   std::vector<Consignment> inbox_, under_way_;
   std::atomic<bool> quitting_ = false;
@@ -103,10 +112,11 @@ class Carrier {
 
 class ThreadedNetwork final : public Network {
  public:
-  ThreadedNetwork(std::vector<std::unique_ptr<Network>> networks, int ranks)
+  ThreadedNetwork(std::vector<std::unique_ptr<Network>> networks, int ranks,
+                  const std::function<void()>& on_no_memory)
       : own_(std::move(networks[0])), tallies_(size_t(ranks) * kCollectiveLanes * 2) {
     for (auto& network : std::span(networks).subspan(1)) {
-      carriers_.emplace_back(std::move(network), *own_, has_moved_);
+      carriers_.emplace_back(std::move(network), *own_, has_moved_, on_no_memory);
     }
   }
 
@@ -170,9 +180,9 @@ class ThreadedNetwork final : public Network {
 }  // namespace
 
 std::unique_ptr<Network> spread_over_threads(std::vector<std::unique_ptr<Network>> networks,
-                                             int ranks) {
+                                             int ranks, const std::function<void()>& on_no_memory) {
   if (networks.size() == 1) return std::move(networks[0]);
-  return std::make_unique<ThreadedNetwork>(std::move(networks), ranks);
+  return std::make_unique<ThreadedNetwork>(std::move(networks), ranks, on_no_memory);
 }
 
 }  // namespace tutti

@@ -42,7 +42,7 @@ std::unique_ptr<Network> open_threaded_network(Session& session, const Layout& l
                                                const Settings& settings) {
   std::vector<std::unique_ptr<Network>> networks(kEmulatedThreads);
   for (auto& network : networks) network = open_network(session, layout, settings, "");
-  return spread_over_threads(std::move(networks), session.size());
+  return spread_over_threads(std::move(networks), session.size(), [] { ADD_FAILURE(); });
 }
 
 void carry_out(const Order& order, std::span<std::byte*> operands) {
