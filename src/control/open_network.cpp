@@ -61,6 +61,7 @@ std::unique_ptr<Network> open_network(Session& whole, const Layout& /*layout*/,
   auto sockets = make_tcp_network(std::move(switchboard), session.rank(), session.size(),
                                   settings.unreachable_seconds);
   if (!use.plugin) return sockets;
+  use.key = random_key();
   return make_plugin_network(std::move(use), std::move(sockets), faults, session.rank(),
                              session.size());
 }

@@ -17,7 +17,8 @@ constexpr std::chrono::microseconds kLongestNap{1000};
 // Tells a sender where the receiver of one lane listens.
 struct HandleNote {
   NetHandle handle;
-  std::array<int64_t, 2> lane_and_padding{};
+  int64_t lane = 0;
+  uint64_t ticket = 0;
 
   Payload payload() noexcept { return {reinterpret_cast<std::byte*>(this), sizeof *this}; }
 };
@@ -53,6 +54,7 @@ class PluginNetwork final : public Network {
       : commons_{std::move(use.plugin), {}, !use.any_rank_reaches_gpu_memory},
         devices_(std::move(use.devices)),
         reaches_gpu_memory_(use.reaches_gpu_memory),
+        key_(use.key),
         rank_(rank),
         routes_(ranks),
         sockets_(std::move(sockets)),
@@ -98,6 +100,8 @@ class PluginNetwork final : public Network {
   PluginCommons commons_;
   const std::vector<int> devices_;
   const bool reaches_gpu_memory_;
+  const uint64_t key_;
+  uint64_t listeners_ = 0;
   const int rank_;
   const unsigned generation_ = fork_generation();
   RouteTable<PluginRoute> routes_;
@@ -203,9 +207,11 @@ void PluginNetwork::open_sender(PluginRoute& state) {
     if (inbox.awaited == 0) inbox.awaited = sockets_->receive(side, {}, inbox.note.payload());
     if (sockets_->received(side) < inbox.awaited) return;
     inbox.awaited = 0;
-    const int64_t lane = inbox.note.lane_and_padding[0];
+    const int64_t lane = inbox.note.lane;
     if (lane < 0 || lane >= kLaneCount) throw BrokenConnection(ncclRemoteError, "it named no lane");
-    state_of({side.peer, int(lane)}).peer_handle = inbox.note.handle;
+    PluginRoute& offered = state_of({side.peer, int(lane)});
+    offered.peer_handle = inbox.note.handle;
+    offered.out.ticket = inbox.note.ticket;
     moved_ = true;
   }
   state.out.open(commons_.plugin->connect(device_of(state.route), *state.peer_handle));
@@ -215,7 +221,8 @@ void PluginNetwork::open_receiver(PluginRoute& state) {
   NetPlugin& plugin = *commons_.plugin;
   if (!state.listener) {
     state.listener = plugin.listen(device_of(state.route), state.own_note.handle);
-    state.own_note.lane_and_padding[0] = state.route.lane;
+    state.own_note.lane = state.route.lane;
+    state.own_note.ticket = state.in.ticket = key_ + ++listeners_;
     sockets_->send({state.route.peer, kSetupLane}, {}, state.own_note.payload());
   }
   state.in.open(plugin.accept(*state.listener));

@@ -8,6 +8,7 @@ namespace tutti {
 struct PluginUse {
   std::unique_ptr<NetPlugin> plugin;
   std::vector<int> devices;  // Lanes take them in turn.
+  uint64_t key = 0;          // Random.
   bool reaches_gpu_memory = false;
   bool any_rank_reaches_gpu_memory = false;
 };

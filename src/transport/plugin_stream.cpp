@@ -3,6 +3,14 @@
 #include <cstring>
 
 namespace tutti {
+namespace {
+
+struct TicketedHeader {
+  MessageHeader message;
+  uint64_t ticket = 0;
+};
+
+}  // namespace
 
 void PluginStream::close() noexcept {
   if (connection_ == nullptr) return;
@@ -39,8 +47,9 @@ bool PluginStream::post() {
 
 std::optional<PluginStream::Request> PluginStream::prepare(const QueuedMessage& message) {
   const MessageHeader& header = message.header;
-  const bool rides_along = header.bytes == 0 || (commons_.small_payloads_ride_along &&
-                                                 sizeof header + header.bytes <= small_.slot_bytes);
+  const bool rides_along =
+      header.bytes == 0 || (commons_.small_payloads_ride_along &&
+                            sizeof(TicketedHeader) + header.bytes <= small_.slot_bytes);
   const bool same_label = last_header_ && last_header_->call_number == header.call_number &&
                           last_header_->stamp == header.stamp;
   const bool needs_header = rides_along || !same_label;
@@ -58,8 +67,8 @@ std::optional<PluginStream::Request> PluginStream::prepare(const QueuedMessage& 
 
 PluginStream::Request PluginStream::prepare_header(const QueuedMessage& message,
                                                    bool with_payload) {
-  const MessageHeader& header = message.header;
-  const size_t bytes = with_payload ? header.bytes : 0;
+  const TicketedHeader header{message.header, ticket};
+  const size_t bytes = with_payload ? message.header.bytes : 0;
   // A receive has room for any header's message, so that a wrong one can be read and named.
   const NetBuffer buffer = next_slot(small_, sends() ? sizeof header + bytes : small_.slot_bytes);
   if (sends()) {
@@ -69,7 +78,7 @@ PluginStream::Request PluginStream::prepare_header(const QueuedMessage& message,
   } else {
     ++unchecked_headers_;
   }
-  last_header_ = header;
+  last_header_ = message.header;
   return {.buffer = buffer, .copy_to = message.data, .payload_bytes = bytes, .has_header = true};
 }
 
@@ -133,9 +142,13 @@ bool PluginStream::complete() {
 bool PluginStream::check_arrival(const Request& request, size_t bytes) {
   const MessageHeader& expected = queue.front().header;
   const auto* data = static_cast<const std::byte*>(request.buffer.data);
-  const size_t header_bytes = request.has_header ? sizeof expected : 0;
-  MessageHeader arrived = expected;
-  if (request.has_header && bytes >= header_bytes) std::memcpy(&arrived, data, header_bytes);
+  const size_t header_bytes = request.has_header ? sizeof(TicketedHeader) : 0;
+  TicketedHeader header{expected, ticket};
+  if (request.has_header && bytes >= header_bytes) std::memcpy(&header, data, header_bytes);
+  if (bytes < header_bytes || header.ticket != ticket) {
+    throw BrokenConnection(ncclRemoteError, "the network plugin connected another sender");
+  }
+  MessageHeader& arrived = header.message;
   if (arrived != expected || bytes != header_bytes + request.payload_bytes) {
     if (arrived == expected) arrived.bytes = bytes;
     refused_ = arrived;

@@ -44,6 +44,9 @@ class PluginStream {
   const std::optional<MessageHeader>& refused() const noexcept { return refused_; }
 
   MessageQueue queue;
+  // The receiver picks it, and every header holds it. A dead rank's handle may lead to a listener
+  // that has taken over its port, and a plugin need not notice.
+  uint64_t ticket = 0;
 
  private:
   static constexpr size_t kMostRequests = 8;

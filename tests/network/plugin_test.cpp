@@ -78,6 +78,22 @@ TEST(Plugins, DeliverNoByteOfAMessageWithAnotherLabel) {
   }
 }
 
+// As when a rank has died, and the listener for its messages has got its port.
+TEST(Plugins, DeliverNoByteFromAnotherSender) {
+  run_job({2, 1, 2, with_variable("STRICT_NET_FAIL", "address")}, [](Actor& actor) {
+    actor.settings.net_plugin = "strict";
+    Bytes sent = seeded_bytes(8, 3);
+    Bytes received(8);
+    const Peer peer(actor);
+    const Route route{1 - actor.rank, 0};
+    peer.network->receive(route, label_of(1), payload_of(received));
+    peer.network->send(route, label_of(1), payload_of(sent));
+    peer.drive([&] { return peer.network->received(route) > 0; });
+    EXPECT_THAT(peer.fault(), is_error(ncclRemoteError, "lost its connection to rank"));
+    EXPECT_EQ(received, Bytes(8));
+  });
+}
+
 TEST(Plugins, BlameTheDeadAndNotThoseWhoCloseOverIt) {
   const std::string log = run_job({3, 1, 3}, [](Actor& actor) {
     actor.settings.net_plugin = "strict";

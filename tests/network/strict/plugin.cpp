@@ -46,6 +46,7 @@ struct OpenConnection : Connection {
 
 Context process_context;  // Before version 11.
 std::atomic<bool> has_started{false};
+thread_local sockaddr_in latest_listener{};
 
 template <typename Body>
 ncclResult_t guarded(Body body) {
@@ -147,6 +148,7 @@ ncclResult_t listen_in(void* context, int device, void* handle, void** listener)
                 getsockname(fd, reinterpret_cast<sockaddr*>(&address), &length) == 0,
             fd);
     *static_cast<Handle*>(handle) = {kMark, address, nullptr};
+    latest_listener = address;
     ++owner->open_objects;
     *listener = new Listener{owner, fd};
   });
@@ -165,6 +167,7 @@ ncclResult_t connect_in(void* context, int device, void* opaque, void** connecti
     }
     require(handle.place == opaque, "a handle stays in place while connect is repeated");
     handle.mark = 0;
+    if (is_set_to("STRICT_NET_FAIL", "address")) handle.address = latest_listener;
     // On loopback a connection is made within the call.
     const int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     succeed(connect(fd, reinterpret_cast<sockaddr*>(&handle.address), sizeof handle.address) == 0 ||
