@@ -62,7 +62,6 @@ struct Report {
   Exit verdict() const { return count(Status::Problem) == 0 ? Exit::Clean : Exit::Findings; }
 };
 
-// "1 GPU", "8 GPUs".
 // "a, b, c and 5 more".
 std::string list_words(const std::vector<std::string>& words);
 Json facts_as_json(const Facts& facts);
