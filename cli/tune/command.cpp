@@ -117,9 +117,7 @@ class TuneCommand : public Command {
   }
 
   bool may_try(Benchmark benchmark, Algorithm algorithm, const TuningKey& key) const {
-    const bool keeps_order =
-        algorithm == Algorithm::OneShot || algorithm == Algorithm::Hierarchical ||
-        (algorithm == Algorithm::Direct && (key.hosts == 1 || key.hosts == key.ranks));
+    const bool keeps_order = algorithms_that_keep_order(key.ranks, key.hosts)[size_t(algorithm)];
     return implements(algorithm, collective_of(benchmark)) &&
            (keeps_order || takes_any_order_ || !reduces(benchmark));
   }

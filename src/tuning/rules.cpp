@@ -56,10 +56,7 @@ class RuleMaker {
     AlgorithmSet possible = implementations_of(kind);
     if (capacity_ == 0) possible &= ~just(OneShot);
     if (!settings_.deterministic || !pattern_of(kind).reduces) return possible;
-    // With two levels, Direct's plain rank order gives other bits than the promised order does.
-    const bool has_two_levels = !has_one_host_ && cluster_.ranks_per_host > 1;
-    return possible &
-           (just(OneShot) | just(Hierarchical) | (has_two_levels ? AlgorithmSet() : just(Direct)));
+    return possible & algorithms_that_keep_order(cluster_.ranks, cluster_.hosts);
   }
 
   AlgorithmSet named_algorithms(Collective kind, AlgorithmSet possible) {
@@ -185,6 +182,13 @@ class RuleMaker {
 };
 
 }  // namespace
+
+AlgorithmSet algorithms_that_keep_order(int ranks, int hosts) noexcept {
+  using enum Algorithm;
+  // With two levels, Direct's plain rank order gives other bits than the promised order does.
+  const bool has_two_levels = hosts > 1 && ranks > hosts;
+  return just(OneShot) | just(Hierarchical) | (has_two_levels ? AlgorithmSet() : just(Direct));
+}
 
 Rules make_rules(const Fabric& fabric, const Cluster& cluster, const Settings& settings) {
   return RuleMaker(fabric, cluster, settings).make();

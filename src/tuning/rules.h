@@ -27,4 +27,7 @@ struct Rules {
 // Warns about settings that it cannot follow, and throws for those that it cannot understand.
 Rules make_rules(const Fabric& fabric, const Cluster& cluster, const Settings& settings);
 
+// Those whose reductions follow the order that TUTTI_DETERMINISTIC promises.
+AlgorithmSet algorithms_that_keep_order(int ranks, int hosts) noexcept;
+
 }  // namespace tutti
