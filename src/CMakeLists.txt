@@ -7,7 +7,7 @@ target_link_libraries(tutti_internal INTERFACE tutti_options tutti_fmt)
 
 set(below tutti_internal)
 foreach(layer IN LISTS TUTTI_LAYERS)
-  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(sources)
     add_library(tutti_${layer} STATIC ${sources})
     target_link_libraries(tutti_${layer} PUBLIC ${below})

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/launch.h"
 #include "common/units.h"
-#include "control/clock.h"
+#include "control/messages/clock.h"
 #include "run/process.h"
 #include "transport/shared_memory.h"
 #include "transport/socket.h"

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "common/json.h"
-#include "control/dialler.h"
-#include "control/doorway.h"
+#include "control/rpc/dialler.h"
+#include "control/rpc/doorway.h"
 
 namespace tutti::cli::doctor {
 

@@ -5,7 +5,7 @@
 
 #include "bench/library.h"
 #include "common/units.h"
-#include "control/identity.h"
+#include "control/messages/identity.h"
 #include "doctor/examination.h"
 #include "doctor/job.h"
 #include "plugin/environment.h"

@@ -5,7 +5,7 @@
 
 #include "base/settings_table.h"
 #include "common/units.h"
-#include "control/wording.h"
+#include "control/messages/wording.h"
 
 namespace tutti::cli::doctor {
 namespace {

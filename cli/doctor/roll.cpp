@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "control/wording.h"
+#include "control/messages/wording.h"
 #include "doctor/agent.h"
 
 namespace tutti::cli::doctor {

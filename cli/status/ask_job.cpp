@@ -1,6 +1,6 @@
 #include <set>
 
-#include "control/hub.h"
+#include "control/process/hub.h"
 #include "status/evidence.h"
 #include "status/notices.h"
 

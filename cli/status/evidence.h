@@ -1,7 +1,7 @@
 // What a job's processes say, before it is put together.
 #pragma once
 
-#include "control/messages.h"
+#include "control/messages/messages.h"
 
 namespace tutti::cli::status {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "control/messages.h"
+#include "control/messages/messages.h"
 
 namespace tutti::cli::status {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "control/wait_graph.h"
-#include "control/wording.h"
+#include "control/health/wait_graph.h"
+#include "control/messages/wording.h"
 
 namespace tutti::cli::status {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "common/input_error.h"
-#include "control/status_desk.h"
+#include "control/process/status_desk.h"
 #include "status/files.h"
 
 namespace tutti::cli::status {

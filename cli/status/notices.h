@@ -1,7 +1,7 @@
 // Finding a job's processes on this machine, through /proc.
 #pragma once
 
-#include "control/messages.h"
+#include "control/messages/messages.h"
 
 namespace tutti::cli::status {
 

@@ -1,8 +1,8 @@
 #include <sys/stat.h>
 
 #include "common/input_error.h"
-#include "control/dump_writer.h"
-#include "control/wire.h"
+#include "control/messages/wire.h"
+#include "control/process/dump_writer.h"
 #include "status/evidence.h"
 #include "status/files.h"
 

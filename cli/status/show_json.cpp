@@ -1,4 +1,4 @@
-#include "control/wording.h"
+#include "control/messages/wording.h"
 #include "status/show.h"
 
 namespace tutti::cli::status {

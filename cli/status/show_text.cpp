@@ -4,7 +4,7 @@
 #include <ctime>
 
 #include "common/output.h"
-#include "control/wording.h"
+#include "control/messages/wording.h"
 #include "status/show.h"
 
 namespace tutti::cli::status {

@@ -4,7 +4,7 @@
 
 #include "comm/group.h"
 #include "comm/handle.h"
-#include "control/attendance.h"
+#include "control/session/attendance.h"
 
 namespace tutti::comm {
 namespace {

@@ -4,7 +4,7 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "control/attendance.h"
+#include "control/session/attendance.h"
 
 namespace tutti::comm {
 

@@ -2,7 +2,7 @@
 
 #include "comm/group.h"
 #include "comm/jobs.h"
-#include "control/launch_meeting.h"
+#include "control/launch/launch_meeting.h"
 #include "driver/probe.h"
 
 namespace tutti::comm {

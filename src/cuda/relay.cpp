@@ -5,8 +5,8 @@
 #include "base/cpu_quota.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "control/open_network.h"
-#include "control/survey.h"
+#include "control/setup/open_network.h"
+#include "control/setup/survey.h"
 #include "cuda/proxy/fit.h"
 #include "transport/threaded_network.h"
 

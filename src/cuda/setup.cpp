@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "control/survey.h"
+#include "control/setup/survey.h"
 #include "cuda/executor.h"
 #include "cuda/gpu.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "control/survey.h"
+#include "control/setup/survey.h"
 #include "host/buffers.h"
 
 namespace tutti::host {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "control/identity.h"
-#include "control/survey.h"
+#include "control/messages/identity.h"
+#include "control/setup/survey.h"
 #include "host/peer_memory.h"
 
 namespace tutti::host {

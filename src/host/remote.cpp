@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "control/open_network.h"
+#include "control/setup/open_network.h"
 #include "host/wire.h"
 
 namespace tutti::host {

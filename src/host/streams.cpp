@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
-#include "control/attendance.h"
+#include "control/session/attendance.h"
 #include "host/buffers.h"
 #include "host/group.h"
 #include "host/host.h"

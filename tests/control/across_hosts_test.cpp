@@ -2,8 +2,8 @@
 #include <csignal>
 #include <random>
 
-#include "control/call_chain.h"
 #include "control/job.h"
+#include "control/messages/call_chain.h"
 
 namespace tutti::test {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "control/executor.h"
 #include "control/job.h"
-#include "control/wording.h"
+#include "control/messages/wording.h"
 #include "transport/shared_memory.h"
 
 namespace tutti::test {

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "base/error.h"
-#include "control/clock.h"
+#include "control/messages/clock.h"
 #include "control/rendezvous.h"
 
 namespace tutti::test {

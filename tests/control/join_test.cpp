@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "control/job.h"
-#include "control/wire.h"
+#include "control/messages/wire.h"
 #include "transport/shared_memory.h"
 
 namespace tutti::test {

@@ -2,7 +2,7 @@
 #include <netinet/in.h>
 
 #include "control/job.h"
-#include "control/wire.h"
+#include "control/messages/wire.h"
 #include "transport/socket.h"
 
 namespace tutti::test {

@@ -3,7 +3,7 @@
 #include <sys/ioctl.h>
 
 #include "control/job.h"
-#include "control/wire.h"
+#include "control/messages/wire.h"
 #include "transport/socket.h"
 
 namespace tutti::test {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "control/foreigner.h"
+#include "control/messages/foreigner.h"
 
 namespace tutti::test {
 

@@ -7,7 +7,7 @@
 #include <latch>
 #include <thread>
 
-#include "control/open_network.h"
+#include "control/setup/open_network.h"
 #include "cuda/proxy/fit.h"
 #include "reduce/reducer.h"
 #include "transport/threaded_network.h"

@@ -2,7 +2,7 @@
 
 #include "control/island.h"
 #include "control/job.h"
-#include "control/open_network.h"
+#include "control/setup/open_network.h"
 
 namespace tutti::test {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "control/wire.h"
+#include "control/messages/wire.h"
 #include "status/show.h"
 
 namespace tutti::cli::status {

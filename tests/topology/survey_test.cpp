@@ -1,4 +1,4 @@
-#include "control/survey.h"
+#include "control/setup/survey.h"
 
 #include <dlfcn.h>
 #include <gmock/gmock.h>

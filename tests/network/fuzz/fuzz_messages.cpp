@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "control/network_switchboard.h"
+#include "control/setup/network_switchboard.h"
 #include "transport/tcp_connection.h"
 
 namespace tutti {

@@ -1,0 +1,136 @@
+// RankSession's Split, Shrink and Grow. Each meets at the process of its lowest rank, and asks
+// nothing of the parent but its roster, so a fault in the parent is no obstacle.
+#include <numeric>
+
+#include "control/bootstrap/founding.h"
+
+namespace tutti {
+namespace {
+
+std::vector<int> all_ranks_of(const RankSession& session) {
+  std::vector<int> ranks(size_t(session.size()), 0);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+Convocation convene_within(const RankSession& parent, const char* purpose, const MeetingKey& key,
+                           std::vector<int> ranks, const Settings& settings,
+                           const Cancellation& cancellation) {
+  const int host = *std::min_element(ranks.begin(), ranks.end());
+  return {
+      .purpose = purpose,
+      .key = key,
+      .venue = {parent.roster().card(host).endpoint},
+      .host_name = parent.roster().name(host),
+      .host_rank = host,
+      .ranks = std::move(ranks),
+      .rank = parent.rank(),
+      .card = parent.roster().card(parent.rank()),
+      .parent = &parent,
+      .settings = settings,
+      .cancellation = cancellation,
+  };
+}
+
+template <typename T>
+std::vector<T> gather_values(const Convocation& convocation, const T& mine) {
+  const auto bytes = std::as_bytes(std::span(&mine, 1));
+  const ByteString gathered = gather_at(convocation, {bytes.begin(), bytes.end()});
+  std::vector<T> values(convocation.ranks.size());
+  if (gathered.size() != values.size() * sizeof(T)) {
+    fail(ncclInternalError, "the ranks' arguments to {} are malformed", convocation.purpose);
+  }
+  std::memcpy(values.data(), gathered.data(), gathered.size());
+  return values;
+}
+
+ncclUniqueId agree_on_id(const Convocation& convocation, const ncclUniqueId* id) {
+  struct Offer {
+    ncclUniqueId id;
+    char present;
+  };
+  const std::vector<Offer> offers =
+      gather_values(convocation, id != nullptr ? Offer{*id, 1} : Offer{});
+  const Offer* chosen = nullptr;
+  for (const Offer& offer : offers) {
+    if (offer.present == 0) continue;
+    if (chosen == nullptr) chosen = &offer;
+    if (std::memcmp(&chosen->id, &offer.id, sizeof offer.id) != 0) {
+      fail(ncclInvalidUsage, "ranks {} and {} passed different unique ids to Grow",
+           chosen - offers.data(), &offer - offers.data());
+    }
+  }
+  if (chosen == nullptr) {
+    fail(ncclInvalidUsage, "no rank passed a unique id to Grow; the rank that made it must");
+  }
+  return chosen->id;
+}
+
+}  // namespace
+
+std::unique_ptr<Membership> RankSession::split(int color, int key, const Settings& settings,
+                                               const Cancellation& cancellation) try {
+  struct Wish {
+    int color;
+    int key;
+  };
+  const MeetingKey plenary = next_meeting(Occasion::Split);
+  std::vector<int> ranks = all_ranks_of(*this);
+  const std::vector<Wish> wishes = gather_values(
+      convene_within(*this, "Split", plenary, ranks, settings, cancellation), Wish{color, key});
+  if (color == NCCL_SPLIT_NOCOLOR) return nullptr;
+
+  std::erase_if(ranks, [&](int each) { return wishes[size_t(each)].color != color; });
+  std::stable_sort(ranks.begin(), ranks.end(),
+                   [&](int a, int b) { return wishes[size_t(a)].key < wishes[size_t(b)].key; });
+  const MeetingKey part{id(), Occasion::SplitPart, plenary.number << 32 | uint32_t(color)};
+  return found_communicator(
+      convene_within(*this, "Split", part, std::move(ranks), settings, cancellation));
+} catch (const FaultError& error) {
+  // Ranks that come late then learn the cause, and do not blame those who have left because of it.
+  const ControlLock lock = lock_control();
+  if (error.code() == ncclRemoteError && !site().blame_the_dead()) site().raise(error.fault());
+  throw;
+}
+
+std::unique_ptr<Membership> RankSession::shrink(std::span<const int> excluded,
+                                                const Settings& settings,
+                                                const Cancellation& cancellation) {
+  std::vector<int> ranks = all_ranks_of(*this);
+  for (const int each : excluded) {
+    if (!roster().has(each) || each == rank_) {
+      fail(ncclInvalidArgument, "rank {}: cannot exclude rank {}; name other ranks from 0 to {}",
+           rank_, each, size() - 1);
+    }
+    ranks[size_t(each)] = -1;
+  }
+  std::erase(ranks, -1);
+  // Different sets of ranks may shrink one parent, in turn or at once.
+  const MeetingKey key =
+      next_meeting(Occasion::Shrink, hash_bytes(std::as_bytes(std::span(ranks))));
+  try {
+    return found_communicator(
+        convene_within(*this, "Shrink", key, std::move(ranks), settings, cancellation));
+  } catch (const FaultError&) {
+    ++failed_shrinks_;
+    throw;
+  }
+}
+
+std::unique_ptr<Membership> RankSession::grow(const ncclUniqueId* id, int new_size,
+                                              const Settings& settings,
+                                              const Cancellation& cancellation) {
+  ncclUniqueId chosen;
+  try {
+    chosen = agree_on_id(convene_within(*this, "Grow", next_meeting(Occasion::Grow),
+                                        all_ranks_of(*this), settings, cancellation),
+                         id);
+  } catch (const Error& error) {
+    if (id != nullptr) decline_invitation(*id, rank_, new_size, settings, error, "Grow");
+    throw;
+  }
+  return accept_invitation(wire::parse_unique_id(chosen), rank_, new_size, settings, cancellation,
+                           this);
+}
+
+}  // namespace tutti

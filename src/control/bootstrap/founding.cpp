@@ -1,0 +1,199 @@
+#include "control/bootstrap/founding.h"
+
+#include "base/log.h"
+#include "control/bootstrap/founding_vigil.h"
+#include "transport/interfaces.h"
+
+namespace tutti {
+namespace {
+
+// A guest at a convocation, who tells the others why if it has to leave.
+class Delegate {
+ public:
+  Delegate(Hub& hub, const Convocation& convocation)
+      : convocation_(convocation),
+        vigil_(hub, convocation),
+        attendance_(hub, convocation.venue,
+                    {convocation.card.member.host_key, convocation.settings.unreachable_seconds},
+                    make_ticket(convocation.key, convocation.ranks, convocation.rank,
+                                convocation.card.member, convocation.purpose)) {}
+
+  Gathering round(ByteString mine, bool last_round, SharedFd fd = nullptr) {
+    Gathering gathering = attendance_.round(vigil_, std::move(mine), last_round, std::move(fd));
+    vigil_.end_round();
+    return gathering;
+  }
+  FoundingVigil& vigil() noexcept { return vigil_; }
+  void lend_attention_to(FoundingVigil& other) noexcept { other.also_watch(attendance_, vigil_); }
+
+  template <typename Business>
+  auto conduct(Business business) {
+    try {
+      return business();
+    } catch (const Error& error) {
+      const Member& self = convocation_.card.member;
+      attendance_.call_off(fault_for_peers(error, convocation_.rank, self, convocation_.purpose));
+      if (dynamic_cast<const FaultError*>(&error) != nullptr) vigil_.dump(error.what());
+      throw;
+    }
+  }
+
+ private:
+  const Convocation& convocation_;
+  FoundingVigil vigil_;
+  Attendance attendance_;
+};
+
+// Threads of one process all get the same failure, which is printed once.
+template <typename Business>
+auto announcing_failure(const Convocation& convocation, Business business) {
+  static std::atomic<uint64_t> last_announced{0};
+  try {
+    return business();
+  } catch (const FaultError& error) {
+    // Ranks that time out together each word it in their own way.
+    const char* cause = error.code() == ncclTimeout ? "timeout" : error.what();
+    const uint64_t mark = hash_text(cause, convocation.key.scope + convocation.key.number);
+    if (last_announced.exchange(mark) != mark) log::alert("{}", error.what());
+    throw;
+  }
+}
+
+std::shared_ptr<const Roster> read_roster(const Gathering& gathering, int size) {
+  static auto* const known = new std::map<uint64_t, std::weak_ptr<const Roster>>;
+  const ControlLock lock = lock_control();
+  std::erase_if(*known, [](const auto& entry) { return entry.second.expired(); });
+  if (auto roster = (*known)[gathering.nonce].lock()) return roster;
+  auto cards = wire::parse_cards(gathering.contributions, size);
+  if (!cards) fail(ncclInternalError, "the list of ranks is malformed");
+  auto roster = std::make_shared<const Roster>(Roster{gathering.nonce, std::move(*cards)});
+  (*known)[gathering.nonce] = roster;
+  return roster;
+}
+
+class Founder {
+ public:
+  explicit Founder(const Convocation& convocation)
+      : convocation_(convocation),
+        rank_(seat_of(convocation.rank, convocation.ranks)),
+        delegate_(*hub_, convocation) {}
+
+  std::unique_ptr<Membership> found() {
+    return delegate_.conduct([&] {
+      exchange_cards();
+      // Ranks that all share a host never open a TCP port.
+      const bool many_hosts = roster_->ranks_on_host_of(rank_).size() < roster_->cards.size();
+      if (many_hosts) {
+        listeners_ = listen_for_other_hosts(*hub_, convocation_.settings);
+        exchange_cards();
+      }
+      session_ = std::make_unique<RankSession>(roster_, rank_, share_block(), listeners_,
+                                               convocation_.settings);
+      if (many_hosts) {
+        delegate_.round({}, false);
+        meet_neighbours();
+      }
+      // Only now is every rank watched by the others, and the meeting no longer needed for that.
+      delegate_.round({}, true);
+      return std::move(session_);
+    });
+  }
+
+  Founder(const Founder&) = delete;
+  Founder& operator=(const Founder&) = delete;
+  ~Founder() {
+    session_.reset();
+    const ControlLock lock = lock_control();
+    listeners_.clear();
+  }
+
+ private:
+  int label_of(int rank) const noexcept { return convocation_.ranks[size_t(rank)]; }
+
+  void exchange_cards() {
+    Card card = convocation_.card;
+    card.endpoint = hub_->endpoint(card.member.host_key, listeners_);
+    roster_ =
+        read_roster(delegate_.round(wire::to_bytes(card), false), int(convocation_.ranks.size()));
+    if (convocation_.host_rank >= 0) return;
+    for (int rank = roster_->size() - 1; rank >= 0; --rank) {
+      if (roster_->card(rank).endpoint.hub_key == convocation_.venue.endpoint.hub_key) {
+        delegate_.vigil().learn_host_rank(label_of(rank));
+      }
+    }
+  }
+
+  SharedFd share_block() {
+    const std::vector<int> ranks = roster_->ranks_on_host_of(rank_);
+    const int leader = ranks.front();
+    SharedFd block;
+    if (rank_ == leader) block = std::make_shared<Fd>(HostBlock::create(roster_->size(), ranks));
+    if (ranks.size() == 1) return block;
+
+    Convocation local = convocation_;
+    local.key = {roster_->id, Occasion::HostBlock, roster_->member(rank_).host_key};
+    local.venue = {roster_->card(leader).endpoint};
+    local.host_rank = label_of(leader);
+    local.host_name = introduce(local.host_rank, roster_->member(leader));
+    local.ranks.clear();
+    for (const int rank : ranks) local.ranks.push_back(label_of(rank));
+    Delegate delegate(*hub_, local);
+    delegate_.lend_attention_to(delegate.vigil());
+    return delegate.conduct([&] { return delegate.round({}, true, std::move(block)).fd; });
+  }
+
+  void meet_neighbours() {
+    FoundingVigil vigil(*hub_, convocation_);
+    delegate_.lend_attention_to(vigil);
+    Neighbours& neighbours = session_->site().neighbours();
+    for (;;) {
+      ControlLock lock = lock_control();
+      neighbours.connect();
+      std::vector<int> silent = neighbours.wait_for_answers(lock);
+      lock.unlock();
+      if (silent.empty()) return;
+      vigil.check();
+      session_->throw_if_failed();
+      for (int& rank : silent) rank = label_of(rank);
+      vigil.wait_for(silent, 0, true);
+    }
+  }
+
+  HubUse hub_;
+  const Convocation& convocation_;
+  const int rank_;
+  Delegate delegate_;
+  Listeners listeners_;
+  std::shared_ptr<const Roster> roster_;
+  std::unique_ptr<RankSession> session_;
+};
+
+}  // namespace
+
+ByteString gather_at(const Convocation& convocation, ByteString mine) {
+  const HubUse hub;
+  Delegate delegate(*hub, convocation);
+  return announcing_failure(convocation, [&] {
+    return delegate.conduct([&] { return delegate.round(std::move(mine), true).contributions; });
+  });
+}
+
+std::unique_ptr<Membership> found_communicator(const Convocation& convocation) {
+  return announcing_failure(convocation, [&] { return Founder(convocation).found(); });
+}
+
+Listeners listen_for_other_hosts(Hub& hub, const Settings& settings) {
+  const InterfaceChoice choice = choose_interfaces(list_interfaces(), settings);
+  std::vector<SocketAddress> addresses;
+  std::string names;
+  for (const Interface& interface : choice.interfaces) {
+    addresses.push_back(interface.address);
+    names += fmt::format("{}{}:{}", names.empty() ? "" : ", then ", interface.name,
+                         ip_text(interface.address));
+  }
+  log::info(log::Subsystem::Bootstrap, "Bootstrap: Using {} ({})", names, choice.reason);
+  const ControlLock lock = lock_control();
+  return hub.listen_on(addresses, settings.unreachable_seconds);
+}
+
+}  // namespace tutti

@@ -1,0 +1,38 @@
+// The meetings that lead to a new communicator.
+#pragma once
+
+#include "control/session/rank_session.h"
+
+namespace tutti {
+
+struct Convocation {
+  std::string purpose;  // "init", "Split", ...
+  MeetingKey key;
+  Attendance::Venue venue;
+  std::string host_name;  // Of the process at the venue, for messages.
+  int host_rank = -1;     // If it is known to have one.
+  // The guests by seat, as messages should number them: by their ranks in the parent, if any.
+  std::vector<int> ranks;
+  int rank = 0;
+  Card card;
+  const RankSession* parent = nullptr;
+  const Settings& settings;
+  const Cancellation& cancellation;
+};
+
+// One round, which gives all guests' contributions in seat order.
+ByteString gather_at(const Convocation& convocation, ByteString mine);
+
+// Each guest becomes the rank that its seat says.
+std::unique_ptr<Membership> found_communicator(const Convocation& convocation);
+
+// For join() and grow().
+std::unique_ptr<Membership> accept_invitation(const wire::Invitation& invitation, int rank,
+                                              int size, const Settings& settings,
+                                              const Cancellation& cancellation,
+                                              const RankSession* parent);
+
+// On this host's best addresses. Call it without the control mutex.
+Listeners listen_for_other_hosts(Hub& hub, const Settings& settings);
+
+}  // namespace tutti

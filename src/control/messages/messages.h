@@ -1,0 +1,167 @@
+// Everything that control threads say to each other.
+#pragma once
+
+#include <variant>
+
+#include "control/messages/call_chain.h"
+#include "control/messages/reports.h"
+
+namespace tutti {
+
+using ByteString = std::vector<std::byte>;
+
+enum class Occasion : uint8_t { Init, HostBlock, Setup, Split, SplitPart, Shrink, Grow };
+
+struct MeetingKey {
+  uint64_t scope = 0;  // A communicator's id; for Init, part of the unique id's token.
+  Occasion occasion = Occasion::Init;
+  uint64_t number = 0;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated code.
+  auto operator<=>(const MeetingKey&) const = default;
+};
+
+// One communicator's ranks on one host of the process that is dialled.
+struct SiteKey {
+  uint64_t communicator = 0;
+  uint64_t host_key = 0;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated code.
+  auto operator<=>(const SiteKey&) const = default;
+};
+
+namespace wire {
+
+// Takes a seat in one round of a meeting. One guest may attach a descriptor, which all get.
+struct Attend {
+  MeetingKey key;
+  int seat = 0;
+  int seats = 0;
+  int rank = 0;
+  Member member{};
+  std::string purpose;  // Names the call. All guests must give the same.
+  bool last_round = true;
+  bool has_descriptor = false;
+  ByteString contribution;
+  std::optional<Fault> excuse = {};  // The guest has come only to say why it cannot take part.
+};
+
+// Travels with the hello of a rank that dials a unique id, so its death is known from its first
+// bytes on. Its Attend has to wait until one of the addresses that it tries has answered.
+struct Knock {
+  MeetingKey key;
+  int rank = 0;
+  Member member{};
+};
+
+struct Gathered {
+  uint64_t nonce = 0;
+  bool has_descriptor = false;
+  ByteString contributions;  // In seat order.
+};
+
+struct AskAbsent {};
+
+struct Absent {
+  int first_present_rank = -1;
+  int host_rank = -1;  // A guest in the host's own process, if there is one.
+  int count = 0;
+  std::vector<int> seats;  // The lowest ones, if there are many.
+};
+
+// Ends a meeting, from either side, or answers a Request.
+struct Failure {
+  Fault fault{};
+};
+
+// Opens a lasting link between hosts, which then carries News and Pulses both ways.
+struct Watch {
+  SiteKey site;
+  int from = 0;
+};
+
+struct Change {
+  int rank = 0;
+  Standing standing;
+  Tally tally;
+};
+
+struct Verdict {
+  int epoch = 0;
+  std::vector<int> ranks;
+};
+
+struct News {
+  std::optional<Fault> fault;
+  std::vector<Change> changes;
+  std::vector<Verdict> verdicts;
+  uint64_t stalls = 0;           // Rises with each stall report.
+  std::optional<int> exit_code;  // The sender has begun to exit.
+};
+
+struct Pulse {
+  enum class Purpose : uint8_t {
+    Question,
+    Answer,
+    Evidence,  // The chains differ, and here is enough of one to say where.
+    Farewell,
+  };
+
+  Purpose purpose = Purpose::Question;
+  uint64_t agreed = 0;
+  std::vector<Change> tallies;  // Of the sender's ranks.
+  Excerpt excerpt;
+};
+
+// Answered with a CommunicatorReport.
+struct AskHost {
+  SiteKey site;
+};
+
+// Answered with a Verdict.
+struct AskVerdict {
+  SiteKey site;
+  int epoch = 0;
+  std::vector<Change> changes;  // What the asker knows.
+};
+
+struct Request {
+  SiteKey site;
+  int from = 0;
+  int to = 0;
+  ByteString body;
+};
+
+struct Answer {
+  uint64_t value = 0;
+};
+
+// Opens a lasting link between two ranks, which then carries more of these both ways.
+struct Note {
+  SiteKey site;
+  int from = 0;
+  int to = 0;
+  ByteString body;
+};
+
+// Answered with a Status.
+struct AskStatus {};
+
+struct Status {
+  ProcessReport report;
+  std::vector<Card> contacts;  // The process itself, and then some of its peers.
+};
+
+// Not a message but a file's content.
+struct Dump {
+  std::string reason;  // The fault or the stall report, where this process has its text.
+  ProcessReport report;
+};
+
+// The index is the type on the wire: change the list only together with wire::kVersion.
+using Message = std::variant<Attend, Gathered, AskAbsent, Absent, Failure, Watch, News, AskHost,
+                             CommunicatorReport, AskVerdict, Verdict, Request, Answer, Note, Pulse,
+                             AskStatus, Status, Knock>;
+
+}  // namespace wire
+}  // namespace tutti

@@ -1,0 +1,266 @@
+#include "control/process/hub.h"
+
+#include <pthread.h>
+
+#include <cstdlib>
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "control/rpc/socket_link.h"
+
+namespace tutti {
+namespace {
+
+constexpr double kLastWordsSeconds = 0.25;
+
+struct ControlPlane {
+  std::mutex mutex;
+  std::shared_ptr<Hub> hub;
+  std::vector<std::shared_ptr<Hub>> inherited_hubs;
+};
+
+ControlPlane& control_plane();
+
+void drop_hub_in_child() {
+  ControlPlane& plane = control_plane();
+  if (plane.hub) plane.inherited_hubs.push_back(std::move(plane.hub));
+  plane.mutex.unlock();
+}
+
+void announce_exit(int exit_code, void* /*unused*/) {
+  ControlPlane& plane = control_plane();
+  // A signal handler may call exit() on a thread that holds the mutex.
+  ControlLock lock(plane.mutex, std::defer_lock);
+  for (const Moment start = ControlClock::now(); !lock.try_lock(); std::this_thread::yield()) {
+    if (seconds_since(start) > kLastWordsSeconds) return;
+  }
+  const std::shared_ptr<Hub> hub = plane.hub;
+  if (!hub) return;
+  for (const auto& [key, resident] : hub->residents()) resident->process_is_exiting(exit_code);
+  hub->desk().dumps().wait(lock);
+}
+
+ControlPlane& control_plane() {
+  // Never destroyed: the control thread may run while the process exits.
+  static ControlPlane* const plane = [] {
+    // fork() takes locks in reverse order of registration, and the sockets' nests inside this one.
+    fork_generation();
+    pthread_atfork([] { control_plane().mutex.lock(); }, [] { control_plane().mutex.unlock(); },
+                   drop_hub_in_child);
+    on_exit(announce_exit, nullptr);
+    return new ControlPlane;
+  }();
+  return *plane;
+}
+
+const SiteKey* destination_of(const wire::Message& message) {
+  return std::visit(
+      [](const auto& body) -> const SiteKey* {
+        if constexpr (requires { body.site; }) return &body.site;
+        return nullptr;
+      },
+      message);
+}
+
+}  // namespace
+
+ControlLock lock_control() { return ControlLock(control_plane().mutex); }
+
+Hub::Hub()
+    : doorway_(
+          key_,
+          {.knows =
+               [this](const Token& token) {
+                 return same_token(token, token_) || meetings_.expects(token) ||
+                        annex_for(token) != nullptr;
+               },
+           .admit =
+               [this](Socket socket, const Token& token) {
+                 if (Annex* annex = annex_for(token)) return annex->admit(std::move(socket));
+                 socket.watch_peer(unreachable_seconds_);
+                 serve(std::make_shared<SocketLink>(waker_, std::move(socket)),
+                       token == token_ ? std::nullopt : std::optional(meeting_key_of(token)));
+               },
+           .out_of_descriptors =
+               [this](const Error& error) {
+                 for (Annex* annex : annexes_) annex->out_of_descriptors(error);
+                 meetings_.fail_all(
+                     {error.code(), -1, fmt::format("pid {}: {}", getpid(), error.what())});
+               },
+           .on_foreigner = [this](const Foreigner& foreigner,
+                                  const Socket& socket) { meetings_.refuse(foreigner, socket); }}) {
+}
+
+Annex* Hub::annex_for(const Token& token) const noexcept {
+  for (Annex* annex : annexes_) {
+    if (same_token(token, annex->token())) return annex;
+  }
+  return nullptr;
+}
+
+Endpoint Hub::endpoint(uint64_t host_key, const Listeners& listeners) const {
+  return {host_key, key_, token_, addresses_of(listeners)};
+}
+
+Listeners Hub::listen_on(const std::vector<SocketAddress>& addresses, double unreachable_seconds) {
+  unreachable_seconds_ = unreachable_seconds;
+  wake();
+  return doorway_.listen_on(addresses);
+}
+
+std::shared_ptr<Link> Hub::dial(const Endpoint& endpoint, const Origin& origin,
+                                const std::optional<wire::Knock>& knock) {
+  wake();
+  if (endpoint.hub_key != key_ || endpoint.host_key != origin.host_key) {
+    const ByteString frame = knock ? wire::to_frame(*knock) : ByteString();
+    return links_.emplace_back(std::make_shared<SocketLink>(waker_, endpoint, origin, frame));
+  }
+  const auto pair = make_link_pair(waker_);
+  serve(pair[1], std::nullopt);
+  return links_.emplace_back(pair[0]);
+}
+
+void Hub::ring(uint64_t hub_key) const noexcept {
+  if (hub_key != key_) Socket::connect_locally(hub_key);
+}
+
+void Hub::wait_until_drained(ControlLock& lock) {
+  turn_taken_.wait_for(lock, std::chrono::seconds(2), [this] { return is_drained(); });
+}
+
+void Hub::note_wait(const Resident* scene, const Distraction& distraction) {
+  // Many ranks may wait, and there may be thousands of residents.
+  const Moment now = ControlClock::now();
+  if (now - wait_noted_at_ < 2 * kControlTick) return;
+  wait_noted_at_ = now;
+  for (const auto& [key, resident] : residents_) {
+    if (resident.get() != scene) resident->note_distraction(distraction);
+  }
+}
+
+std::shared_ptr<const ExitWatch> Hub::watch_exit_of(const Member& process) {
+  std::erase_if(exit_watches_, [](const auto& entry) { return entry.second.expired(); });
+  auto watch = exit_watches_[process.process_key].lock();
+  if (!watch) exit_watches_[process.process_key] = watch = std::make_shared<ExitWatch>(process.pid);
+  return watch;
+}
+
+void Hub::serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> only_meeting) {
+  links_.push_back(link);
+  link->listen([this, only_meeting, self = link.get()](wire::Message& message, const SharedFd& fd) {
+    if (auto* knock = std::get_if<wire::Knock>(&message); knock && knock->key == only_meeting) {
+      return meetings_.note_knock(self->shared_from_this(), std::move(*knock));
+    }
+    const auto* attend = std::get_if<wire::Attend>(&message);
+    if (only_meeting && (attend == nullptr || attend->key != *only_meeting)) return self->close();
+    self->listen(nullptr);
+    dispatch(self->shared_from_this(), message, fd);
+  });
+}
+
+void Hub::dispatch(const std::shared_ptr<Link>& link, wire::Message& message, const SharedFd& fd) {
+  if (auto* attend = std::get_if<wire::Attend>(&message)) {
+    return meetings_.welcome(link, *attend, fd);
+  }
+  if (std::holds_alternative<wire::AskStatus>(message)) return desk_.answer(*link);
+  const SiteKey* destination = destination_of(message);
+  const auto found = destination != nullptr ? residents_.find(*destination) : residents_.end();
+  if (found == residents_.end()) return link->close();
+  found->second->receive(link, message, fd);
+}
+
+bool Hub::is_idle() const noexcept { return users_ == 0 && !meetings_.has_announced_meetings(); }
+
+bool Hub::is_drained() const noexcept {
+  return std::all_of(links_.begin(), links_.end(),
+                     [](const auto& link) { return !link->closed() || link->finished(); });
+}
+
+void Hub::retire() noexcept {
+  retired_at_ = ControlClock::now();
+  doorway_.close();
+  wake();
+  control_plane().hub = nullptr;
+}
+
+void Hub::run() {
+  pthread_setname_np(pthread_self(), "tutti-control");
+  ControlLock lock = lock_control();
+  lifelines_.bind_to_this_thread();
+  PollSet set;
+  while (!retired_at_ || (!is_drained() && seconds_since(*retired_at_) < kLastWordsSeconds)) {
+    try {
+      take_turn(lock, set);
+    } catch (const std::exception& error) {
+      if (!lock) lock.lock();
+      log::warn("control thread: {}", error.what());
+    }
+    turn_taken_.notify_all();
+    if (!retired_at_ && is_idle() && is_drained()) {  // Only a unique id kept it running.
+      retire();
+      thread_.detach();
+    }
+  }
+  meetings_ = {};
+  links_.clear();
+  lifelines_.unbind();
+}
+
+void Hub::take_turn(ControlLock& lock, PollSet& set) {
+  set.clear();
+  set.add(waker_.fd());
+  doorway_.add_to(set);
+  for (const auto& link : links_) link->add_to(set);
+  for (Annex* annex : annexes_) annex->add_to(set);
+  lock.unlock();
+  set.wait(std::chrono::ceil<std::chrono::milliseconds>(next_tick_ - ControlClock::now()));
+  lock.lock();
+
+  const bool tick = ControlClock::now() >= next_tick_;
+  if (tick) next_tick_ = ControlClock::now() + kControlTick;
+  waker_.reset();
+  doorway_.advance(set);
+  for (const auto& link : std::vector(links_)) {  // A copy, since callbacks add links.
+    try {
+      link->advance(set);
+    } catch (const std::exception& error) {
+      link->end({LinkEnd::Cause::Local, error.what()});
+    }
+  }
+  std::erase_if(links_, [](const auto& link) { return link->finished(); });
+  for (Annex* annex : annexes_) annex->advance(set);
+  if (tick) meetings_.take_tick();
+
+  Errands errands;
+  for (const auto& [key, resident] : residents_) resident->look_around(tick, errands);
+  if (errands.empty()) return;
+  turn_taken_.notify_all();
+  lock.unlock();
+  for (const auto& errand : errands) errand();
+  errands.clear();
+  lock.lock();
+}
+
+HubUse::HubUse() {
+  ControlLock lock = lock_control();
+  hub_ = control_plane().hub;
+  if (!hub_) {
+    hub_ = std::make_shared<Hub>();
+    hub_->thread_ = start_thread([hub = hub_] { hub->run(); });
+    control_plane().hub = hub_;
+  }
+  ++hub_->users_;
+}
+
+HubUse::~HubUse() {
+  if (inherited()) return;
+  ControlLock lock = lock_control();
+  hub_->desk().dumps().wait(lock);  // The program may exit next.
+  --hub_->users_;
+  if (!hub_->is_idle()) return;
+  hub_->retire();
+  lock.unlock();
+  hub_->thread_.join();
+}
+
+}  // namespace tutti

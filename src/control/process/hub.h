@@ -1,0 +1,119 @@
+// A process's one control thread, with its listeners and links. It runs while the process has a
+// communicator, a joining rank or an unused unique id.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "control/messages/annex.h"
+#include "control/process/lifeline.h"
+#include "control/process/meeting_point.h"
+#include "control/process/status_desk.h"
+#include "control/rpc/dialler.h"
+
+namespace tutti {
+
+// Guards the whole control plane of this process. Nothing blocks while holding it.
+using ControlLock = std::unique_lock<std::mutex>;
+[[nodiscard]] ControlLock lock_control();
+
+// Work for the control thread to do once it has let go of the mutex.
+using Errands = std::vector<std::function<void()>>;
+
+// What the control thread serves for one communicator.
+class Resident {
+ public:
+  virtual ~Resident() = default;
+  // The first message on a new link.
+  virtual void receive(const std::shared_ptr<Link>& link, wire::Message& message,
+                       const SharedFd& fd) = 0;
+  // Each time that the thread wakes; `tick` is true about every 50 ms.
+  virtual void look_around(bool tick, Errands& errands) = 0;
+  virtual void process_is_exiting(int exit_code) = 0;
+  // This process waits for something else. That counts as over unless it is noted again soon.
+  virtual void note_distraction(const Distraction& distraction) = 0;
+  virtual CommunicatorReport report(Detail detail) = 0;
+  // About `most` processes, this one first. Asking each for its own leads to all.
+  virtual std::vector<Card> contacts(size_t most) const = 0;
+  // It has failed, or one of its ranks here waits.
+  virtual bool is_troubled() const = 0;
+};
+
+// All but the constructor need the control mutex.
+class Hub {
+ public:
+  Hub();
+
+  Endpoint endpoint(uint64_t host_key, const Listeners& listeners) const;
+  // Callers' hosts count as unreachable after so many seconds of silence.
+  Listeners listen_on(const std::vector<SocketAddress>& addresses, double unreachable_seconds);
+  std::shared_ptr<Link> dial(const Endpoint& endpoint, const Origin& origin,
+                             const std::optional<wire::Knock>& knock = std::nullopt);
+  void wake() noexcept { waker_.wake(); }
+  // Wakes the control thread of another process on this host.
+  void ring(uint64_t hub_key) const noexcept;
+  // Waits, for two seconds at most, until this process could exit without losing a sent message.
+  void wait_until_drained(ControlLock& lock);
+  // Tells all residents but `scene`, which may be null.
+  void note_wait(const Resident* scene, const Distraction& distraction);
+
+  MeetingPoint& meetings() noexcept { return meetings_; }
+  StatusDesk& desk() noexcept { return desk_; }
+  LifelineHolder& lifelines() noexcept { return lifelines_; }
+  std::map<SiteKey, std::shared_ptr<Resident>>& residents() noexcept { return residents_; }
+  std::vector<Annex*>& annexes() noexcept { return annexes_; }
+  std::shared_ptr<const ExitWatch> watch_exit_of(const Member& process);
+
+ private:
+  friend class HubUse;
+
+  void run();
+  void take_turn(ControlLock& lock, PollSet& set);
+  Annex* annex_for(const Token& token) const noexcept;
+  bool is_idle() const noexcept;
+  bool is_drained() const noexcept;
+  void retire() noexcept;
+  void serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> only_meeting);
+  void dispatch(const std::shared_ptr<Link>& link, wire::Message& message, const SharedFd& fd);
+
+  const uint64_t key_ = random_key();
+  const Token token_ = random_token();
+  Waker waker_;
+  Doorway doorway_;
+  MeetingPoint meetings_;
+  StatusDesk desk_{*this};
+  LifelineHolder lifelines_;
+  std::vector<std::shared_ptr<Link>> links_;
+  std::map<SiteKey, std::shared_ptr<Resident>> residents_;
+  std::vector<Annex*> annexes_;
+  std::map<uint64_t, std::weak_ptr<const ExitWatch>> exit_watches_;
+
+  std::thread thread_;
+  std::condition_variable turn_taken_;
+  Moment next_tick_ = ControlClock::now() + kControlTick;
+  Moment wait_noted_at_;
+  double unreachable_seconds_ = 0;
+  int users_ = 0;
+  std::optional<Moment> retired_at_;
+};
+
+// Keeps the hub running. Make and destroy it without the control mutex.
+class HubUse {
+ public:
+  HubUse();
+  HubUse(const HubUse&) = delete;
+  HubUse& operator=(const HubUse&) = delete;
+  ~HubUse();
+
+  Hub& operator*() const noexcept { return *hub_; }
+  Hub* operator->() const noexcept { return hub_.get(); }
+  // True in a forked child, where the hub has no thread and must be left alone.
+  bool inherited() const noexcept { return generation_ != fork_generation(); }
+
+ private:
+  std::shared_ptr<Hub> hub_;
+  unsigned generation_ = fork_generation();
+};
+
+}  // namespace tutti
