@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "comm/communicator.h"
 #include "host/host.h"
-#include "host/streams.h"
+#include "host/submit/streams.h"
 
 namespace tutti::comm {
 namespace {

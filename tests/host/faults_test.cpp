@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "base/error.h"
-#include "host/host_executor.h"
 #include "host/rig.h"
+#include "host/submit/host_executor.h"
 #include "host/thresholds.h"
 
 namespace tutti::host::test {

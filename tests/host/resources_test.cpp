@@ -10,11 +10,11 @@
 
 #include "base/cpu_quota.h"
 #include "base/error.h"
-#include "host/allocation.h"
-#include "host/cores.h"
-#include "host/host_executor.h"
+#include "host/links/stager.h"
+#include "host/rank/allocation.h"
 #include "host/rig.h"
-#include "host/stager.h"
+#include "host/submit/host_executor.h"
+#include "host/wait/cores.h"
 
 namespace tutti::host::test {
 namespace {

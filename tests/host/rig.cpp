@@ -9,7 +9,7 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "host/host_executor.h"
+#include "host/submit/host_executor.h"
 
 namespace tutti::host::test {
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <random>
 
-#include "host/host_executor.h"
 #include "host/rig.h"
+#include "host/submit/host_executor.h"
 #include "schedule/schedule.h"
 
 namespace tutti::host::test {

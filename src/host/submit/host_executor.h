@@ -1,0 +1,51 @@
+#pragma once
+
+#include "control/executor.h"
+#include "host/submit/lane.h"
+#include "host/submit/streams.h"
+
+namespace tutti::host {
+
+class HostExecutor final : public Executor, private SessionObserver {
+ public:
+  // All ranks construct theirs together.
+  HostExecutor(Session& session, const Settings& settings, const Connect& connect);
+  HostExecutor(const HostExecutor&) = delete;
+  HostExecutor& operator=(const HostExecutor&) = delete;
+  ~HostExecutor() override;
+
+  static HostExecutor& of(const Task& task) noexcept {
+    return *static_cast<HostExecutor*>(task.executor);
+  }
+
+  void check_buffer(const void* buffer, size_t bytes, const char* argument) const override;
+  double predict_seconds(const Call& call) const noexcept override;
+  void poll() noexcept override;
+  bool idle() noexcept override;
+  void drain() override;
+  void stop() noexcept override;
+  // Memory that peers can map is shown to them on first use, registered or not.
+  void register_buffer(void* /*buffer*/, size_t /*bytes*/) override {}
+  void deregister_buffer(void* /*buffer*/, size_t /*bytes*/) override {}
+  void suspend() override;
+  void resume() override;
+  MemoryUse memory_use() const noexcept override;
+
+  Session& session() const noexcept { return lane_.context().whole; }
+  Lane& lane() noexcept { return lane_; }
+  Line& line() noexcept { return line_; }
+
+ private:
+  friend class Group;
+
+  void on_fault() noexcept override;
+  void on_tick() noexcept override { poll(); }
+  uint64_t on_request(int from, std::span<const std::byte> message, Fd fd) override;
+
+  Lane lane_;
+  Line line_;
+  driver::MemoryProbe probe_;
+  HostExecutor* next_in_group_ = nullptr;
+};
+
+}  // namespace tutti::host
