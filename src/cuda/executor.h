@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "control/executor.h"
-#include "cuda/delegation.h"
-#include "cuda/encoder.h"
-#include "cuda/relay.h"
-#include "cuda/resources.h"
+#include "cuda/memory/resources.h"
+#include "cuda/proxy/relay.h"
+#include "cuda/submit/delegation.h"
+#include "cuda/submit/encoder.h"
 #include "cuda/watch.h"
 #include "driver/probe.h"
 

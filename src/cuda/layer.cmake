@@ -1,8 +1,9 @@
 # Compiles the kernels to fatbins and embeds them. A host-only build keeps what needs no CUDA.
 file(GLOB proxy_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/proxy/*.cpp)
+list(FILTER proxy_sources EXCLUDE REGEX relay)
 if(NOT TUTTI_HAS_CUDA)
   set_property(TARGET tutti_cuda PROPERTY SOURCES
-               cuda/ballot.cpp cuda/host_only.cpp cuda/placement.cpp cuda/programs.cpp ${proxy_sources})
+               cuda/submit/ballot.cpp cuda/host_only.cpp cuda/setup/placement.cpp cuda/submit/programs.cpp ${proxy_sources})
   return()
 endif()
 
@@ -39,5 +40,5 @@ set_property(SOURCE ${assembly} PROPERTY OBJECT_DEPENDS ${images})
 add_library(tutti_kernels STATIC ${assembly} ${images})
 target_link_libraries(tutti_cuda PRIVATE tutti_kernels)
 list(FILTER sources EXCLUDE REGEX host_only)
-set_property(TARGET tutti_cuda PROPERTY SOURCES ${sources} ${proxy_sources})
+set_property(TARGET tutti_cuda PROPERTY SOURCES ${sources})
 set_property(TARGET tutti_cuda PROPERTY OPTIMIZE_DEPENDENCIES ON)

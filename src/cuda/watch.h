@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/session.h"
-#include "cuda/placement.h"
+#include "cuda/setup/placement.h"
 
 namespace tutti::cuda {
 

@@ -1,4 +1,4 @@
-#include "cuda/ballot.h"
+#include "cuda/submit/ballot.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "cuda/placement.h"
+#include "cuda/setup/placement.h"
 
 #include <gtest/gtest.h>
 

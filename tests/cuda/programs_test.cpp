@@ -1,4 +1,4 @@
-#include "cuda/programs.h"
+#include "cuda/submit/programs.h"
 
 #include <gtest/gtest.h>
 

@@ -10,9 +10,9 @@
 #include <thread>
 #include <unordered_map>
 
-#include "cuda/placement.h"
 #include "cuda/proxy/exit_delay.h"
 #include "cuda/proxy/runner.h"
+#include "cuda/setup/placement.h"
 
 namespace tutti::cuda {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "control/session.h"
-#include "cuda/crew.h"
-#include "cuda/placement.h"
+#include "cuda/setup/placement.h"
+#include "cuda/submit/crew.h"
 #include "driver/handles.h"
 #include "protocol/gpu_launch.h"
 #include "transport/shared_memory.h"

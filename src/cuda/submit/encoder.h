@@ -1,9 +1,9 @@
 // Turns calls into kernel arguments. Everything that ranks must agree on follows from the stamp.
 #pragma once
 
-#include "cuda/placement.h"
-#include "cuda/programs.h"
-#include "cuda/regions.h"
+#include "cuda/memory/regions.h"
+#include "cuda/setup/placement.h"
+#include "cuda/submit/programs.h"
 #include "protocol/gpu_launch.h"
 #include "schedule/footprint.h"
 

@@ -1,4 +1,4 @@
-#include "cuda/relay.h"
+#include "cuda/proxy/relay.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cuda/crew.h"
+#include "cuda/submit/crew.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "cuda/resources.h"
+#include "cuda/memory/resources.h"
 
 #include <algorithm>
 #include <list>

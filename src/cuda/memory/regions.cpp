@@ -1,10 +1,10 @@
-#include "cuda/regions.h"
+#include "cuda/memory/regions.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cuda/allocations.h"
+#include "cuda/memory/allocations.h"
 
 namespace tutti::cuda {
 namespace {

@@ -1,9 +1,9 @@
-#include "cuda/delegation.h"
+#include "cuda/submit/delegation.h"
 
 #include <algorithm>
 #include <array>
 
-#include "cuda/encoder.h"
+#include "cuda/submit/encoder.h"
 
 namespace tutti::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuda/context.h"
+#include "cuda/setup/context.h"
 
 #include <map>
 #include <mutex>

@@ -1,4 +1,4 @@
-#include "cuda/encoder.h"
+#include "cuda/submit/encoder.h"
 
 #include <algorithm>
 

@@ -4,10 +4,10 @@
 #include <memory>
 #include <optional>
 
-#include "cuda/arena.h"
-#include "cuda/context.h"
-#include "cuda/regions.h"
-#include "cuda/stream_order.h"
+#include "cuda/memory/arena.h"
+#include "cuda/memory/regions.h"
+#include "cuda/setup/context.h"
+#include "cuda/submit/stream_order.h"
 
 namespace tutti::cuda {
 

@@ -1,4 +1,4 @@
-#include "cuda/allocations.h"
+#include "cuda/memory/allocations.h"
 
 #include <map>
 #include <mutex>

@@ -1,7 +1,7 @@
-#include "cuda/lane.h"
+#include "cuda/submit/lane.h"
 
 #include "cuda/executor.h"
-#include "cuda/launch.h"
+#include "cuda/submit/launch.h"
 
 namespace tutti::cuda {
 namespace {

@@ -1,10 +1,10 @@
 // What a rank needs beyond one host: its network, the memory for that, and its proxy.
 #pragma once
 
-#include "cuda/launch.h"
+#include "cuda/memory/resources.h"
 #include "cuda/proxy/planner.h"
 #include "cuda/proxy/proxy.h"
-#include "cuda/resources.h"
+#include "cuda/submit/launch.h"
 
 namespace tutti::cuda {
 

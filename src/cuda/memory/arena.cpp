@@ -1,4 +1,4 @@
-#include "cuda/arena.h"
+#include "cuda/memory/arena.h"
 
 #include <algorithm>
 #include <bit>

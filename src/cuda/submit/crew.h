@@ -11,8 +11,8 @@
 #include <mutex>
 #include <vector>
 
-#include "cuda/lane.h"
-#include "cuda/placement.h"
+#include "cuda/setup/placement.h"
+#include "cuda/submit/lane.h"
 
 namespace tutti::cuda {
 

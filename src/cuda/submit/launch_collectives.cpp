@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "cuda/encoder.h"
-#include "cuda/launch.h"
+#include "cuda/submit/encoder.h"
+#include "cuda/submit/launch.h"
 
 namespace tutti::cuda {
 namespace {

@@ -2,8 +2,8 @@
 #include <array>
 #include <vector>
 
-#include "cuda/encoder.h"
-#include "cuda/launch.h"
+#include "cuda/submit/encoder.h"
+#include "cuda/submit/launch.h"
 
 namespace tutti::cuda {
 namespace {

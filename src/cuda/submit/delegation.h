@@ -2,9 +2,9 @@
 // mapped, so its kernel does the work of all, and the GPU never switches context.
 #pragma once
 
-#include "cuda/ballot.h"
-#include "cuda/context.h"
-#include "cuda/regions.h"
+#include "cuda/memory/regions.h"
+#include "cuda/setup/context.h"
+#include "cuda/submit/ballot.h"
 #include "protocol/gpu_launch.h"
 
 namespace tutti::cuda {

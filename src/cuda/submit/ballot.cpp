@@ -1,4 +1,4 @@
-#include "cuda/ballot.h"
+#include "cuda/submit/ballot.h"
 
 #include <atomic>
 #include <thread>
