@@ -9,6 +9,11 @@ ROOT = Path(__file__).resolve().parent.parent
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 SOURCE_SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h"}
 EXECUTORS = {"host", "cuda"}
+# The folders inside a layer, lowest first. The files at the layer's top lie below them all.
+FOLDERS = {
+    "control": "messages rpc process health session bootstrap launch setup".split(),
+    "host": "wait rank links ops submit".split(),
+}
 
 
 def read_layers() -> list[str]:
@@ -33,6 +38,18 @@ def allowed_layers(layers: list[str]) -> dict[str, set[str]]:
     return allowed
 
 
+def height_in_layer(path: Path) -> int:
+    """Where the folder of a path under src/ stands within its layer."""
+    folders = FOLDERS.get(path.parts[0], [])
+    return folders.index(path.parts[1]) if path.parts[1] in folders else -1
+
+
+def reaches_up(file: Path, included: Path) -> bool:
+    if not file.is_relative_to(ROOT / "src" / included.parts[0]):
+        return False
+    return height_in_layer(included) > height_in_layer(file.relative_to(ROOT / "src"))
+
+
 def violations_in(file: Path, forbidden: set[str]) -> Iterator[str]:
     for number, line in enumerate(file.read_text().splitlines(), start=1):
         include = INCLUDE.match(line)
@@ -41,7 +58,7 @@ def violations_in(file: Path, forbidden: set[str]) -> Iterator[str]:
         path = Path(include[1])
         # <cuda/atomic> is the toolkit's, so a layer's header must exist under src/.
         in_forbidden_layer = path.parts[0] in forbidden and (ROOT / "src" / path).exists()
-        if in_forbidden_layer or ".." in path.parts:
+        if in_forbidden_layer or reaches_up(file, path) or ".." in path.parts:
             yield f"{file.relative_to(ROOT)}:{number}: may not include {path}"
 
 
@@ -52,6 +69,12 @@ def main() -> int:
         for folder in sorted((ROOT / "src").iterdir())
         if folder.is_dir() and folder.name not in layers
     ]
+    problems.extend(
+        f"src/{layer}/{folder.name} is not in FOLDERS"
+        for layer, folders in FOLDERS.items()
+        for folder in sorted((ROOT / "src" / layer).iterdir())
+        if folder.is_dir() and folder.name not in folders
+    )
     for folder, allowed in allowed_layers(layers).items():
         for file in sorted((ROOT / folder).rglob("*")):
             if file.suffix in SOURCE_SUFFIXES:

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <cstddef>
 
+#include "schedule/schedule.h"
+
 namespace tutti::host {
 
 // The board holds this many calls per rank, which bounds how far a rank may run ahead. Where ranks
@@ -60,6 +62,7 @@ inline constexpr size_t kMaxChannelsTimesRanks = 512;
 // these pools. A call touches only as much of them as its channels and chunks need.
 inline constexpr size_t kIslandLinePoolBytes = 2 << 20;
 inline constexpr size_t kNetworkStagingBytes = 32 << 20;
+inline constexpr size_t kNetworkBuffersPerPeer = 2 * size_t{kQueueDepth};  // In both directions.
 // Where a rank has thousands of remote peers, channels give way and the staging grows to keep this.
 inline constexpr size_t kMinNetworkSliceBytes = 1 << 10;
 

@@ -15,8 +15,6 @@ namespace tutti::host {
 
 class Wire {
  public:
-  static constexpr size_t kBuffersPerPeer = 2 * size_t{kQueueDepth};
-
   Wire(Network& network, int lane) noexcept : network_(network), lane_(lane) {}
 
   // The call and the plan must outlast the run, and `staging` is this channel's alone.

@@ -22,7 +22,7 @@ void Channels::use(int count) {
 size_t Channels::staging_per_slice(const Call& call, const Choice& choice) {
   int& peers = remote_peers_[size_t(choice.algorithm)][size_t(call.kind)];
   if (peers == 0) peers = most_remote_peers(choice.algorithm, call.kind, context_.layout);
-  return context_.remote->staging().bytes.size() / (Wire::kBuffersPerPeer * size_t(peers));
+  return context_.remote->staging().bytes.size() / (kNetworkBuffersPerPeer * size_t(peers));
 }
 
 int Channels::count_for(const Call& call, const Choice& choice) {

@@ -36,7 +36,7 @@ Fabric fabric_of(const Context& context) {
   fabric.most_bytes_of_all_chunks =
       geometry.any_rank_has_company
           ? fabric.most_chunk_bytes
-          : context.remote->staging().bytes.size() / Wire::kBuffersPerPeer;
+          : context.remote->staging().bytes.size() / kNetworkBuffersPerPeer;
   return fabric;
 }
 
