@@ -28,6 +28,9 @@ constexpr Stamp stamp_of(const Call& call) noexcept {
   return Stamp{count | kind << 40 | type << 44 | op << 48 | root << 52};
 }
 
+// Whether two ranks that made these calls may exchange data.
+constexpr bool stamps_agree(Stamp a, Stamp b) noexcept { return a == b; }
+
 constexpr StampFields fields_of(Stamp stamp) noexcept {
   const auto bits = uint64_t(stamp);
   return {Collective(bits >> 40 & 0xf), DataType(bits >> 44 & 0xf), ReduceOp(bits >> 48 & 0xf),

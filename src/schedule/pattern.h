@@ -33,6 +33,16 @@ constexpr Pattern pattern_of(Collective kind) noexcept {
   };
 }
 
+// A floating-point Avg holds a partial sum of `terms` inputs divided by 2 to this power, so that it
+// is never larger than the largest of them. A step multiplies each source by the power of two that
+// brings it to the scale of the step's result, which is exact, and adds them. The step that
+// completes then divides by the number of ranks at that scale.
+constexpr int average_shift(int terms) noexcept {
+  int shift = 0;
+  while ((1 << shift) < terms) ++shift;
+  return shift;
+}
+
 // How a message within a host says that it is there: by a flag in each 8-byte store, by one in each
 // 128-byte line, or by one after a fence. The values are NCCL's.
 enum class Protocol : uint8_t { LL, LL128, Simple };

@@ -21,7 +21,8 @@ inline constexpr int kQueueDepth = 2;
 struct Operand {
   enum class Place : uint8_t { Input, Output, Peer };
   Place place;
-  int index;  // A segment of this rank's buffer, or the rank to receive from or send to.
+  int index;      // A segment of this rank's buffer, or the rank to receive from or send to.
+  int terms = 1;  // For a source of a step that combines: how many ranks' inputs it holds.
 };
 
 // Combines the sources in order, rounds once, and writes the result to every target. With one

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "host/cut.h"
-#include "host/rank/plan.h"
+#include "host/rank/plan_cache.h"
 #include "host/rank/remote.h"
 
 namespace tutti::host {

@@ -1,20 +1,22 @@
-// What the interpreter runs: a schedule, or one of two plans that read the peers' inputs in place.
+// A schedule, lowered for one rank and channel: a flat list of steps that says which buffers and
+// links each reads and writes. Both executors run plans, and the GPU's proxy reads from them which
+// network messages to expect.
 #pragma once
 
+#include <functional>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
-#include "host/rank/context.h"
 #include "schedule/schedule.h"
 
-namespace tutti::host {
+namespace tutti {
 
 struct Source {
   enum class From : uint8_t { Input, Output, Link, PeerInput, Network };
   From from;
-  int peer;     // Numbered within the island, except for Network.
-  int segment;  // Unused for Link and Network.
+  int peer;       // Numbered within the island, except for Network.
+  int segment;    // Unused for Link and Network.
+  int terms = 1;  // As in Operand.
 
   bool is_in_island() const noexcept { return from == From::Link || from == From::PeerInput; }
 };
@@ -26,7 +28,8 @@ struct PlanStep {
   std::vector<Source> sources;
   std::vector<int> receivers;  // Numbered within the island.
   std::vector<int> remote_receivers = {};
-  size_t arrivals = 0;  // Its sources that come through the network.
+  size_t arrivals = 0;       // Its sources that come through the network.
+  bool opens_phase = false;  // It may depend on the step before it.
 
   bool only_empties_link() const noexcept {
     return sources.size() == 1 && sources[0].from == Source::From::Link && output_segment &&
@@ -57,28 +60,9 @@ struct Plan {
   bool lends_in_place = false;
 };
 
-enum class ReadPlan : uint8_t {
-  Whole,  // Each getter reads all that it needs.
-  Split,  // For AllReduce and Reduce: each rank reduces one part, and sends it to the getters.
-};
+// Gives a rank's number within the caller's island, or -1 if it is reached through the network.
+using LocalRankOf = std::function<int(int rank)>;
 
-// Builds each plan on first use. A reference lasts until the next look-up.
-class PlanCache {
- public:
-  explicit PlanCache(const Context& context) : context_(context) {}
+Plan lower(const Schedule& schedule, Collective kind, const LocalRankOf& local_rank_of);
 
-  // One for each channel.
-  std::span<const Plan> scheduled(Algorithm algorithm, Collective kind, int root, int channels);
-  const Plan& reading(ReadPlan shape, Collective kind, int root);
-
- private:
-  template <typename Build>
-  std::span<const Plan> find_or_build(int variant, Collective kind, int root, int channels,
-                                      Build build);
-
-  const Context& context_;
-  std::unordered_map<uint64_t, std::vector<Plan>> plans_;
-  size_t steps_ = 0;
-};
-
-}  // namespace tutti::host
+}  // namespace tutti
