@@ -154,11 +154,9 @@ class Trainer {
     return true;
   }
 
-  // A failed call releases its stream too, so only the communicator can say whether it worked.
+  // A failed call holds its stream until the Shrink, so this waits for the communicator instead.
   bool finish(ncclResult_t result) {
-    if (stream_ != nullptr) synchronize(stream_);
-    if (result == ncclSuccess) CHECK(ncclCommGetAsyncError(comm_, &result));
-    return result == ncclSuccess;
+    return result == ncclSuccess && tuttiCommSynchronize(comm_) == ncclSuccess;
   }
 
   ncclComm_t comm_ = nullptr;

@@ -90,6 +90,12 @@ ncclResult_t tuttiStreamAddCallback(tuttiStream_t stream, tuttiStreamCallback_t 
 
 /* ---- Recovery ---- */
 
+/* Waits until the communicator's enqueued calls have ended, or returns its fault as soon as there
+ * is one. A failed call holds its CUDA stream, so a program that recovers calls this in place of
+ * cudaStreamSynchronize. After a fault the buffers are in use, and the stream is held, until Abort,
+ * Destroy, Revoke or a Shrink with NCCL_SHRINK_ABORT has returned. Any thread may call it. */
+ncclResult_t tuttiCommSynchronize(ncclComm_t comm);
+
 /* The ranks that have died or left, in rising order: the list to give to ncclCommShrink. Every
  * surviving rank calls this, and all get the same answer. *count is how many there are, and the
  * first `capacity` of them are stored; the communicator's size is always enough. */
@@ -102,9 +108,9 @@ ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int capacity, 
 const char* tuttiGetThreadError(int* culprit);
 /* TUTTI_TIMEOUT for this rank of this communicator. The shorter of the two holds, and 0 is none. */
 ncclResult_t tuttiCommSetTimeout(ncclComm_t comm, double seconds);
-/* While the process's main thread waits for a peer in a collective, a transfer or Destroy, it calls
- * `check` about every 50 ms. Any answer but 0 ends the wait as ncclCommAbort would, though the
- * handle stays open. `check` must make no call on `comm`, and may be NULL. */
+/* While the process's main thread waits in a collective, a transfer, tuttiCommSynchronize or
+ * Destroy, it calls `check` about every 50 ms. Any answer but 0 ends the wait as ncclCommAbort
+ * would, though the handle stays open. `check` must make no call on `comm`, and may be NULL. */
 typedef int (*tuttiInterruptCheck_t)(void);
 ncclResult_t tuttiCommSetInterruptCheck(ncclComm_t comm, tuttiInterruptCheck_t check);
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tutti import _cuda
 from tutti._collectives import Collectives
-from tutti._errors import ArgumentError
+from tutti._errors import ArgumentError, TuttiError
 from tutti._group import wait_for_gpu
 from tutti._handle import Handle, create_handle
 from tutti._library import DEVICE, HOST, UniqueId, check, library
@@ -106,7 +106,8 @@ class Communicator(Collectives):
         """Waits for the calls that were given a stream, and raises the communicator's fault."""
         if self._gpu is not None and self._handle.ending is None:
             wait_for_gpu(self._handle, self._gpu)
-        self._handle.raise_fault()
+        else:
+            self._handle.raise_fault()
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """All ranks call. Those of one color form a communicator, in the order of their keys."""
@@ -141,7 +142,8 @@ class Communicator(Collectives):
         """Waits until this rank's calls are done, and leaves. Later calls do nothing."""
         try:
             if self._gpu is not None and self._handle.ending is None:
-                self._gpu.wait()
+                with contextlib.suppress(TuttiError):  # Closing is how a program ends a fault.
+                    self._gpu.wait(self._handle.synchronize)
             self._handle.close()
         except BaseException:
             self.abort()

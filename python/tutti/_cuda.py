@@ -6,7 +6,7 @@ import ctypes
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import byref, c_int, c_void_p
 from typing import Any
 
@@ -105,11 +105,13 @@ class Gpu:
                 self._release_finished()
                 self._in_flight.append((_record(stream), arrays))
 
-    def wait(self) -> None:
-        """Polls, since Ctrl-C cannot end a wait in the driver."""
-        start = time.monotonic()
+    def wait(self, synchronize: Callable[[], None]) -> None:
+        """Lets go of the arrays. `synchronize` raises for a failed call, which holds its stream."""
         with on_device(self.ordinal):
-            while self._release_finished():
+            synchronize()
+            start = time.monotonic()
+            while self._release_finished():  # An event ends a moment after the call before it.
+                synchronize()
                 waited = time.monotonic() - start
                 if waited > _SPIN_SECONDS:
                     time.sleep(min(waited / 20, 0.01))

@@ -7,7 +7,7 @@ from typing import Any
 
 from tutti._arrays import Memory, Stream, memory_of, stream_handle
 from tutti._cuda import Gpu
-from tutti._errors import ArgumentError
+from tutti._errors import ArgumentError, TuttiError
 from tutti._handle import Call, Function, Handle, call_together
 
 
@@ -75,11 +75,12 @@ def _run(requests: Sequence[Request]) -> None:
 
 def wait_for_gpu(handle: Handle, gpu: Gpu) -> None:
     try:
-        gpu.wait()
+        gpu.wait(handle.synchronize)
+    except TuttiError:
+        raise  # The program may yet shrink the communicator.
     except BaseException as error:
         handle.abort(f"was aborted by {type(error).__name__} during a call")
         raise
-    handle.raise_fault()
 
 
 @contextlib.contextmanager

@@ -52,6 +52,18 @@ class Handle:
     def raise_fault(self) -> None:
         self.check(self.ask(library().ncclCommGetAsyncError))
 
+    def synchronize(self) -> None:
+        """Waits until the enqueued calls have ended, or raises the fault."""
+        _conclude(library().tuttiCommSynchronize(self.pointer), [self])
+
+    def holds_stream(self) -> bool:
+        """Whether a failed call may be holding a GPU's stream, which ending the handle releases."""
+        return (
+            self.ending is None
+            and self.ask(library().ncclCommCuDevice) >= 0
+            and self.ask(library().ncclCommGetAsyncError) != 0
+        )
+
     def set_timeout(self, seconds: float | None) -> None:
         self.check(library().tuttiCommSetTimeout(self.pointer, seconds or 0))
 
@@ -214,10 +226,10 @@ def create_handle(
 
 
 @atexit.register
-def _stop_daemon_calls() -> None:
-    """The interpreter is about to free the arrays that those calls work on."""
+def _stop_unfinished_calls() -> None:
+    """The interpreter is about to free those calls' arrays, which on a GPU waits for the calls."""
     for handle in list(_open_handles):
-        if handle._caller is not None:
+        if handle._caller is not None or handle.holds_stream():
             handle.abort("was aborted, as the interpreter is exiting")
 
 

@@ -36,6 +36,7 @@ _SIGNATURES = {
     "ncclCommUserRank": "pp",
     "ncclCommCuDevice": "pp",
     "ncclCommGetAsyncError": "pp",
+    "tuttiCommSynchronize": "p",
     "tuttiCommGetFailedRanks": "ppip",
     "ncclCommDestroy": "p",
     "ncclCommAbort": "p",

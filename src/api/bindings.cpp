@@ -7,6 +7,7 @@
 #include "api/boundary.h"
 #include "comm/communicator.h"
 #include "comm/handle.h"
+#include "control/session/attendance.h"
 
 namespace tutti::api {
 namespace {
@@ -21,7 +22,12 @@ ncclResult_t with_own_rank(const char* call, ncclComm_t handle, Action action) n
   return at_c_boundary(call, Role::Query, [&] {
     const comm::Visit visited(handle);
     visited->require_settled();
-    return action(*visited);
+    try {
+      return action(*visited);
+    } catch (const FaultError&) {
+      visited->note_fault_returned();
+      throw;
+    }
   });
 }
 

@@ -75,6 +75,7 @@ ncclResult_t tuttiCommGetFailedRanks(ncclComm_t handle, int* ranks, int capacity
     if (capacity < 0) asked.refuse(ncclInvalidArgument, "capacity is {}", capacity);
     if (capacity > 0) required(ranks, "ranks");
     const std::vector<int> failed = asked.session().failed_ranks();
+    if (!failed.empty()) asked.note_fault_returned();
     std::copy_n(failed.begin(), std::min(failed.size(), size_t(capacity)), ranks);
     return int(failed.size());
   });
@@ -87,6 +88,10 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
     required(state, "asyncError");
     *state = async_state_of(*polled);
   });
+}
+
+ncclResult_t tuttiCommSynchronize(ncclComm_t handle) {
+  return at_c_boundary(__func__, Role::Query, [&] { comm::Visit(handle)->synchronize(); });
 }
 
 TUTTI_WITH_TWIN(ncclCommFinalize)

@@ -76,6 +76,10 @@ constexpr SettingRow kSettingRows[] = {
      "10",
      "How long another host may answer nothing before its ranks count as failed. 0 waits without "
      "limit."},
+    {"TUTTI_FAULT_GRACE", kSecondsForm, kField<&Settings::fault_grace>, kPerRank,
+     "5, or 300 once a call has returned the fault",
+     "How long a failed GPU call holds its stream before its kernel traps, unless the program ends "
+     "the communicator first."},
     {"TUTTI_DUMP_DIR", kTextForm, kField<&Settings::dump_folder>, kPerRank, "none",
      "A folder in which ranks write their journals on a stall or a fault, for tutti status."},
     {"TUTTI_DETERMINISTIC", kFlagForm, kField<&Settings::deterministic>, kShared, "0",

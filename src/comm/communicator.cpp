@@ -1,6 +1,7 @@
 #include "comm/communicator.h"
 
 #include "base/log.h"
+#include "base/poll_until.h"
 #include "comm/agreement.h"
 #include "comm/failure.h"
 #include "host/host.h"
@@ -79,8 +80,40 @@ std::string Communicator::describe() const {
 
 void Communicator::throw_if_broken() const {
   if (!is(Broken)) return;
+  note_fault_returned();
   const std::lock_guard lock(mutex_);
   if (background_error_) std::rethrow_exception(background_error_);
+}
+
+void Communicator::throw_if_failed() const {
+  if (!session_->failed()) return;
+  note_fault_returned();
+  session_->throw_if_failed();
+}
+
+// The error of a non-blocking call reaches the program only when that polls for it.
+void Communicator::note_fault_returned() const noexcept {
+  if (is(Starting) || is(Pending) || is(Inherited) || !session_->failed()) return;
+  executor_->note_fault_returned();
+}
+
+void Communicator::synchronize() const {
+  constexpr std::chrono::milliseconds kInterruptCheckEvery{50};
+  require_settled();
+  throw_if_broken();
+  auto checked_at = std::chrono::steady_clock::now();
+  poll_until([&] {
+    const bool is_idle = executor_->idle();  // First, so that a call which ends by failing shows.
+    require_no_fault();
+    if (is_idle) return true;
+    if (kind() == Kind::Host) host::refuse_to_wait_in_callback(*executor_);
+    if (const auto now = std::chrono::steady_clock::now();
+        now - checked_at > kInterruptCheckEvery) {
+      checked_at = now;
+      session_->check_for_interrupt();
+    }
+    return false;
+  });
 }
 
 void Communicator::require_started() const {
@@ -111,7 +144,7 @@ void Communicator::explain_refusal(uint32_t tolerated) const {
     refuse(ncclInvalidUsage, "the communicator is revoked; split, shrink or destroy it");
   }
   throw_if_broken();
-  session_->throw_if_failed();
+  throw_if_failed();
   if (is(Finalized)) refuse(ncclInvalidUsage, "the communicator is finalized; destroy it");
   if (is(Suspended) && (tolerated & Suspended) == 0) {
     refuse(ncclInvalidUsage, "the communicator is suspended; call ncclCommResume first");

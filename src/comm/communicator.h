@@ -56,9 +56,14 @@ class Communicator {
   void require_no_fault() const {
     executor_->poll();
     if (session_->failed()) [[unlikely]] {
-      session_->throw_if_failed();
+      throw_if_failed();
     }
   }
+  // Tells the executor that the program is about to learn of the fault, if there is one. A call
+  // whose error does not come from one of the functions above must say so itself.
+  void note_fault_returned() const noexcept;
+  // Waits until the enqueued calls have ended, or throws the fault as soon as there is one.
+  void synchronize() const;
   // Gives ncclSuccess or ncclInProgress, or throws the communicator's error.
   ncclResult_t async_state() const;
 
@@ -112,6 +117,7 @@ class Communicator {
  private:
   void explain_refusal(uint32_t tolerated) const;
   void throw_if_broken() const;
+  void throw_if_failed() const;
   void log_init(const Session& session, const char* call, const char* stage) const;
   void attend(Meeting* meeting) noexcept;
   void begin_background();

@@ -138,9 +138,9 @@ ncclResult_t shrink(ncclComm_t parent, std::span<int> excluded, ncclComm_t* resu
   if (!std::is_sorted(excluded.begin(), excluded.end())) {
     std::sort(excluded.begin(), excluded.end());
   }
-  auto derive = [ranks = std::vector(excluded.begin(), excluded.end())](
+  auto derive = [flags, ranks = std::vector(excluded.begin(), excluded.end())](
                     Communicator& comm, const Settings& settings, const Cancellation& stop) {
-    comm.stop();
+    if (flags == NCCL_SHRINK_ABORT) comm.stop();
     auto session = comm.session().shrink(ranks, settings, stop);
     // A non-blocking program polls the parent to learn how the shrink went.
     if (!comm.setup().blocking() && comm.session().failed()) comm.set(Communicator::Retired);

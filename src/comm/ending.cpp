@@ -39,6 +39,7 @@ void flush_before_destroy(Communicator& comm) {
     comm.require_no_fault();
   } catch (...) {
     if (!comm.session().failed()) comm.abort();
+    comm.stop();
     if (was_healthy && (is_busy || current_failure().code == ncclInvalidUsage)) throw;
   }
 }

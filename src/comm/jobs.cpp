@@ -49,7 +49,12 @@ void run_job(Job& job, Meeting& meeting) {
   if (job.mode == Job::Mode::Teardown) return tear_down(job, meeting);
   const Visit subject = job.held ? std::move(*job.held) : Visit(job.subject);
   const Communicator::Attendance attendance(*subject, meeting);
-  job.work(*subject, meeting);
+  try {
+    job.work(*subject, meeting);
+  } catch (...) {
+    subject->note_fault_returned();
+    throw;
+  }
 }
 
 void start_in_background(std::vector<Job> jobs) {

@@ -29,11 +29,19 @@ class Executor {
   virtual void poll() noexcept = 0;
   // True when no submitted call is unfinished.
   virtual bool idle() noexcept = 0;
-  // Waits until idle, or until the session has failed and the work has stopped.
+  // Waits until idle, or until the session has failed. It releases no stream that a failed call
+  // holds, so a caller that goes on to destroy the executor calls stop() first.
   virtual void drain() = 0;
   // The session has failed. Returns once no thread, kernel or peer will touch this rank's buffers
   // again. It needs no peer's help, and may run while another thread is inside submit().
+  //
+  // This is what releases a stream that a failed call holds, so it is called only where the program
+  // has asked to end the communicator's work: by Abort, Destroy, Revoke and an aborting Shrink, and
+  // perhaps more than once. Finalize, Suspend and all other calls leave the stream held.
   virtual void stop() noexcept = 0;
+  // A call has returned the session's fault to the program, which therefore knows of it. Any thread
+  // may call this, any number of times.
+  virtual void note_fault_returned() noexcept {}
 
   // Lets other processes work on the buffer in place, where its memory allows. Both are local.
   virtual void register_buffer(void* buffer, size_t bytes) = 0;

@@ -88,6 +88,8 @@ class Membership : public Session {
   // As tutti.h describes them. Any thread may call these.
   virtual void set_timeout(double seconds) noexcept = 0;
   virtual void set_interrupt_check(int (*check)()) noexcept = 0;
+  // For a wait that is no executor's: runs the interrupt check, and aborts if that says so.
+  virtual void check_for_interrupt() noexcept = 0;
   virtual void post_note(int peer, std::span<const std::byte> body) = 0;
   virtual std::optional<Note> take_note(std::chrono::milliseconds limit) = 0;
 };

@@ -31,5 +31,7 @@ bool stream_is_idle(void* stream);
 void add_stream_callback(void* stream, void (*callback)(ncclResult_t, void*), void* data);
 // Throws on a callback's thread, if another is blocked in this executor until the callback returns.
 void refuse_to_wait_for_blocked_thread(Executor& executor);
+// Throws on a stream's callback, if some of the executor's calls cannot run before that returns.
+void refuse_to_wait_in_callback(Executor& executor);
 
 }  // namespace tutti::host

@@ -1,11 +1,13 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <thread>
 
 #include "base/log.h"
 #include "control/executor.h"
 #include "control/job.h"
 #include "control/messages/wording.h"
+#include "control/process/exit_delay.h"
 #include "transport/shared_memory.h"
 
 namespace tutti::test {
@@ -161,6 +163,22 @@ TEST(Leaving, InTheMiddleOfACallLeavesNoBytesToWaitFor) {
     wait_for_ranks(*session, {1});
     EXPECT_THAT(fault_of(*session), is_error(ncclRemoteError, "rank 1", "exited"));
   });
+}
+
+TEST(Leaving, WaitsWhileAnExitDelayIsHeld) {
+  const std::string log = run_job({}, [](Actor& actor) {
+    const auto session = actor.join();
+    ExitDelay delay;
+    delay.hold();
+    delay.hold();
+    std::thread([&delay] {
+      sleep_seconds(0.05);
+      std::fputs("the last message has left", stderr);
+      delay.release();
+    }).detach();
+    exit(0);
+  });
+  EXPECT_THAT(log, testing::HasSubstr("the last message has left"));
 }
 
 TEST(Leaving, ByUnderscoreExitIsNoDeath) {

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "control/process/exit_delay.h"
 #include "control/rpc/socket_link.h"
 
 namespace tutti {
@@ -22,12 +23,14 @@ struct ControlPlane {
 ControlPlane& control_plane();
 
 void drop_hub_in_child() {
+  ExitDelay::forget_all();
   ControlPlane& plane = control_plane();
   if (plane.hub) plane.inherited_hubs.push_back(std::move(plane.hub));
   plane.mutex.unlock();
 }
 
 void announce_exit(int exit_code, void* /*unused*/) {
+  ExitDelay::wait_for_all();
   ControlPlane& plane = control_plane();
   // A signal handler may call exit() on a thread that holds the mutex.
   ControlLock lock(plane.mutex, std::defer_lock);

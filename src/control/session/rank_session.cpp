@@ -175,8 +175,12 @@ void RankSession::set_timeout(double seconds) noexcept {
   under_control([&] { stall_watch_.set_own_timeout(seconds); });
 }
 
-void RankSession::still_waiting(const Wait& wait) noexcept {
+void RankSession::check_for_interrupt() noexcept {
   if (is_interrupted(interrupt_check_)) abort(nullptr);
+}
+
+void RankSession::still_waiting(const Wait& wait) noexcept {
+  check_for_interrupt();
   under_control([&] {
     if (!failed()) return stall_watch_.still_waiting(wait);
     if (seat_->stopped == Presence::Present) site_.announce_fault();

@@ -42,6 +42,7 @@ class RankSession final : public Membership {
 
   void set_timeout(double seconds) noexcept override;
   void set_interrupt_check(int (*check)()) noexcept override { interrupt_check_ = check; }
+  void check_for_interrupt() noexcept override;
   // In mailbox.cpp.
   void post_note(int peer, std::span<const std::byte> body) override;
   std::optional<Note> take_note(std::chrono::milliseconds limit) override;

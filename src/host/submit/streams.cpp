@@ -229,6 +229,12 @@ void refuse_to_wait_for_blocked_thread(Executor& executor) {
   refuse_to_wait_behind_callback(static_cast<HostExecutor&>(executor).line(), true);
 }
 
+void refuse_to_wait_in_callback(Executor& executor) {
+  if (running_callback == nullptr) return;
+  const Lock lock(streams().mutex);
+  refuse_to_wait_behind_callback(static_cast<HostExecutor&>(executor).line());
+}
+
 void cancel_queued(HostExecutor& executor) noexcept {
   Line& line = executor.line();
   if (line.is_empty()) return;
