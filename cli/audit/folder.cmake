@@ -1,1 +1,1 @@
-target_link_libraries(tutti_cli_audit PUBLIC tutti_cli_html tutti_cli_analysis)
+target_link_libraries(tutti_cli_audit PUBLIC tutti_cli_html tutti_cli_analysis tutti_plugin)

@@ -2,28 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "audit/words.h"
+#include "base/error.h"
 #include "common/input_error.h"
 
 namespace tutti::cli {
 namespace {
 
 constexpr size_t kLongestPiece = 64 << 10;
-constexpr size_t kSniffedBytes = 512;
-
-// A surrogate is no text that a report needs, so it becomes a question mark.
-void append_utf8(unsigned unit, std::string& text) {
-  if (unit < 0x80) {
-    text += char(unit);
-  } else if (unit < 0x800) {
-    text += {char(0xc0 | unit >> 6), char(0x80 | (unit & 0x3f))};
-  } else if (unit >= 0xd800 && unit < 0xe000) {
-    text += '?';
-  } else {
-    text += {char(0xe0 | unit >> 12), char(0x80 | (unit >> 6 & 0x3f)), char(0x80 | (unit & 0x3f))};
-  }
-}
 
 // Of the terminal sequence whose escape character came just before the text.
 size_t sequence_length(std::string_view text) {
@@ -76,7 +64,8 @@ struct Respelling {
   std::string_view from, to;
 };
 
-constexpr std::array<Respelling, 14> kRespellings{{
+constexpr std::array<Respelling, 15> kRespellings{{
+    {kReplacementCharacter, " "},
     {"\ufeff", ""},
     {"\u200b", ""},
     {"\u00a0", " "},
@@ -106,63 +95,38 @@ size_t scrub_special(std::string_view text, std::string& clean) {
     clean += to;
     return from.size();
   }
-  const auto byte = static_cast<unsigned char>(text[0]);
-  const bool follows_ascii = clean.empty() || static_cast<unsigned char>(clean.back()) < 0x80;
-  if (byte == 0xa0 && follows_ascii) {  // A no-break space in Windows-1252.
-    clean += ' ';
-  } else if (byte >= ' ' || byte == '\t') {
-    clean += text[0];
-  }
+  if (static_cast<unsigned char>(text[0]) >= ' ' || text[0] == '\t') clean += text[0];
   return 1;
+}
+
+void refuse_if_compressed(std::string_view start) {
+  for (const char* magic : {"\x1f\x8b", "\x28\xb5\x2f\xfd", "\xfd\x37zXZ", "BZh9", "PK\x03\x04"}) {
+    if (start.starts_with(magic)) refuse("it is compressed; unpack it into `tutti audit -`");
+  }
 }
 
 }  // namespace
 
 void LineSplitter::feed(std::string_view bytes) {
-  undecoded_ += bytes;
-  if (encoding_ == Encoding::Unknown && undecoded_.size() < kSniffedBytes) return;
-  decode();
+  if (std::exchange(at_start_, false)) refuse_if_compressed(bytes);
+  decode(bytes, false);
 }
 
 void LineSplitter::finish() {
-  decode();
+  decode("", true);
   deliver(true);
 }
 
-void LineSplitter::detect_encoding() {
-  const std::string_view start = std::string_view(undecoded_).substr(0, kSniffedBytes);
-  for (const char* magic : {"\x1f\x8b", "\x28\xb5\x2f\xfd", "\xfd\x37zXZ", "BZh9", "PK\x03\x04"}) {
-    if (start.starts_with(magic)) refuse("it is compressed; unpack it into `tutti audit -`");
-  }
-  std::array<size_t, 2> zeros{};
-  for (size_t i = 0; i < start.size(); ++i) zeros[i % 2] += start[i] == 0 ? 1 : 0;
-  const auto mostly_zero_at = [&](size_t parity) {
-    return zeros[parity] > start.size() / 4 && zeros[1 - parity] < start.size() / 16 + 1;
-  };
-  encoding_ = start.starts_with("\xff\xfe") || mostly_zero_at(1)   ? Encoding::Utf16Little
-              : start.starts_with("\xfe\xff") || mostly_zero_at(0) ? Encoding::Utf16Big
-                                                                   : Encoding::Utf8;
-}
-
-void LineSplitter::decode() {
-  if (encoding_ == Encoding::Unknown) detect_encoding();
-  if (encoding_ == Encoding::Utf8) {
-    split(undecoded_);
-    undecoded_.clear();
-    return;
-  }
-  const size_t high = encoding_ == Encoding::Utf16Little ? 1 : 0;
-  const size_t length = undecoded_.size() / 2 * 2;
+void LineSplitter::decode(std::string_view bytes, bool is_last) {
   std::string text;
-  for (size_t i = 0; i < length; i += 2) {
-    append_utf8(unsigned(uint8_t(undecoded_[i + high])) << 8 | uint8_t(undecoded_[i + 1 - high]),
-                text);
+  try {
+    text = decoder_.decode(bytes, is_last);
+  } catch (const Error& error) {
+    refuse("it {}", error.what());
   }
-  undecoded_.erase(0, length);
   split(text);
 }
 
-// Dropping zero bytes also reads UTF-32, and UTF-16 that a shell appended to another encoding.
 void LineSplitter::split(std::string_view text) {
   for (const char c : text) {
     if (c == '\0') continue;

@@ -1,10 +1,12 @@
-// From bytes in any common encoding to lines of UTF-8, in bounded memory.
+// From the bytes of a report to lines of UTF-8, in bounded memory.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
+
+#include "plugin/text_decoder.h"
 
 namespace tutti::cli {
 
@@ -18,23 +20,20 @@ class LineSplitter {
  public:
   explicit LineSplitter(std::function<void(const Line&)> receive) : receive_(std::move(receive)) {}
 
-  // Throws InputError for a compressed file.
+  // Throws InputError for a compressed file, or one that is not text.
   void feed(std::string_view bytes);
   void finish();
 
  private:
-  enum class Encoding : uint8_t { Unknown, Utf8, Utf16Little, Utf16Big };
-
-  void detect_encoding();
-  void decode();
+  void decode(std::string_view bytes, bool is_last);
   void split(std::string_view text);
   void deliver(bool is_whole);
 
   std::function<void(const Line&)> receive_;
-  Encoding encoding_ = Encoding::Unknown;
-  std::string undecoded_, line_;
+  TextDecoder decoder_{StrayBytes::Replace};
+  std::string line_;
   uint64_t number_ = 1;
-  bool after_return_ = false;
+  bool at_start_ = true, after_return_ = false;
 };
 
 // Removes what terminals, launchers and editors add: colour codes, rank tags, unusual blanks.

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/slurm_hosts.h"
+#include "base/host_patterns.h"
 
 namespace tutti::cli::bench {
 

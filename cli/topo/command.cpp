@@ -5,6 +5,7 @@
 #include "common/units.h"
 #include "plugin/environment.h"
 #include "topo/picture.h"
+#include "topology/describe.h"
 #include "topology/discovery.h"
 #include "topology/formats.h"
 
@@ -13,8 +14,39 @@ namespace {
 
 constexpr int kMostPicturedRanks = 512;
 
-topology::Machine machine_in_file(const std::string& path) {
-  topology::Machine machine = topology::read_topology_file(path);
+// A fault in one host of a rack must show, whichever host is pictured.
+std::vector<std::string> describe_other_hosts(const std::vector<topology::Machine>& hosts,
+                                              size_t shown) {
+  const auto name_of_host = [&](size_t host) {
+    const std::string& hash = hosts[host].host_hash;
+    return fmt::format("host {}{}", host, hash.empty() ? "" : " (host_hash " + hash + ")");
+  };
+  std::vector<std::string> notes{
+      fmt::format("the file describes {} hosts. This is {}; --file-host N shows another",
+                  hosts.size(), name_of_host(shown))};
+  for (size_t host = 0; host < hosts.size(); ++host) {
+    if (host == shown) continue;
+    const std::string summary = topology::summary_of(hosts[host]);
+    if (summary != topology::summary_of(hosts[shown])) {
+      notes.push_back(fmt::format("{} differs: it has {}", name_of_host(host), summary));
+    }
+    for (const std::string& line : topology::describe_uneven_nvlinks(hosts[host])) {
+      notes.push_back(fmt::format("in {}, {}", name_of_host(host), line));
+    }
+  }
+  return notes;
+}
+
+topology::Machine machine_in_file(const std::string& path, size_t host) {
+  const std::vector<topology::Machine> hosts = topology::read_topology_hosts(path);
+  if (host >= hosts.size()) {
+    refuse("--file-host: the file describes {}, counted from 0", counted(hosts.size(), "host"));
+  }
+  topology::Machine machine = hosts[host];
+  if (hosts.size() > 1) {
+    for (std::string& note : describe_other_hosts(hosts, host))
+      machine.notes.push_back(std::move(note));
+  }
   const auto unknown = machine.all_of(topology::Device::Kind::Unknown).size();
   if (unknown > 0) {
     machine.notes.push_back(
@@ -42,18 +74,26 @@ class TopoCommand : public Command {
     usage.flag("--dot,--graphviz", "Print a Graphviz graph", wants_graphviz_);
     usage.option("--hosts", "N", "Route a job on so many of these machines (1)", hosts_,
                  integer_in(1, kMostPicturedRanks));
+    usage.option("--file-host", "N", "Show this host of a file that has several (0)", file_host_,
+                 integer_in(0, int(topology::kMostTopologyHosts) - 1));
     usage.option("--gpus", "LIST", "Use only these GPUs, such as 0,2,5 (all)", numbers_,
                  [](const std::string& text) { return split_list(text); });
   }
 
   Exit run(Format format) override {
     if (wants_graphviz_ && format == Format::Json) refuse("give --dot or --json, not both");
+    if (file_host_ > 0 && file_.empty()) refuse("--file-host needs a FILE");
     load_environment();
     const Settings settings = read_settings();
-    topology::Machine machine = file_.empty() ? own_machine(settings) : machine_in_file(file_);
+    topology::Machine machine =
+        file_.empty() ? own_machine(settings) : machine_in_file(file_, size_t(file_host_));
+    for (std::string& note : topology::describe_uneven_nvlinks(machine)) {
+      machine.notes.push_back(std::move(note));
+    }
     std::vector<std::string> gpus = chosen_gpus(machine);
     if (gpus.size() * size_t(hosts_) > kMostPicturedRanks) {
-      refuse("--hosts: that makes more than the limit of {} ranks", kMostPicturedRanks);
+      refuse("--hosts: that makes more than the limit of {} ranks; give fewer hosts, or --gpus",
+             kMostPicturedRanks);
     }
     const auto picture = picture_of(std::move(machine), std::move(gpus), hosts_, settings);
     if (format == Format::Json) {
@@ -68,7 +108,7 @@ class TopoCommand : public Command {
   // A job would go on without a bad NCCL_TOPO_FILE, but here it is what the user came to check.
   static topology::Machine own_machine(const Settings& settings) {
     if (!settings.topology_file.empty() && !topology::described_machine(settings)) {
-      refuse("NCCL_TOPO_FILE cannot be used");
+      refuse("NCCL_TOPO_FILE cannot be used; correct the file, or unset the variable");
     }
     return *topology::this_machine(settings);
   }
@@ -77,7 +117,8 @@ class TopoCommand : public Command {
     std::vector<std::string> all = machine.all_of(topology::Device::Kind::Gpu);
     std::sort(all.begin(), all.end());
     if (numbers_.empty()) return all;
-    if (all.empty()) refuse("--gpus: the machine has none");
+    if (all.empty())
+      refuse("--gpus: the machine has no GPUs; leave the option out, or give a FILE that has some");
     std::vector<std::string> chosen;
     for (const std::string& number : numbers_) {
       try {
@@ -91,7 +132,7 @@ class TopoCommand : public Command {
 
   std::string file_;
   bool wants_graphviz_ = false;
-  int hosts_ = 1;
+  int hosts_ = 1, file_host_ = 0;
   std::vector<std::string> numbers_;
 };
 

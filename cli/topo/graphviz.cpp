@@ -58,9 +58,12 @@ class MachineDrawing {
     if (gpu != picture_.gpus.end()) label += fmt::format(" {}", gpu - picture_.gpus.begin());
     label += "\\n" + dot_escaped(id);
     if (!device.name.empty()) label += "\\n" + dot_escaped(device.name);
-    return fmt::format("    {0} [label=\"{1}\", shape={2}];\n    {3} -> {0};\n", nodes_.at(id),
-                       label, device.kind == topology::Device::Kind::Gpu ? "box" : "ellipse",
-                       device.parent.empty() ? cpu_of(id) : nodes_.at(device.parent));
+    std::string text = fmt::format("    {} [label=\"{}\", shape={}];\n", nodes_.at(id), label,
+                                   device.kind == topology::Device::Kind::Gpu ? "box" : "ellipse");
+    if (machine_.numa_node_of(id) == topology::kNoNumaNode) return text;
+    return text + fmt::format("    {} -> {};\n",
+                              device.parent.empty() ? cpu_of(id) : nodes_.at(device.parent),
+                              nodes_.at(id));
   }
 
   std::string draw_nvlinks(const std::string& id, const topology::Device& device) const {

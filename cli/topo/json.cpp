@@ -8,6 +8,7 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 Json device_json(const topology::Machine& machine, const std::string& id,
                  const topology::Device& device) {
   constexpr const char* kKinds[] = {"unknown", "pcie_switch", "gpu", "nic", "nvswitch"};
+  const int node = machine.numa_node_of(id);
   Json::Array links;
   for (const auto& [end, rate] : device.nvlinks) {
     links.push_back(Json::object({{"to", end}, {"bandwidth", rate / 1e9}}));
@@ -15,7 +16,7 @@ Json device_json(const topology::Machine& machine, const std::string& id,
   return Json::object({{"id", id},
                        {"kind", kKinds[size_t(device.kind)]},
                        {"name", text_or_null(device.name)},
-                       {"numa_node", machine.numa_node_of(id)},
+                       {"numa_node", node == topology::kNoNumaNode ? Json() : Json(node)},
                        {"parent", text_or_null(device.parent)},
                        {"rdma", device.is_rdma},
                        {"nvlinks", links}});

@@ -8,6 +8,7 @@
 
 #include "base/settings_names.h"
 #include "plugin/conf_file.h"
+#include "plugin/text_decoder.h"
 
 // toml++ asserts on some malformed table headers, which it goes on to report properly.
 #define TOML_ASSERT(condition) static_cast<void>(0)
@@ -60,6 +61,8 @@ std::optional<std::string> value_text(const toml::node& node) {
   return list;
 }
 
+bool has_stray_byte(std::string_view text) { return text.find(kReplacementCharacter) != text.npos; }
+
 class DocumentReader {
  public:
   DocumentReader(const TextFile& file, Problems& problems) : file_(file), problems_(problems) {}
@@ -90,7 +93,9 @@ class DocumentReader {
       complain(0, file_.error);
       return std::nullopt;
     }
-    const auto lines = lines_of(file_.text);
+    // TOML allows no stray byte even in a comment, where it does no harm.
+    const std::string valid = TextDecoder(StrayBytes::Replace).decode(file_.text, true);
+    const auto lines = lines_of(valid);
     std::string text;
     for (size_t i = 0; i < lines.size(); ++i) {
       if (lines[i].size() > kMaxTomlLineBytes) {
@@ -135,7 +140,11 @@ class DocumentReader {
       if (at_top && key == "version") continue;
       if (node.is_table()) {
         read_subsection(key, *node.as_table(), section);
-      } else if (auto text = value_text(node)) {
+      } else if (auto text = value_text(node); text && has_stray_byte(*text)) {
+        complain(line_of(node), fmt::format("the value of {} has a byte that is not UTF-8; type it "
+                                            "again, and save the file as UTF-8",
+                                            printable_value("", key)));
+      } else if (text) {
         document_.entries.push_back(
             {std::string(key), std::move(*text), section, file_.path, line_of(node)});
       } else {

@@ -7,8 +7,8 @@
 #include <set>
 #include <tuple>
 
+#include "base/host_patterns.h"
 #include "base/settings_names.h"
-#include "toml_config/host_pattern.h"
 #include "toml_config/validation.h"
 
 namespace tutti::config {
@@ -159,10 +159,11 @@ const Value* Snapshot::deciding_value(const char* name) const noexcept {
   if (found == values.end()) return nullptr;
   const Value& value = found->second;
   if (value.locked) return &value;
-  // The environment wins under either name of a setting.
+  // The environment wins under any name of a setting.
   const SettingRow* row = find_setting(name);
-  const bool overridden =
-      row != nullptr ? is_set(row->name) || is_set(row->older_name) : is_set(name);
+  const bool overridden = row != nullptr
+                              ? is_set(row->name) || std::ranges::any_of(row->older_names, is_set)
+                              : is_set(name);
   return overridden || value.name != name ? nullptr : &value;
 }
 

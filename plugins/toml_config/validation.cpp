@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/settings_names.h"
+#include "base/settings_nccl_numbers.h"
 #include "plugin/conf_file.h"
 #include "tuning/selection.h"
 
@@ -20,7 +21,9 @@ std::string with_forgotten_prefix(std::string_view name) {
 std::string checked_setting(const SettingRow& row, const std::string& name,
                             const std::string& text) {
   using Type = SettingForm::Type;
-  const auto value = parse_setting(row.form, text);
+  const auto meant = as_nccl_means_it(name, text);
+  if (!meant) return text;
+  const auto value = parse_setting(row.form, *meant);
   if (!value) throw Error(ncclInvalidArgument, describe_bad_value(row, name, text));
   if (name == "NCCL_ALGO") parse_algorithms(text);
   if (name == "NCCL_PROTO") parse_protocols(text);
@@ -46,7 +49,9 @@ std::optional<ConfigProblem> check_name(const Entry& entry) {
       return entry.problem(Severity::Error, describe_bad_name(name, entry.text));
     case NameKind::Unknown:
       return entry.problem(Severity::Warning,
-                           name + " is known to neither Tutti nor NCCL; it is passed on as it is");
+                           name +
+                               " is known to neither Tutti nor NCCL. It is passed on as it is; "
+                               "remove it unless a plugin or a script reads it");
     case NameKind::Unrelated:
       if (const std::string meant = with_forgotten_prefix(name); !meant.empty()) {
         return entry.problem(Severity::Error,

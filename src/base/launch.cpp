@@ -8,8 +8,8 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/host_patterns.h"
 #include "base/process_facts.h"
-#include "base/slurm_hosts.h"
 
 namespace tutti {
 namespace {

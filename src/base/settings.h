@@ -11,8 +11,8 @@ enum class DeviceChoice { Auto, Host, Gpu };
 enum class GpuWait { Auto, Kernel, Stream };
 enum class CpuIsa { Auto, Avx512, Avx2, Portable };
 enum class SocketFamily { Any, Ipv4, Ipv6 };
-// The position of a name in the settings table.
-enum class GdrLevel { Loc = 0, Pxb = 5 };
+// How far apart two devices may be, in NCCL's names, the nearest first.
+enum class PathLevel { Loc, Nvl, Nvb, C2c, Pix, Pxb, P2c, Pxn, Phb, Sys };
 
 struct Settings {
   DeviceChoice device = DeviceChoice::Auto;  // TUTTI_DEVICE
@@ -38,19 +38,19 @@ struct Settings {
   std::optional<int> socket_threads;               // NCCL_SOCKET_NTHREADS
   std::string net;                                 // NCCL_NET
   std::string net_plugin;                          // NCCL_NET_PLUGIN
-  GdrLevel gdr_level = GdrLevel::Pxb;              // NCCL_NET_GDR_LEVEL
+  PathLevel gdr_level = PathLevel::Pxb;            // NCCL_NET_GDR_LEVEL
   bool ib_disable = false;                         // NCCL_IB_DISABLE
   std::optional<int> traffic_class;                // From ncclConfig_t
   std::string algorithms;                          // NCCL_ALGO
   std::string protocols;                           // NCCL_PROTO
   std::string tuner_plugin;                        // NCCL_TUNER_PLUGIN
   std::string topology_file;                       // NCCL_TOPO_FILE
-  std::optional<int> p2p_level;        // NCCL_P2P_LEVEL, as a position among its choices
-  std::optional<size_t> buffer_bytes;  // NCCL_BUFFSIZE
-  std::optional<bool> blocking;        // NCCL_COMM_BLOCKING
-  std::optional<int> min_ctas;         // NCCL_MIN_CTAS
-  std::optional<int> max_ctas;         // NCCL_MAX_CTAS
-  bool graph_mixing = true;            // NCCL_GRAPH_MIXING_SUPPORT
+  std::optional<PathLevel> p2p_level;              // NCCL_P2P_LEVEL
+  std::optional<size_t> buffer_bytes;              // NCCL_BUFFSIZE
+  std::optional<bool> blocking;                    // NCCL_COMM_BLOCKING
+  std::optional<int> min_ctas;                     // NCCL_MIN_CTAS
+  std::optional<int> max_ctas;                     // NCCL_MAX_CTAS
+  bool graph_mixing = true;                        // NCCL_GRAPH_MIXING_SUPPORT
 };
 
 // Reads every setting, and puts the logging ones into effect. A bad value warns once and keeps its

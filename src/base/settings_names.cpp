@@ -47,8 +47,7 @@ size_t edits_allowed_in(size_t length) { return std::clamp<size_t>((length + 2) 
 std::vector<std::string_view> names_in_table() {
   std::vector<std::string_view> names;
   for (const SettingRow& row : settings_table()) {
-    names.emplace_back(row.name);
-    if (row.older_name != nullptr) names.emplace_back(row.older_name);
+    for (const char* name : row.names()) names.emplace_back(name);
   }
   return names;
 }
@@ -88,12 +87,15 @@ std::string nearest_word(std::string_view word, std::span<const std::string_view
 
 std::string nearest_setting_name(std::string_view name) {
   const std::string upper = upper_case(name);
-  auto names = names_in_table();
+  const auto names = names_in_table();
   if (!has_our_prefix(upper)) return nearest_within(name, names, 1);
   if (auto same = setting_with_same_words(upper); !same.empty()) return same;
-  const auto others = names_without_effect();
-  names.insert(names.end(), others.begin(), others.end());
-  return nearest_within(name, names, edits_allowed_in(name.size() - name.find('_') - 1));
+  // Scripts and plugins make up NCCL_ names freely, so only a near miss counts as a mistake.
+  const size_t most_edits = std::min<size_t>(edits_allowed_in(name.size() - name.find('_') - 1),
+                                             upper.starts_with("NCCL_") ? 2 : 3);
+  if (auto near = nearest_within(name, names, 1); !near.empty()) return near;
+  if (auto near = nearest_within(name, names_without_effect(), 1); !near.empty()) return near;
+  return nearest_within(name, names, most_edits);
 }
 
 NameKind classify_name(std::string_view name) {

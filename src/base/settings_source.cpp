@@ -8,6 +8,7 @@
 
 #include "base/fork_safe_lock.h"
 #include "base/settings_names.h"
+#include "base/settings_nccl_numbers.h"
 
 namespace tutti {
 namespace {
@@ -91,11 +92,10 @@ std::map<std::string, std::string> list_misspelt_variables() {
 
 std::optional<SettingReading> read_setting(const SettingRow& row, SettingLookUp look_up) {
   if (row.scope == SettingScope::Loader) look_up = look_up_environment;
-  for (const char* name : {row.name, row.older_name}) {
-    if (name == nullptr) continue;
-    if (const auto text = look_up(name)) {
-      return SettingReading{name, *text, parse_setting(row.form, *text)};
-    }
+  for (const char* name : row.names()) {
+    const auto text = look_up(name);
+    const auto meant = text ? as_nccl_means_it(name, *text) : std::nullopt;
+    if (meant) return SettingReading{name, *text, parse_setting(row.form, *meant)};
   }
   return std::nullopt;
 }

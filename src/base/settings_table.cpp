@@ -1,5 +1,6 @@
 #include "base/settings_table.h"
 
+#include <algorithm>
 #include <type_traits>
 
 namespace tutti {
@@ -58,6 +59,7 @@ constexpr SettingForm one_of(std::string_view choices) {
 constexpr SettingForm list_of(std::string_view choices) {
   return {SettingForm::Type::ChoiceList, 0, 0, choices};
 }
+constexpr SettingForm kLevelForm = one_of("LOC,NVL,NVB,C2C,PIX,PXB,P2C,PXN,PHB,SYS");
 
 constexpr SettingScope kPerRank = SettingScope::Rank;
 constexpr SettingScope kShared = SettingScope::Communicator;
@@ -115,9 +117,8 @@ constexpr SettingRow kSettingRows[] = {
      "The network between hosts: Socket, or the name that a plugin gives itself."},
     {"NCCL_NET_PLUGIN", kTextForm, kField<&Settings::net_plugin>, kPerRank, "libnccl-net.so",
      "The network plugins to try, as a comma list of short names, file names and paths; or none."},
-    {"NCCL_NET_GDR_LEVEL", one_of("LOC,NVL,NVB,C2C,PIX,PXB,P2C,PXN,PHB,SYS,0,1,2,3,4,5"),
-     kField<&Settings::gdr_level>, kPerRank, "PXB",
-     "How far a network card may be from a GPU and still use its memory. LOC and 0 mean never."},
+    {"NCCL_NET_GDR_LEVEL", kLevelForm, kField<&Settings::gdr_level>, kPerRank, "PXB",
+     "How far a network card may be from a GPU and still use its memory. LOC means never."},
     {"NCCL_SOCKET_NTHREADS", count_form(1, 16), kField<&Settings::socket_threads>, kShared,
      "up to 4, by the cores",
      "The threads with which a GPU rank moves large collectives over TCP."},
@@ -132,17 +133,27 @@ constexpr SettingRow kSettingRows[] = {
     {"NCCL_TOPO_FILE", kTextForm, kField<&Settings::topology_file>, kPerRank, "none",
      "An XML file, in NCCL's format or hwloc's, that corrects the topology that the machine "
      "reports."},
-    {"NCCL_P2P_LEVEL", one_of("LOC,NVL,NVB,C2C,PIX,PXB,PXN,PHB,SYS,0,1,2,3,4,5"),
-     kField<&Settings::p2p_level>, kPerRank, "PXB, or SYS for two GPUs",
+    {"NCCL_P2P_LEVEL", kLevelForm, kField<&Settings::p2p_level>, kPerRank,
+     "PXB, or SYS for two GPUs on an AMD CPU",
      "How far apart two GPUs may be and still use each other's memory."},
     {"NCCL_BUFFSIZE", bytes_form(1U << 10, 1U << 30), kField<&Settings::buffer_bytes>, kShared,
      "chosen by the transport", "The size of the buffers that data passes through between ranks."},
     {"NCCL_COMM_BLOCKING", kFlagForm, kField<&Settings::blocking>, kPerRank, "from ncclConfig_t",
      "0 lets calls return ncclInProgress, and 1 makes them block."},
-    {"NCCL_MIN_CTAS", count_form(1, 65536), kField<&Settings::min_ctas>, kShared,
-     "from ncclConfig_t", "The fewest thread blocks for a GPU kernel.", "NCCL_MIN_NCHANNELS"},
-    {"NCCL_MAX_CTAS", count_form(1, 65536), kField<&Settings::max_ctas>, kShared,
-     "from ncclConfig_t", "The most thread blocks for a GPU kernel.", "NCCL_MAX_NCHANNELS"},
+    {"NCCL_MIN_CTAS",
+     count_form(1, 65536),
+     kField<&Settings::min_ctas>,
+     kShared,
+     "from ncclConfig_t",
+     "The fewest thread blocks for a GPU kernel.",
+     {"NCCL_MIN_NCHANNELS", "NCCL_MIN_NRINGS"}},
+    {"NCCL_MAX_CTAS",
+     count_form(1, 65536),
+     kField<&Settings::max_ctas>,
+     kShared,
+     "from ncclConfig_t",
+     "The most thread blocks for a GPU kernel.",
+     {"NCCL_MAX_NCHANNELS", "NCCL_MAX_NRINGS"}},
     {"NCCL_GRAPH_MIXING_SUPPORT", kFlagForm, kField<&Settings::graph_mixing>, kPerRank, "1",
      "0 promises that CUDA graph replays never overlap a communicator's other calls, so that "
      "they need not be ordered."},
@@ -178,11 +189,21 @@ constexpr SettingRow kSettingRows[] = {
 
 }  // namespace
 
+std::vector<const char*> SettingRow::names() const {
+  std::vector<const char*> all{name};
+  std::copy_if(older_names.begin(), older_names.end(), std::back_inserter(all),
+               [](const char* older) { return older != nullptr; });
+  return all;
+}
+
 std::span<const SettingRow> settings_table() noexcept { return kSettingRows; }
 
 const SettingRow* find_setting(std::string_view name) noexcept {
   for (const SettingRow& row : kSettingRows) {
-    if (name == row.name || (row.older_name != nullptr && name == row.older_name)) return &row;
+    if (name == row.name) return &row;
+    for (const char* older : row.older_names) {
+      if (older != nullptr && name == older) return &row;
+    }
   }
   return nullptr;
 }

@@ -1,6 +1,7 @@
 // The one table of settings. The parser, `tutti config` and docs/settings.md all come from it.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "base/settings.h"
@@ -29,12 +30,15 @@ struct SettingRow {
   SettingScope scope;
   const char* default_text;
   const char* meaning;
-  const char* older_name = nullptr;
+  std::array<const char*, 2> older_names = {};
+
+  // The newest first, which is the order in which they count.
+  std::vector<const char*> names() const;
 };
 
 std::span<const SettingRow> settings_table() noexcept;
 
-// By its name or its older name; null if there is none.
+// By its name or an older one; null if there is none.
 const SettingRow* find_setting(std::string_view name) noexcept;
 
 }  // namespace tutti

@@ -11,7 +11,9 @@
 #include <memory>
 #include <system_error>
 
+#include "base/error.h"
 #include "base/fd.h"
+#include "plugin/text_decoder.h"
 
 namespace tutti {
 namespace {
@@ -35,34 +37,18 @@ int read_bounded(int fd, size_t most_bytes, std::string& bytes) {
   return 0;
 }
 
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit_at = [&](size_t i) {
-    return char32_t(uint8_t(bytes[i + int(!big_endian)]) << 8 |
-                    uint8_t(bytes[i + int(big_endian)]));
-  };
+std::string as_plain_text(std::string_view decoded) {
   std::string text;
-  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    char32_t code = unit_at(i);
-    if ((code & 0xfc00) == 0xd800 && i + 3 < bytes.size()) {
-      i += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit_at(i) & 0x3ff));
-    }
-    text += as_utf8(code);
-  }
-  return text;
-}
-
-std::string as_plain_text(std::string bytes) {
-  const bool big_endian = bytes.starts_with("\xfe\xff");
-  if (big_endian || bytes.starts_with("\xff\xfe")) bytes = from_utf16(bytes, big_endian);
-  std::string text;
-  for (std::string_view rest = bytes; !rest.empty();) {
+  for (std::string_view rest = decoded; !rest.empty();) {
     // Joining files leaves byte-order marks in the middle too.
     if (rest.starts_with("\xef\xbb\xbf")) {
       rest.remove_prefix(3);
     } else if (rest.starts_with("\xc2\xa0")) {  // A no-break space, as pasted from a web page.
       text += ' ';
       rest.remove_prefix(2);
+    } else if (rest.front() == '\0') {  // It would end a C string unseen.
+      text += kReplacementCharacter;
+      rest.remove_prefix(1);
     } else {
       text += rest.front() == '\r' ? '\n' : rest.front();
       rest.remove_prefix(rest.starts_with("\r\n") ? 2 : 1);
@@ -72,14 +58,6 @@ std::string as_plain_text(std::string bytes) {
 }
 
 }  // namespace
-
-std::string as_utf8(char32_t code) {
-  constexpr std::array<unsigned, 4> kLeadBits = {0x00, 0xc0, 0xe0, 0xf0};
-  const int trailing = int(code >= 0x80) + int(code >= 0x800) + int(code >= 0x10000);
-  std::string text(1, char(kLeadBits[trailing] | (code >> (6 * trailing))));
-  for (int i = trailing - 1; i >= 0; --i) text += char(0x80 | ((code >> (6 * i)) & 0x3f));
-  return text;
-}
 
 std::vector<std::string> paths_matching(const std::string& pattern) {
   glob_t found{};
@@ -103,10 +81,12 @@ TextFile read_text_file(const std::string& path, size_t most_bytes) {
   file.stream = fstat(fd.get(), &status) == 0 && !S_ISREG(status.st_mode);
   if (bytes.size() > most_bytes) {
     file.error = fmt::format("is larger than the limit of {} MiB", most_bytes >> 20);
-  } else if (std::string text = as_plain_text(bytes); text.find('\0') != std::string::npos) {
-    file.error = "is not text, as it holds zero bytes; save it as UTF-8";
-  } else {
-    file.text = std::move(text);
+    return file;
+  }
+  try {
+    file.text = as_plain_text(TextDecoder(StrayBytes::Keep).decode(bytes, true));
+  } catch (const Error& error) {
+    file.error = error.what();
   }
   return file;
 }

@@ -11,7 +11,7 @@ inline constexpr size_t kMaxConfigEntries = 10'000;
 
 struct TextFile {
   std::string path;
-  std::string text;   // UTF-8 with \n line ends and no byte-order mark.
+  std::string text;   // UTF-8, but for any stray bytes, with \n line ends and no byte-order mark.
   std::string error;  // Why it could not be read, without the path.
   bool missing = false;
   bool stream = false;  // A pipe or device, which gives its text only once.
@@ -34,8 +34,6 @@ struct ConfigProblem {
   std::string place() const { return line > 0 ? path + ':' + std::to_string(line) : path; }
   std::string describe() const { return place() + ": " + message; }
 };
-
-std::string as_utf8(char32_t code);
 
 // Sorted. The pattern is a shell's.
 std::vector<std::string> paths_matching(const std::string& pattern);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace tutti::topology {
 namespace {
 
@@ -62,6 +64,29 @@ std::vector<std::string> outline_of(const Machine& machine) {
   for (const int node : machine.numa_nodes) {
     lines.push_back(fmt::format("CPU/{}", node));
     outline_children(machine, families, node, "", "", lines);
+  }
+  if (families.contains({kNoNumaNode, ""})) {
+    lines.emplace_back("On no one CPU");
+    outline_children(machine, families, kNoNumaNode, "", "", lines);
+  }
+  return lines;
+}
+
+std::vector<std::string> describe_uneven_nvlinks(const Machine& machine) {
+  std::map<std::string, double> totals;
+  double most = 0;
+  for (const std::string& gpu : machine.all_of(Device::Kind::Gpu)) {
+    double& total = totals[gpu];
+    for (const auto& [end, rate] : machine.find(gpu)->nvlinks) total += rate;
+    most = std::max(most, total);
+  }
+  std::vector<std::string> lines;
+  for (const auto& [gpu, total] : totals) {
+    if (total >= most) continue;
+    lines.push_back(fmt::format(
+        "GPU {} has {}, where another has {:.0f} GB/s; check it with `nvidia-smi nvlink --status`",
+        gpu, total == 0 ? "no NVLink" : fmt::format("{:.0f} GB/s of NVLink", total / 1e9),
+        most / 1e9));
   }
   return lines;
 }

@@ -13,4 +13,7 @@ std::string summary_of(const Machine& machine);
 // The PCIe trees with each GPU's NVLinks, indented, in the manner of NCCL's log.
 std::vector<std::string> outline_of(const Machine& machine);
 
+// One line for each GPU that has less NVLink than the best connected one.
+std::vector<std::string> describe_uneven_nvlinks(const Machine& machine);
+
 }  // namespace tutti::topology

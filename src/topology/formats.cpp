@@ -10,31 +10,59 @@ namespace {
 
 constexpr size_t kLongestQuote = 40;
 
-}  // namespace
-
-Machine parse_topology(std::string_view text) {
-  const XmlElement root = parse_xml(text);
+std::vector<Machine> machines_in(const XmlElement& root) {
   const bool is_hwloc = root.name == "topology";
+  if (root.name == "graphs") {
+    root.reject("this is a file of NCCL's rings, not a topology; use NCCL_TOPO_DUMP_FILE");
+  }
   if (!is_hwloc && root.name != "system") {
     root.reject("expected hwloc's <topology> or NCCL's <system>");
   }
-  Machine machine = is_hwloc ? machine_from_hwloc(root) : machine_from_nccl(root);
-  if (machine.all_of(Device::Kind::Gpu).size() > kMostGpus) {
-    fail(ncclInvalidArgument, "it has more than the limit of {} GPUs", kMostGpus);
+  std::vector<Machine> machines =
+      is_hwloc ? std::vector{machine_from_hwloc(root)} : machines_from_nccl(root);
+  for (Machine& machine : machines) {
+    if (machine.all_of(Device::Kind::Gpu).size() > kMostGpus) {
+      fail(ncclInvalidArgument, "it has more than the limit of {} GPUs", kMostGpus);
+    }
+    machine.sources = {is_hwloc ? "hwloc XML" : "NCCL XML"};
   }
-  machine.sources = {is_hwloc ? "hwloc XML" : "NCCL XML"};
-  return machine;
+  return machines;
 }
 
-Machine read_topology_file(const std::string& path) try {
+Machine first_of(std::vector<Machine> hosts) {
+  if (hosts.size() > 1) {
+    hosts[0].notes.push_back(
+        fmt::format("the file describes {} hosts, and only the first is used", hosts.size()));
+  }
+  return std::move(hosts[0]);
+}
+
+}  // namespace
+
+std::vector<Machine> parse_topology_hosts(std::string_view text) {
+  std::vector<Machine> hosts;
+  for (const XmlElement& root : parse_xml(text)) {
+    for (Machine& machine : machines_in(root)) hosts.push_back(std::move(machine));
+    if (hosts.size() > kMostTopologyHosts) {
+      fail(ncclInvalidArgument, "it has more than the limit of {} hosts", kMostTopologyHosts);
+    }
+  }
+  return hosts;
+}
+
+std::vector<Machine> read_topology_hosts(const std::string& path) try {
   const TextFile file = read_text_file(path, kMostTopologyBytes);
   if (!file.error.empty()) fail(ncclInvalidArgument, "it {}", file.error);
-  Machine machine = parse_topology(file.text);
-  machine.sources = {fmt::format("{} ({})", path, machine.sources[0])};
-  return machine;
+  std::vector<Machine> hosts = parse_topology_hosts(file.text);
+  for (Machine& host : hosts) host.sources = {fmt::format("{} ({})", path, host.sources[0])};
+  return hosts;
 } catch (const Error& error) {
   fail(ncclInvalidArgument, "{}: {}", path, error.what());
 }
+
+Machine parse_topology(std::string_view text) { return first_of(parse_topology_hosts(text)); }
+
+Machine read_topology_file(const std::string& path) { return first_of(read_topology_hosts(path)); }
 
 std::string bus_id_in(const XmlElement& element, std::string_view attribute) {
   const std::optional<std::string> id = parse_bus_id(element[attribute]);

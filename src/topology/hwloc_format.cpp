@@ -60,6 +60,7 @@ class HwlocReader {
     numa_node = first_node_of(object).value_or(numa_node);
     if (type == "NUMANode") machine_.numa_nodes.insert(numa_node);
     if (type == "PCIDev") return read_device(object, numa_node);
+    if (machine_.cpu_vendor.empty()) machine_.cpu_vendor = info_of(object, "CPUVendor");
     if (type == "Package") name_end(object, kCpuEnd);
     const bool is_pci_bridge = type == "Bridge" && !object["pci_busid"].empty();
     if (is_pci_bridge) bridges_.push_back(bus_id_in(object, "pci_busid"));

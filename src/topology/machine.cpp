@@ -13,6 +13,15 @@ bool has_nvlink_to(const Device& device, const std::string& end) {
   return device.nvlinks.contains(end);
 }
 
+bool has_link_among(const Machine& machine, const std::vector<std::string>& switches,
+                    const std::vector<std::string>& others) {
+  return std::any_of(switches.begin(), switches.end(), [&](const std::string& id) {
+    const std::set<std::string>& linked = machine.find(id)->linked_switches;
+    return std::find_first_of(others.begin(), others.end(), linked.begin(), linked.end()) !=
+           others.end();
+  });
+}
+
 }  // namespace
 
 const Device* Machine::find(const std::string& id) const {
@@ -45,7 +54,7 @@ std::vector<std::string> Machine::switches_above(const std::string& id) const {
 int Machine::numa_node_of(const std::string& id) const {
   const Device* top = find(id);
   while (top != nullptr && !top->parent.empty()) top = find(top->parent);
-  return top == nullptr ? -1 : top->numa_node;
+  return top == nullptr ? kNoNumaNode : top->numa_node;
 }
 
 Device& Machine::place(const std::string& id, const std::string& parent, int numa_node) {
@@ -53,7 +62,7 @@ Device& Machine::place(const std::string& id, const std::string& parent, int num
     fail(ncclInvalidArgument, "it has more than the limit of {} devices", kMostDevices);
   }
   if (!parent.empty()) devices.at(parent).kind = Device::Kind::PciSwitch;
-  numa_nodes.insert(numa_node);
+  if (numa_node != kNoNumaNode) numa_nodes.insert(numa_node);
   // A parent is always older than its children, so there are no cycles.
   return devices.try_emplace(id, Device{.parent = parent, .numa_node = numa_node}).first->second;
 }
@@ -112,7 +121,12 @@ Path pci_path(const Machine& machine, const std::string& a, const std::string& b
   if (!above_a.empty() && !above_b.empty() && above_a[0] == above_b[0]) {
     return above_a == above_b ? Path::Pix : Path::Pxb;
   }
-  return machine.numa_node_of(a) == machine.numa_node_of(b) ? Path::Phb : Path::Sys;
+  if (has_link_among(machine, above_a, above_b) || has_link_among(machine, above_b, above_a)) {
+    return Path::Pxb;
+  }
+  const int node_a = machine.numa_node_of(a), node_b = machine.numa_node_of(b);
+  const bool share_cpu = node_a == node_b || node_a == kNoNumaNode || node_b == kNoNumaNode;
+  return share_cpu ? Path::Phb : Path::Sys;
 }
 
 Path path_between(const Machine& machine, const std::string& a, const std::string& b) {
@@ -131,12 +145,15 @@ void overlay(Machine& machine, const Machine& description) {
     device.parent = described.parent;
     device.numa_node = described.numa_node;
     device.is_rdma |= described.is_rdma;
+    device.linked_switches = described.linked_switches;
     if (described.kind != Device::Kind::Unknown) device.kind = described.kind;
     if (device.name.empty()) device.name = described.name;
     if (!described.nvlinks.empty()) device.nvlinks = described.nvlinks;
   }
   machine.numa_nodes.insert(description.numa_nodes.begin(), description.numa_nodes.end());
   machine.knows_nvlinks |= description.knows_nvlinks;
+  if (!description.cpu_vendor.empty()) machine.cpu_vendor = description.cpu_vendor;
+  machine.notes.insert(machine.notes.end(), description.notes.begin(), description.notes.end());
 }
 
 }  // namespace tutti::topology

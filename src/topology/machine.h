@@ -21,6 +21,10 @@ inline constexpr size_t kMostDevices = 16384;
 inline constexpr const char* kNvSwitches = "NVSwitch";
 inline constexpr const char* kCpuEnd = "CPU";
 
+// Of an interface that is equally near to all CPUs, such as a bridge or a tunnel.
+inline constexpr int kNoNumaNode = -1;
+inline constexpr std::string_view kAmdVendor = "AuthenticAMD";
+
 struct Device {
   enum class Kind : uint8_t { Unknown, PciSwitch, Gpu, Nic, NvSwitch };
 
@@ -31,11 +35,14 @@ struct Device {
   bool is_rdma = false;
   std::map<std::string, double> nvlinks = {};  // Bytes per second each way, by far end.
   std::set<std::string> refused_peers = {};
+  std::set<std::string> linked_switches = {};  // Those that a switch reaches without a CPU.
 };
 
 struct Machine {
   std::map<std::string, Device> devices;  // By bus id. A NIC that has none goes by its name.
   std::set<int> numa_nodes;
+  std::string cpu_vendor;      // As CPUID spells it, or else the architecture. Empty if unknown.
+  std::string host_hash;       // What tells the hosts of an NCCL dump apart.
   bool knows_nvlinks = false;  // If not, GPUs without any may still have some.
   std::vector<std::string> sources;
   std::vector<std::string> notes;  // What could not be found out, and why.

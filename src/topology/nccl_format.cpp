@@ -6,84 +6,115 @@
 namespace tutti::topology {
 namespace {
 
-// Without the programming interface in its last byte.
-unsigned class_in(const XmlElement& element, std::string_view attribute) {
-  return unsigned(number_in(element, attribute, element[attribute], 16) >> 8);
+// The six digits of a PCI class. NCCL compares them as a prefix, so "0x03" stands for any GPU.
+unsigned full_class_in(const XmlElement& element, std::string_view attribute) {
+  const std::string_view text = element[attribute];
+  const size_t digits = text.size() - (text.starts_with("0x") ? 2 : 0);
+  const size_t missing = digits == 2 || digits == 4 ? 6 - digits : 0;
+  return unsigned(number_in(element, attribute, text, 16)) << (4 * missing);
 }
 
 std::string far_end_of(const XmlElement& link) {
-  constexpr int64_t kIbmNpuClass = 0x068001;
-  if (number_in(link, "tclass", link["tclass"], 16) == kIbmNpuClass) return kCpuEnd;
-  const unsigned target_class = class_in(link, "tclass");
+  constexpr unsigned kIbmNpuClass = 0x068001;
+  const unsigned target_class = full_class_in(link, "tclass");
+  if (target_class == kIbmNpuClass) return kCpuEnd;
   // A switch that a virtual machine hides has a made-up target.
-  const bool is_gpu = target_class == 0 ? parse_bus_id(link["target"]).has_value()
-                                        : kind_of_pci_device(target_class, 0) == Device::Kind::Gpu;
+  const bool has_real_target =
+      parse_bus_id(link["target"]).has_value() && !link["target"].starts_with("fffffff");
+  const bool is_gpu = target_class == 0
+                          ? has_real_target
+                          : kind_of_pci_device(target_class >> 8, 0) == Device::Kind::Gpu;
   return is_gpu ? bus_id_in(link, "target") : kNvSwitches;
 }
 
+// Reads the <cpu> elements of one host.
 class NcclReader {
  public:
-  Machine read(const XmlElement& system) {
-    const XmlElement* first = nullptr;
-    for (const XmlElement& cpu : system.children) {
-      if (cpu.name != "cpu") continue;
-      if (first == nullptr) first = &cpu;
-      // A dump from a rack with one NVLink domain lists all of its hosts.
-      if (cpu["host_hash"] == (*first)["host_hash"]) read_cpu(cpu);
+  void read_cpu(const XmlElement& cpu) {
+    constexpr int64_t kLastNode = 1 << 16;
+    // Linux says -1 for a device whose node it does not know.
+    const int64_t stated = std::min(number_in(cpu, "numaid", cpu["numaid"]), kLastNode);
+    const int node = int(std::max<int64_t>(stated, 0));
+    if (stated >= 0) machine_.numa_nodes.insert(node);
+    if (machine_.cpu_vendor.empty()) {
+      machine_.cpu_vendor = cpu[cpu["vendor"].empty() ? "arch" : "vendor"];
     }
-    if (first == nullptr) system.reject("it holds no <cpu>");
+    for (const XmlElement& child : cpu.children) {
+      if (child.name == "pci") read_pci(child, "", node);
+      if (child.name == "nic") read_interfaces_off_pci(child, stated < 0 ? kNoNumaNode : node);
+    }
+  }
+
+  Machine finish() {
     for (auto& [id, device] : machine_.devices) gather_switch_links(device);
+    if (!linked_to_themselves_.empty()) {
+      machine_.notes.push_back(fmt::format(
+          "the file links {} of its GPUs to themselves, {} first; those NVLinks are dropped",
+          linked_to_themselves_.size(), *linked_to_themselves_.begin()));
+    }
+    if (has_xgmi_)
+      machine_.notes.emplace_back("the file's XGMI links between AMD GPUs are not used");
     return std::move(machine_);
   }
 
  private:
-  void read_cpu(const XmlElement& cpu) {
-    constexpr int64_t kLastNode = 1 << 16;
-    const int node =
-        int(std::clamp<int64_t>(number_in(cpu, "numaid", cpu["numaid"]), 0, kLastNode));
-    machine_.numa_nodes.insert(node);
-    for (const XmlElement& child : cpu.children) {
-      if (child.name == "pci") read_pci(child, "", node);
-      if (child.name != "nic") continue;
-      for (const XmlElement& net : child.children) {
-        if (!net["name"].empty()) read_net(net, machine_.place(std::string(net["name"]), "", node));
-      }
+  // NCCL lists an interface that is no PCI device under the CPU of each rank that sees it.
+  void read_interfaces_off_pci(const XmlElement& nic, int node) {
+    for (const XmlElement& net : nic.children) {
+      if (net.name != "net" || net["name"].empty()) continue;
+      Device& device = machine_.place(std::string(net["name"]), "", node);
+      if (device.numa_node != node) device.numa_node = kNoNumaNode;
+      read_net(net, device);
     }
   }
 
   void read_pci(const XmlElement& pci, const std::string& parent, int node) {
+    constexpr unsigned kInfiniBandClass = 0x0207, kMadeUpVendor = 0xffff;
     const std::string id = bus_id_in(pci, "busid");
     Device& device = machine_.place(id, parent, node);
+    const unsigned pci_class = full_class_in(pci, "class") >> 8;
+    const auto vendor = unsigned(number_in(pci, "vendor", pci["vendor"], 16));
     if (device.kind == Device::Kind::Unknown) {
-      device.kind = kind_of_pci_device(class_in(pci, "class"), 0);
+      device.kind = kind_of_pci_device(pci_class, vendor == kMadeUpVendor ? 0 : vendor);
     }
+    device.is_rdma |= pci_class == kInfiniBandClass;
     for (const XmlElement& child : pci.children) {
       if (child.name == "pci") read_pci(child, id, node);
-      if (child.name == "gpu") read_gpu(child, device);
+      if (child.name == "pcilink") device.linked_switches.insert(bus_id_in(child, "target"));
+      if (child.name == "gpu") read_gpu(child, id, device);
       if (child.name != "nic") continue;
       device.kind = Device::Kind::Nic;
-      for (const XmlElement& net : child.children) read_net(net, device);
+      for (const XmlElement& net : child.children) {
+        if (net.name == "net") read_net(net, device);
+      }
     }
   }
 
-  void read_gpu(const XmlElement& gpu, Device& device) {
+  void read_gpu(const XmlElement& gpu, const std::string& id, Device& device) {
     device.kind = Device::Kind::Gpu;
-    device.nvlinks.clear();  // Ranks that share a GPU each list it.
-    const auto capability = int(number_in(gpu, "sm", gpu["sm"]));
-    if (capability > 0) device.name = fmt::format("sm_{}", capability);
+    // RCCL writes the architecture in `gcn`, and a count of compute units in `sm`.
+    const auto capability = gpu["gcn"].empty() ? int(number_in(gpu, "sm", gpu["sm"])) : 0;
+    device.name = capability > 0 ? fmt::format("sm_{}", capability) : std::string(gpu["gcn"]);
+    if (!device.nvlinks.empty()) return;  // Ranks that share a GPU each list it.
     for (const XmlElement& link : gpu.children) {
+      has_xgmi_ |= link.name == "xgmi";
       if (link.name != "nvlink") continue;
+      const std::string end = far_end_of(link);
+      if (end == id) {
+        linked_to_themselves_.insert(id);
+        continue;
+      }
       const int64_t count = link["count"].empty() ? 1 : number_in(link, "count", link["count"]);
-      if (count > 0) device.nvlinks[far_end_of(link)] += double(count) * nvlink_rate(capability);
+      if (count > 0) device.nvlinks[end] += double(count) * nvlink_rate(capability);
       machine_.knows_nvlinks = true;
     }
   }
 
+  // NCCL's sockets all have port 0, and the ports of an RDMA card count from 1.
   static void read_net(const XmlElement& net, Device& device) {
-    if (net.name != "net") return;
     device.kind = Device::Kind::Nic;
     if (device.name.empty()) device.name = net["name"];
-    device.is_rdma |= net["gdr"] == "1";
+    device.is_rdma |= net["gdr"] == "1" || number_in(net, "port", net["port"]) > 0;
   }
 
   // A link without a class may lead to a switch that the file lists.
@@ -99,10 +130,26 @@ class NcclReader {
   }
 
   Machine machine_;
+  std::set<std::string> linked_to_themselves_;
+  bool has_xgmi_ = false;
 };
 
 }  // namespace
 
-Machine machine_from_nccl(const XmlElement& system) { return NcclReader().read(system); }
+std::vector<Machine> machines_from_nccl(const XmlElement& system) {
+  std::vector<NcclReader> readers;
+  std::map<std::string_view, size_t> reader_of_hash;
+  for (const XmlElement& cpu : system.children) {
+    if (cpu.name != "cpu") continue;
+    const auto [entry, is_new] = reader_of_hash.try_emplace(cpu["host_hash"], readers.size());
+    if (is_new) readers.emplace_back();
+    readers[entry->second].read_cpu(cpu);
+  }
+  if (readers.empty()) system.reject("it holds no <cpu>");
+  std::vector<Machine> machines;
+  for (NcclReader& reader : readers) machines.push_back(reader.finish());
+  for (const auto& [hash, index] : reader_of_hash) machines[index].host_hash = hash;
+  return machines;
+}
 
 }  // namespace tutti::topology

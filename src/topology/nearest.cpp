@@ -62,11 +62,23 @@ NearestNics nearest_nics(std::string_view gpu_bus_id, std::span<const std::strin
 }
 
 std::vector<std::string> data_nics(const Machine& machine) {
-  const std::vector<std::string> all = machine.all_of(Device::Kind::Nic);
-  std::vector<std::string> rdma;
-  std::copy_if(all.begin(), all.end(), std::back_inserter(rdma),
-               [&](const std::string& id) { return machine.find(id)->is_rdma; });
-  return rdma.empty() ? all : rdma;
+  std::map<int, std::vector<std::string>> by_preference;
+  for (const std::string& id : machine.all_of(Device::Kind::Nic)) {
+    const bool is_on_pci = parse_bus_id(id).has_value();
+    const int preference = machine.find(id)->is_rdma  ? 0
+                           : is_on_pci                ? 1
+                           : is_container_network(id) ? 3
+                                                      : 2;
+    by_preference[preference].push_back(id);
+  }
+  return by_preference.empty() ? std::vector<std::string>() : by_preference.begin()->second;
+}
+
+bool is_container_network(std::string_view interface) {
+  constexpr const char* kPrefixes[] = {"docker", "br-",  "virbr", "lxcbr",   "lxdbr", "podman",
+                                       "cni",    "cali", "tunl",  "flannel", "cilium"};
+  return std::any_of(std::begin(kPrefixes), std::end(kPrefixes),
+                     [&](const char* prefix) { return interface.starts_with(prefix); });
 }
 
 }  // namespace tutti::topology

@@ -26,7 +26,11 @@ NearestNics nearest_nics(std::string_view gpu_bus_id, std::span<const std::strin
 NearestNics nearest_among(const Machine& machine, const std::string& gpu,
                           std::span<const std::string> nics);
 
-// Those for RDMA if there are any, else all.
+// The best sort that the machine has: RDMA cards, other PCI cards, other interfaces, and last those
+// of containers.
 std::vector<std::string> data_nics(const Machine& machine);
+
+// A bridge or a tunnel for containers or virtual machines, going by its name.
+bool is_container_network(std::string_view interface);
 
 }  // namespace tutti::topology

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/settings.h"
+
 namespace tutti::topology {
 
 // The nearest first.
@@ -19,6 +21,13 @@ enum class Path : uint8_t {
 constexpr const char* name_of(Path path) noexcept {
   constexpr const char* kNames[] = {"LOC", "NVL", "PIX", "PXB", "PHB", "SYS"};
   return kNames[size_t(path)];
+}
+
+// NCCL also has levels between these paths. Each allows what the path below it does.
+constexpr Path farthest_path(PathLevel level) noexcept {
+  using enum Path;
+  constexpr Path kPaths[] = {Loc, Nvl, Nvl, Nvl, Pix, Pxb, Pxb, Pxb, Phb, Sys};
+  return kPaths[size_t(level)];
 }
 
 }  // namespace tutti::topology

@@ -10,14 +10,6 @@
 namespace tutti::topology {
 namespace {
 
-// By position among NCCL_P2P_LEVEL's choices, which end with the numbers of older versions.
-Path path_of_level(int position) {
-  using enum Path;
-  constexpr Path kLevels[] = {Loc, Nvl, Nvl, Nvl, Pix, Pxb, Pxb, Phb,
-                              Sys, Loc, Pix, Pxb, Phb, Sys, Sys};
-  return kLevels[position];
-}
-
 class RoutePlanner {
  public:
   RoutePlanner(const Machine& machine, std::span<const std::string> gpu_of_rank,
@@ -70,18 +62,24 @@ class RoutePlanner {
     if (settings_.p2p_disable) return {path, "NCCL_P2P_DISABLE is set"};
     const Device* first = machine_.find(a);
     const Device* second = machine_.find(b);
-    const bool is_known = machine_.knows_nvlinks && first != nullptr && second != nullptr;
+    const bool is_known = first != nullptr && second != nullptr;
     if (is_known && (first->refused_peers.contains(b) || second->refused_peers.contains(a))) {
       return {path, "the driver gives these GPUs no peer access"};
     }
-    if (settings_.p2p_level) {
-      const Path level = path_of_level(*settings_.p2p_level);
-      const bool is_beyond = is_known ? path > level : level == Path::Loc;
-      return {path, is_beyond ? "it is beyond NCCL_P2P_LEVEL" : nullptr};
+    if (path <= farthest_peers()) return {path};
+    if (!machine_.knows_nvlinks && settings_.p2p_level != PathLevel::Loc) {
+      return {path,
+              "NVML is missing, so no NVLink is known; NCCL_P2P_LEVEL=SYS allows peer access"};
     }
-    const bool crosses_cpu = is_known && path > Path::Pxb && gpus_.size() > 2;
-    return {path, crosses_cpu ? "peer access through a CPU is slow; NCCL_P2P_LEVEL=SYS allows it"
-                              : nullptr};
+    return {path, settings_.p2p_level
+                      ? "it is beyond NCCL_P2P_LEVEL"
+                      : "peer access through a CPU is slow; NCCL_P2P_LEVEL=SYS allows it"};
+  }
+
+  // NCCL's rule: peer traffic goes through a CPU only for a lone pair of GPUs on an AMD one.
+  Path farthest_peers() const {
+    if (settings_.p2p_level) return farthest_path(*settings_.p2p_level);
+    return machine_.cpu_vendor == kAmdVendor && gpus_.size() <= 2 ? Path::Sys : Path::Pxb;
   }
 
   void find_nics() {

@@ -43,6 +43,9 @@ Machine survey_sysfs(const std::string& sysfs) {
   Machine machine;
   machine.sources = {"sysfs"};
   machine.numa_nodes = {0};
+#ifdef __x86_64__
+  if (__builtin_cpu_is("amd")) machine.cpu_vendor = kAmdVendor;
+#endif
   for (const std::string& folder : paths_matching(sysfs + "/bus/pci/devices/*")) {
     const Device::Kind kind = kind_of_pci_device(unsigned(number_from_file(folder + "/class") >> 8),
                                                  unsigned(number_from_file(folder + "/vendor")));

@@ -1,4 +1,4 @@
-// The elements and attributes of an XML text. The library may depend on no XML library.
+// The elements and attributes of an XML text, each element with its line for error messages.
 #pragma once
 
 #include <string>
@@ -19,7 +19,8 @@ struct XmlElement {
   [[noreturn]] void reject(std::string_view why) const;
 };
 
-// Gives the root. Throws ncclInvalidArgument, with the line. A DTD is skipped, never followed.
-XmlElement parse_xml(std::string_view text);
+// Gives the outermost elements, of which files that were joined have several. Throws
+// ncclInvalidArgument, with the line. A DTD is skipped, never followed.
+std::vector<XmlElement> parse_xml(std::string_view text);
 
 }  // namespace tutti::topology

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/settings_forms.h"
+#include "topology/nearest.h"
 
 namespace tutti {
 namespace {
@@ -17,10 +18,7 @@ enum class Reach { Network, Bridge, Loopback };
 
 Reach reach_of(const Interface& interface) {
   if (interface.address.is_loopback()) return Reach::Loopback;
-  for (const char* prefix : {"docker", "br-", "virbr", "lxcbr", "lxdbr", "podman", "cni"}) {
-    if (interface.name.starts_with(prefix)) return Reach::Bridge;
-  }
-  return Reach::Network;
+  return topology::is_container_network(interface.name) ? Reach::Bridge : Reach::Network;
 }
 
 // The place in NCCL_SOCKET_IFNAME's list of the first entry that allows the name.

@@ -57,11 +57,11 @@ std::vector<Disguise> disguises() {
       {"CRLF", [](auto& text) { return with_line_ends(text, "\r\n"); }},
       {"PowerShell",
        [](auto& text) { return utf16("\xff\xfe", true).apply(with_line_ends(text, "\r\n")); }},
-      utf16("", false)};
+      utf16("\xfe\xff", false)};
 
   std::vector<Disguise> all{
-      utf16("", true),
-      utf16("\xfe\xff", false),
+      by_line("stray bytes", [](auto& line) { return line + std::string("\n# caf\xe9 \0", 9); }),
+      {"a hole", [](auto& text) { return std::string(5000, '\0') + text; }},
       prefixed("node0.log:"),
       prefixed("[3] "),
       prefixed("[prterun-node0-77@1,0]<stdout>: "),

@@ -145,6 +145,8 @@ TEST(Formats, UnusableInputNamesItsCause) {
   EXPECT_THAT(refusal_of("The size and time of 2 int values\n1 2 3\n{\"a\": 1}"),
               HasSubstr("no rows"));
   EXPECT_THAT(refusal_of("\x1f\x8b\x08"), HasSubstr("compressed"));
+  EXPECT_THAT(refusal_of(write_report({}) + std::string("1\0000\0002\0004\0 \0 \0", 12)),
+              HasSubstr("UTF-16 without a byte-order mark"));
   EXPECT_THAT(refusal_of("size busbw\n1024 0.5"), HasSubstr("no time column"));
   EXPECT_THAT(refusal_of(nccl_tests_json().substr(0, 300)), HasSubstr("cut off"));
   EXPECT_THAT(refusal_of(replaced(bench_json(), "\"version\": 1", "\"version\": 2")),

@@ -118,7 +118,7 @@ TEST_F(Loader, UntidyConfFilesReadAsCleanOnes) {
            "NCCL_HOSTID=a=b", "# note\r\n\r\nNCCL_HOSTID=a=b\r\n", "X=1\rNCCL_HOSTID=a=b\r",
            "\xef\xbb\xbfNCCL_HOSTID=a=b\n", "  NCCL_HOSTID \t=  a=b  \n", "NCCL_HOSTID=\"a=b\"\n",
            "export NCCL_HOSTID='a=b' # note\n", "NCCL_HOSTID=a=b # note\n",
-           "NCCL_HOSTID\xc2\xa0=a=b", utf16}) {
+           "NCCL_HOSTID\xc2\xa0=a=b", utf16, std::string("# caf\xe9 \0\nNCCL_HOSTID=a=b", 24)}) {
     write(".nccl.conf", text);
     EXPECT_THAT(in_child({}, expect_host_id("a=b")).err, IsEmpty()) << text;
   }
@@ -127,6 +127,7 @@ TEST_F(Loader, UntidyConfFilesReadAsCleanOnes) {
 TEST_F(Loader, UnusableConfFilesAreNamed) {
   const std::pair<std::string, const char*> cases[] = {
       {write("big.conf", "NCCL_HOSTID=x\n" + std::string(2 << 20, '#')), " is larger than"},
+      {write("wide.conf", std::string("A\0=\0b\0c\0d\0\n\0", 12)), " has zero bytes"},
       {"/dev/zero", " is larger than"},
       {path("absent.conf"), " cannot be read"},
       {path(""), " cannot be read"},

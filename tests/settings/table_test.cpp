@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/settings_agreement.h"
 #include "base/settings_names.h"
+#include "base/settings_source.h"
 #include "settings/sandbox.h"
 
 namespace tutti::test {
@@ -109,6 +110,30 @@ TEST_F(SettingsTable, FillsTheFields) {
   EXPECT_THAT(output.out + output.err, IsEmpty());
 }
 
+TEST_F(SettingsTable, NumbersMeanWhatTheyMeanInNccl) {
+  const struct {
+    const char *name, *text;
+    const char* meaning;  // Null for "as if unset".
+  } cases[] = {{"NCCL_NET_GDR_LEVEL", "10", "SYS"},  {"NCCL_NET_GDR_LEVEL", "0", "LOC"},
+               {"NCCL_P2P_LEVEL", "0x2", "PXB"},     {"NCCL_P2P_LEVEL", "P2C", "P2C"},
+               {"NCCL_P2P_DISABLE", "01", "1"},      {"NCCL_SHM_DISABLE", "2", "0"},
+               {"NCCL_IB_DISABLE", "2", "1"},        {"NCCL_COMM_BLOCKING", "-1", nullptr},
+               {"NCCL_MIN_NCHANNELS", "0", nullptr}, {"NCCL_MAX_CTAS", "0", nullptr},
+               {"NCCL_MAX_NCHANNELS", "0", "1"},     {"NCCL_MAX_NCHANNELS", "-2", nullptr},
+               {"NCCL_MIN_NRINGS", "4", "4"},        {"NCCL_SOCKET_NTHREADS", "32", "16"},
+               {"NCCL_BUFFSIZE", "-2", nullptr},     {"NCCL_BUFFSIZE", "2000000000", "1G"}};
+  for (const auto& entry : cases) {
+    const auto output = in_child({{entry.name, entry.text}}, [&] {
+      read_settings();
+      const auto meant = entry.meaning == nullptr
+                             ? std::nullopt
+                             : parse_setting(find_setting(entry.name)->form, entry.meaning);
+      EXPECT_TRUE(read_setting(entry.name) == meant) << entry.name << '=' << entry.text;
+    });
+    EXPECT_THAT(output.err, IsEmpty());
+  }
+}
+
 TEST_F(SettingsTable, MistakeWarnsOnceAndKeepsTheDefault) {
   const struct {
     std::string name, text, advice;
@@ -136,13 +161,10 @@ TEST_F(SettingsTable, MistakeWarnsOnceAndKeepsTheDefault) {
 
 TEST_F(SettingsTable, OtherProgramsVariablesAreListedWithoutWarning) {
   ChildEnvironment environment;
-  const auto real = {"NCCL_IB_HCA",
-                     "NCCL_VERSION",
-                     "NCCL_HOME",
-                     "NCCL_TESTS_DEVICE",
-                     "NCCL_ASYNC_ERROR_HANDLING",
-                     "NCCL_FASTRAK_IFNAME",
-                     "NCCL_LL_BUFFSIZE"};
+  const auto real = {
+      "NCCL_IB_HCA",         "NCCL_VERSION",    "NCCL_PLUGIN_PATH",  "NCCL_TIMEOUT",
+      "NCCL_DEBUG_FLAG",     "NCCL_HOME",       "NCCL_TESTS_DEVICE", "NCCL_ASYNC_ERROR_HANDLING",
+      "NCCL_FASTRAK_IFNAME", "NCCL_LL_BUFFSIZE"};
   for (const char* name : real) environment[name] = "1";
   for (const char* name : {"TUTTI_TEST_X", "RCCL_DEBUG", "TORCH_NCCL_DEBUG"})
     environment[name] = "1";
@@ -182,7 +204,8 @@ std::string reference_table() {
   std::string text = "| Name | Meaning | Takes | Default | Scope |\n|---|---|---|---|---|\n";
   for (const SettingRow& row : settings_table()) {
     constexpr const char* kScopes[] = {"rank", "shared", "process", "loader"};
-    const auto older = row.older_name ? fmt::format(" Older name: `{}`.", row.older_name) : "";
+    const auto& [first, second] = row.older_names;
+    const auto older = first ? fmt::format(" Older names: `{}`, `{}`.", first, second) : "";
     const bool is_text = row.form.type >= SettingForm::Type::Text;
     text += fmt::format("| `{}` | {}{} | {} | {} | {} |\n", row.name, row.meaning, older,
                         is_text ? "text" : describe_form(row.form), row.default_text,

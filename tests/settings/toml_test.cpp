@@ -2,8 +2,8 @@
 
 #include <random>
 
+#include "base/host_patterns.h"
 #include "settings/sandbox.h"
-#include "toml_config/host_pattern.h"
 #include "toml_config/snapshot.h"
 
 namespace tutti::test {
@@ -51,11 +51,19 @@ TEST(TomlConfig, HostPatternsMatch) {
                {"n[8-120]", "n099", false},
                {"r[1-2]-n[3,10-12]*", "r2-n11b", true},
                {"r[1-2]-n[3,10-12]", "r2-n4", false},
+               {"n[12]", "n2", true},
+               {"n[ab][0-999999]", "nb765432", true},
                {"n[", "n1", false}};
   for (const auto& entry : cases) {
-    EXPECT_EQ(config::host_matches(entry.pattern, entry.host), entry.matches)
+    EXPECT_EQ(host_matches(entry.pattern, entry.host), entry.matches)
         << entry.pattern << ' ' << entry.host;
   }
+}
+
+TEST(TomlConfig, AStrayByteCostsOnlyTheValueThatHasIt) {
+  const std::string text = "# caf\xe9\nNCCL_HOSTID = 'a'\n[profile.'\xfc']\nNCCL_NET = 'b\xff'\n";
+  EXPECT_EQ(host_id_in(resolved(text.substr(0, text.rfind("NCCL_NET")))), "a");
+  EXPECT_THAT(problems_in(text), testing::StartsWith("f.toml:4: the value of NCCL_NET has a byte"));
 }
 
 TEST(TomlConfig, ProfilesBeatHostsWhichBeatPlainEntries) {

@@ -12,6 +12,7 @@
 #include "machines.h"
 #include "topology/describe.h"
 #include "topology/formats.h"
+#include "topology/nearest.h"
 #include "topology/routes.h"
 
 namespace tutti::topology::discovery_test {
@@ -73,13 +74,15 @@ TEST(Formats, RealMachines) {
 TEST(Formats, BadTextIsAnErrorThatNamesTheLine) {
   std::string deep;
   for (int i = 0; i < 100'000; ++i) deep += "<system>";
+  for (int i = 0; i < 100'000; ++i) deep += "</system>";
   const std::pair<std::string, const char*> cases[] = {
       {" \n", "it is empty"},
       {"{}", "not XML"},
-      {"<graphs/>", "expected hwloc's <topology> or NCCL's <system>"},
+      {"<graphs/>", "NCCL_TOPO_DUMP_FILE"},
+      {"<html/>", "expected hwloc's <topology> or NCCL's <system>"},
       {"<system/>", "no <cpu>"},
-      {"<system>\n<cpu>\n</system>", "line 3: </system> does not close the <cpu> of line 2"},
-      {"<system><cpu numaid=0/></system>", "numaid needs a value"},
+      {"<system>\n<cpu>\n</system>", "line 3: an element above is not closed"},
+      {"<system><cpu numaid=0/></system>", "needs a value in straight quotes"},
       {"<system><cpu numaid='x'/></system>", "numaid is \"x\""},
       {"<system><cpu>\n<pci busid='3b'/></cpu></system>", "line 2: <pci>: busid is \"3b\""},
       {deep, "deeper"},
@@ -106,6 +109,65 @@ TEST(Formats, SeededDamageIsReadOrRefused) {
     }
   }
   EXPECT_TRUE(read > 40 && read < 360) << read;
+}
+
+std::string gpu_xml(int gpu, const std::string& links = "") {
+  return fmt::format(R"(<pci busid="{}"><gpu sm="90">{}</gpu></pci>)", gpu_id(gpu), links);
+}
+
+// Two hosts of two GPUs, of which the last has lost its links.
+std::string rack_xml() {
+  const std::string links = R"(<nvlink target="fffffff:ff:ff.0" count="18"/>)";
+  return fmt::format(R"(<system><cpu host_hash="0xb" numaid="0">{0}</cpu>
+      <cpu host_hash="0xa" numaid="0">{0}</cpu><cpu host_hash="0xb" numaid="1">{1}</cpu>
+      <cpu host_hash="0xa" numaid="1">{2}</cpu></system>)",
+                     gpu_xml(0, links), gpu_xml(1, links), gpu_xml(1));
+}
+
+TEST(Formats, ADumpOfSeveralHostsKeepsThemApart) {
+  const std::vector<Machine> hosts = parse_topology_hosts(rack_xml());
+  ASSERT_EQ(hosts.size(), 2U);
+  EXPECT_EQ(hosts[1].host_hash, "0xa");
+  EXPECT_EQ(path_between(hosts[0], gpu_id(0), gpu_id(1)), Path::Nvl);
+  EXPECT_EQ(path_between(hosts[1], gpu_id(0), gpu_id(1)), Path::Sys);
+  EXPECT_THAT(parse_topology(rack_xml()).notes, ElementsAre(HasSubstr("2 hosts")));
+  EXPECT_EQ(parse_topology_hosts(rack_xml() + made_up::eight_gpus(made_up::no_links)).size(), 3U);
+}
+
+TEST(Formats, ALinkFromAGpuToItselfLeavesTheRealOnes) {
+  const std::string loop = fmt::format(R"(<nvlink target="{}" tclass="0x03"/>)", gpu_id(0));
+  Machine machine = parse_topology(made_up::eight_gpus(made_up::cube_mesh));
+  overlay(machine, parse_topology("<system><cpu>" + gpu_xml(0, loop) + "</cpu></system>"));
+  EXPECT_EQ(machine.find(gpu_id(0))->nvlinks.size(), 4U);
+  EXPECT_THAT(machine.notes, ElementsAre(HasSubstr("to themselves")));
+}
+
+TEST(Formats, VirtualInterfacesBelongToNoCpuAndComeLast) {
+  const auto machine_with = [](const std::string& cards) {
+    return parse_topology(fmt::format(
+        R"(<system><cpu numaid="2">{0}</cpu><cpu numaid="5">{0}{1}</cpu></system>)",
+        R"(<nic><net name="docker0"/><net name="bond0"/><net name="cali7"/></nic>)", cards));
+  };
+  const std::string ethernet = R"(<pci busid="0:22:0.0"><nic><net name="e" port="0"/></nic></pci>)";
+  const std::string rdma = R"(<pci busid="0:23:0.0"><nic><net name="r" port="1"/></nic></pci>)";
+  EXPECT_EQ(machine_with("").numa_node_of("bond0"), kNoNumaNode);
+  EXPECT_THAT(outline_of(machine_with("")), testing::Contains("On no one CPU"));
+  EXPECT_THAT(data_nics(machine_with("")), ElementsAre("bond0"));
+  EXPECT_THAT(data_nics(machine_with(ethernet)), ElementsAre("0000:22:00.0"));
+  EXPECT_THAT(data_nics(machine_with(ethernet + rdma)), ElementsAre("0000:23:00.0"));
+}
+
+TEST(Formats, NcclAttributesKeepTheirMeaning) {
+  const Machine machine = parse_topology(fmt::format(
+      R"(<!-- caf{} --><system><cpu numaid="0" arch="x86_64" vendor="AuthenticAMD">
+      <pci busid="0:1:0.0"><pcilink target="0:2:0.0"/>{}</pci><pci busid="0:2:0.0">{}</pci>
+      <pci busid="0:3:0.0" class="0x030000" vendor="0x1a03"/><pci busid="0:4:0.0" class="0x02"/>
+      </cpu></system>)",
+      '\xe9', gpu_xml(0), gpu_xml(1)));
+  EXPECT_EQ(machine.cpu_vendor, kAmdVendor);
+  EXPECT_EQ(pci_path(machine, gpu_id(1), gpu_id(0)), Path::Pxb);
+  EXPECT_THAT(machine.all_of(Device::Kind::Gpu), ElementsAre(gpu_id(0), gpu_id(1)));
+  EXPECT_THAT(machine.all_of(Device::Kind::Nic), ElementsAre("0000:04:00.0"));
 }
 
 TEST(Discovery, NvmlGivesLinksAndRefusals) {
@@ -168,6 +230,15 @@ TEST(TopoCommand, ShowsAFileInThreeForms) {
   EXPECT_EQ(json["rings"].items().at(0).items().size(), 6U);
   EXPECT_THAT(cli::run_script(with_file(kHwlocSample, "tutti topo --dot m.xml")).output,
               HasSubstr(R"(\na \"b\" \\n &amp;lt; é c", shape=box])"));
+}
+
+TEST(TopoCommand, NamesAMissingLinkInAnyHostOfARack) {
+  const std::string missing = "GPU " + gpu_id(1) + " has no NVLink";
+  EXPECT_THAT(cli::run_script(with_file(rack_xml(), "tutti topo m.xml")).output,
+              HasSubstr("in host 1 (host_hash 0xa), " + missing));
+  EXPECT_THAT(cli::run_script(with_file(rack_xml(), "tutti topo --file-host 1 m.xml")).output,
+              testing::AllOf(HasSubstr("Note: " + missing), HasSubstr("*SYS")));
+  EXPECT_EQ(cli::run_script(with_file(rack_xml(), "tutti topo --file-host 2 m.xml")).status, 2);
 }
 
 TEST(TopoCommand, HonoursSettingsAndRefusesBadInputInOneLine) {

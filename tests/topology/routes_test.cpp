@@ -90,7 +90,7 @@ TEST(Routes, AmongHostsRingsTakeTurnsAtNicsAndRanks) {
 TEST(Routes, P2pLevelAndTheDriverDecideWhoIsStaged) {
   Machine machine = machine_with([](int a, int b) { return int((a ^ b) == 2); });
   machine.devices[gpu_id(3)].refused_peers = {gpu_id(0)};
-  const auto reached_from_first = [&](std::optional<int> level) {
+  const auto reached_from_first = [&](std::optional<PathLevel> level) {
     Settings settings;
     settings.p2p_level = level;
     const HostRoutes routes = routes_of(machine, numbers_below(5), false, settings);
@@ -99,18 +99,34 @@ TEST(Routes, P2pLevelAndTheDriverDecideWhoIsStaged) {
     return reached;
   };
   EXPECT_EQ(reached_from_first(std::nullopt), "xxx..");
-  EXPECT_EQ(reached_from_first(0), "x....");   // LOC
-  EXPECT_EQ(reached_from_first(1), "x.x..");   // NVL
-  EXPECT_EQ(reached_from_first(8), "xxx.x");   // SYS
-  EXPECT_EQ(reached_from_first(10), "xxx..");  // 1, which was PIX
+  EXPECT_EQ(reached_from_first(PathLevel::Loc), "x....");
+  EXPECT_EQ(reached_from_first(PathLevel::Nvl), "x.x..");
+  EXPECT_EQ(reached_from_first(PathLevel::Pix), "xxx..");
+  EXPECT_EQ(reached_from_first(PathLevel::Sys), "xxx.x");
 }
 
-TEST(Routes, WhatIsUnknownChangesNothing) {
+TEST(Routes, PeersGoThroughACpuOnlyAsALonePairOnAmd) {
   Machine machine = machine_with(made_up::no_links);
-  EXPECT_EQ(routes_of(machine, {0, 7}).access[0][1].staged_because, nullptr);
-  EXPECT_EQ(routes_of(machine, {20, 21, 22}).wiring, Wiring::Full);
-  machine.knows_nvlinks = false;
-  EXPECT_EQ(routes_of(machine, numbers_below(8)).wiring, Wiring::Full);
+  const auto is_direct = [&](const std::vector<int>& gpus, const Settings& settings = {}) {
+    return routes_of(machine, gpus, false, settings).access[0][1].staged_because == nullptr;
+  };
+  Settings anywhere;
+  anywhere.p2p_level = PathLevel::Sys;
+  for (const bool knows_nvlinks : {true, false}) {
+    for (const std::string vendor : {"AuthenticAMD", "GenuineIntel", "arm64", ""}) {
+      SCOPED_TRACE(vendor);
+      machine.knows_nvlinks = knows_nvlinks;
+      machine.cpu_vendor = vendor;
+      const bool is_amd = vendor == "AuthenticAMD";
+      EXPECT_TRUE(is_direct({0, 1, 7}));
+      EXPECT_EQ(is_direct({0, 2}), is_amd);
+      EXPECT_EQ(is_direct({0, 7, 7}), is_amd);
+      EXPECT_FALSE(is_direct({0, 7, 1}));
+      EXPECT_FALSE(is_direct({20, 21, 22}));  // GPUs that the machine does not list.
+      EXPECT_TRUE(is_direct({0, 7, 1}, anywhere));
+      EXPECT_TRUE(is_direct({20, 21, 22}, anywhere));
+    }
+  }
 }
 
 TEST(Routes, RingsVisitEveryRankOnSeededMeshesAndUseOnlyNvlinksIfTheyCan) {

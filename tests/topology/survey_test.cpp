@@ -94,7 +94,8 @@ TEST(Survey, RanksAgreeOnRingsEvenIfOneSeesAnotherMachine) {
     });
     const Layout& layout = layouts[0];
     for (const Layout& other : layouts) EXPECT_EQ(other.rings, layout.rings);
-    EXPECT_EQ(layout.wiring, Wiring::PartialMesh);
+    // A rank that knows of no link takes no peer access, and all go by the most cautious view.
+    EXPECT_EQ(layout.wiring, blind_rank < 0 ? Wiring::PartialMesh : Wiring::Pcie);
     EXPECT_EQ(layout.forbidden_peers.at(3), 0b101010U);  // GPU 0 has no NVLink to 6, 5 and 7.
     for (int channel = 0; channel < kMostChannels; ++channel) {
       const std::vector<int> ring = ring_of(layout, channel);

@@ -10,15 +10,6 @@ namespace {
 
 constexpr log::Subsystem kNetworkLines = log::Subsystem::Init | log::Subsystem::Net;
 
-topology::Path farthest_direct_path(GdrLevel level) noexcept {
-  using topology::Path;
-  // In the order of the setting's names, and then of its numbers.
-  constexpr Path kPaths[] = {Path::Loc, Path::Nvl, Path::Nvl, Path::Nvl, Path::Pix, Path::Pxb,
-                             Path::Pxb, Path::Pxb, Path::Phb, Path::Sys, Path::Loc, Path::Pix,
-                             Path::Pxb, Path::Phb, Path::Sys, Path::Sys};
-  return kPaths[size_t(level)];
-}
-
 void log_sockets(const RankSession& session) {
   if (!log::enabled(kNetworkLines)) return;
   const std::vector<Interface> interfaces = list_interfaces();
@@ -74,7 +65,7 @@ std::string why_gpu_is_out_of_reach(const NetPlugin& plugin, const topology::Nea
       return "the plugin cannot register GPU memory";
     }
   }
-  const topology::Path farthest = farthest_direct_path(settings.gdr_level);
+  const topology::Path farthest = topology::farthest_path(settings.gdr_level);
   if (farthest != topology::Path::Loc && nearest.path <= farthest) return "";
   return fmt::format("the path to the card is {} and NCCL_NET_GDR_LEVEL is {}",
                      name_of(nearest.path), name_of(farthest));
