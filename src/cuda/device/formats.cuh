@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/types.h"
+#include "cuda/device/conversions.cuh"
 
 namespace tutti::cuda {
 
@@ -36,18 +37,9 @@ struct Float32Format : FloatFormat<uint32_t> {
   }
 };
 
-// The conversion instructions give kNan for every NaN.
 struct Float16Format : FloatFormat<uint16_t> {
-  __device__ static float widen(Bits bits) {
-    float value = 0;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
-  }
-  __device__ static Bits narrow(float value) {
-    Bits bits = 0;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    return bits;
-  }
+  __device__ static float widen(Bits bits) { return float_from_half(bits); }
+  __device__ static Bits narrow(float value) { return half_from_float(value); }
 };
 
 // Drops the low bits of a float's encoding, rounding to nearest even.
@@ -60,9 +52,7 @@ struct Bfloat16Format : FloatFormat<uint16_t> {
   __device__ static float widen(Bits bits) { return __uint_as_float(uint32_t{bits} << 16); }
   __device__ static Bits narrow(float value) {
 #if __CUDA_ARCH__ >= 800
-    Bits bits = 0;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    return bits;
+    return bfloat16_from_float(value);
 #else
     return isnan(value) ? kNan : Bits(round_off<16>(__float_as_uint(value)));
 #endif
