@@ -108,6 +108,8 @@ __device__ __forceinline__ void for_each_tile(ByteRange range, const Share& shar
   // Multiprocessors differ in speed, so over many tiles equal shares leave the fast ones idle.
   const bool claims = sizeof(Raw) == sizeof(uint4) && share.claims != nullptr &&
                       tiles > kTilesToClaim * share.blocks;
+  // Slow warps may have yet to read what the previous job's last turn told them.
+  if (claims) __syncthreads();
   const auto poison_at = [&](uint32_t turn) {
     return turn % kTilesPerCheck == 0 && share.poison != nullptr ? load_relaxed(*share.poison) : 0;
   };
