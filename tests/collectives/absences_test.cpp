@@ -160,9 +160,9 @@ SCENARIO(F8_AbortNeedsNoPeer, kThreads5 | kProcesses4 | kFault) {
 // Ranks that keep pace with each other never wait long enough to look at the abort word.
 SCENARIO(F8_AbortCutsABacklogShort, kThreads2 | kGpuOnly | kOneHost | kFault) {
   Communicator comm(worker);
-  Run run(comm, {{.count = 8 * kMiB, .lane = Lane::First}});
+  Run run(comm, {{.count = gpus_are_virtual() ? kMiB / 4 : 8 * kMiB, .lane = Lane::First}});
   Graph graph(run, std::vector<Step>(100, {0, 1}));
-  for (int replay = 0; replay < 200; ++replay) graph.launch();
+  for (int replay = 0; replay < (gpus_are_virtual() ? 2 : 200); ++replay) graph.launch();
   worker.barrier();
   const double start = now_seconds();
   if (worker.drives(0)) {

@@ -64,6 +64,8 @@ int gpu_count() {
   return count;
 }
 
+bool gpus_are_virtual() { return std::getenv("VIRTUAL_GPUS") != nullptr; }
+
 double now_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }

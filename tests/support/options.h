@@ -32,6 +32,8 @@ inline double with_slack(double promised) { return promised * options().slack; }
 // Asks a child process, so the caller can still fork. 0 in a build without CUDA, and -1 where a GPU
 // is present but unusable.
 int gpu_count();
+// Under scripts/virtual-gpus, whose GPUs are far slower than real ones.
+bool gpus_are_virtual();
 
 // A clock that all processes share.
 double now_seconds();

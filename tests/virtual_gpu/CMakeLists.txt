@@ -1,0 +1,52 @@
+# Stand-ins for the CUDA driver and NVML, and the kernels as host C++. scripts/virtual-gpus uses them.
+if(NOT TUTTI_HAS_CUDA OR TUTTI_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
+   OR NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  add_test(NAME virtual_gpus COMMAND ${CMAKE_COMMAND} -E echo
+           "Needs a build with CUDA and no sanitizer, by GCC 12 or later for x86-64")
+  set_tests_properties(virtual_gpus PROPERTIES SKIP_REGULAR_EXPRESSION "Needs")
+  return()
+endif()
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/virtual-gpus)
+
+function(tutti_stand_in target name)
+  add_library(${target} SHARED ${ARGN})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${target} PRIVATE tutti_options tutti_fmt)
+  target_compile_options(${target} PRIVATE -g1)
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete LINKER:--no-undefined)
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS driver/*.cpp)
+tutti_stand_in(virtual_cuda cuda ${sources})
+target_link_libraries(virtual_cuda PRIVATE Boost::context)
+tutti_stand_in(virtual_nvml nvidia-ml nvml.cpp driver/machine.cpp)
+
+set(TUTTI_VIRTUAL_KERNEL_FLAGS -O1 -g1 CACHE STRING "For the kernels as host C++; -Og;-g suits gdb")
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/device/*.cu *.cu)
+set(objects "")
+foreach(source IN LISTS kernels)
+  get_filename_component(name ${source} NAME_WE)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+  add_custom_command(
+    OUTPUT ${object}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compile-kernels ${source} ${object} ${CMAKE_CXX_COMPILER}
+            -std=c++20 -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing
+            -ffp-contract=off ${TUTTI_VIRTUAL_KERNEL_FLAGS} -I${CMAKE_CURRENT_SOURCE_DIR}/twins
+            -I${PROJECT_SOURCE_DIR}/tests -I${PROJECT_SOURCE_DIR}/src
+    DEPENDS ${source} compile-kernels
+    DEPFILE ${object}.d
+    COMMENT "Compiling GPU kernels as host C++: ${name}")
+  list(APPEND objects ${object})
+endforeach()
+# An object library is linked after these objects, as module.cpp must be.
+add_library(virtual_module OBJECT device/module.cpp)
+target_include_directories(virtual_module PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+add_library(virtual_kernels MODULE ${objects})
+set_target_properties(virtual_kernels PROPERTIES OUTPUT_NAME virtual-kernels LINKER_LANGUAGE CXX)
+target_link_libraries(virtual_kernels PRIVATE $<TARGET_OBJECTS:virtual_module> virtual_cuda)
+target_link_options(virtual_kernels PRIVATE LINKER:--wrap=__tls_get_addr LINKER:--no-undefined)
+add_dependencies(virtual_kernels virtual_module)
+
+add_custom_target(virtual_gpus DEPENDS virtual_kernels virtual_nvml)
