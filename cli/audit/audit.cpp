@@ -31,12 +31,20 @@ class AuditingSink final : public ReportSink {
   bool saw_run_ = false;
 };
 
+Json parse_object(std::string_view object, uint64_t line) try {
+  return Json::parse(object);
+} catch (const InputError& error) {
+  refuse("in the object that starts on line {}: {}; give the file as the test wrote it", line,
+         error.what());
+}
+
 }  // namespace
 
 const char* name_of(FindingKind kind) {
-  constexpr std::array kNames{"wrong_results", "failed_footer",  "aborted",
-                              "rank_count",    "unreadable_row", "size",
-                              "bandwidth",     "average",        "link_rate"};
+  constexpr std::array kNames{"wrong_results", "failed_footer", "possible_errors",
+                              "aborted",       "rank_count",    "unreadable_row",
+                              "size",          "bandwidth",     "average",
+                              "link_rate",     "slow_host"};
   return kNames.at(size_t(kind));
 }
 
@@ -52,7 +60,7 @@ void audit_report(const ByteSource& source, const AuditOptions& options,
   TextReportReader text(sink, records);
   JsonFinder json([&](std::string_view object, uint64_t line) {
     text.finish();
-    read_json_report(Json::parse(object), line, sink, records);
+    read_json_report(parse_object(object, line), line, sink, records);
   });
   std::string clean;
   bool is_blank = true;
@@ -69,10 +77,11 @@ void audit_report(const ByteSource& source, const AuditOptions& options,
   records.end_run();
 
   if (sink.saw_run()) return;
-  if (is_blank) refuse("it is empty");
+  if (is_blank) throw NoReport("it is empty");
   if (text.saw_table_without_time())
-    refuse("its table has no time column to check bandwidths against");
-  refuse("it holds no rows of nccl-tests, rccl-tests or `tutti bench`");
+    refuse("its table has no time column to check bandwidths against; give the whole report");
+  throw NoReport(
+      "it holds no rows of nccl-tests, rccl-tests or `tutti bench`; give what one of them printed");
 }
 
 }  // namespace tutti::cli

@@ -8,6 +8,7 @@
 
 #include "analysis/sweep.h"
 #include "audit/inference.h"
+#include "common/input_error.h"
 
 namespace tutti::cli {
 
@@ -15,6 +16,7 @@ namespace tutti::cli {
 enum class FindingKind : uint8_t {
   WrongResults,
   FailedFooter,
+  PossibleErrors,
   Aborted,
   RankCount,
   UnreadableRow,
@@ -22,6 +24,7 @@ enum class FindingKind : uint8_t {
   Bandwidth,
   Average,
   LinkRate,
+  SlowHost,
 };
 const char* name_of(FindingKind kind);
 
@@ -40,6 +43,8 @@ struct RunAudit {
   uint64_t line = 0;
   Identity identity;
   std::string library;
+  std::vector<std::string> hosts;  // Sorted.
+  std::optional<Row> first_row;    // It gives the type and the operator.
   uint64_t rows = 0, checked_rows = 0, inconsistent_rows = 0;
   uint64_t wrong_rows = 0;  // With a #wrong above 0.
   uint64_t error_rows = 0;  // In older layouts, with an error above what rounding explains.
@@ -57,7 +62,14 @@ struct RunAudit {
 // Gives the next bytes of a report, and none at its end.
 using ByteSource = std::function<std::string_view()>;
 
-// Hands on each run as it ends. Throws InputError if there is none, or past a limit.
+// The input holds nothing of a report, so it is not a damaged one either.
+class NoReport : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// Hands on each run as it ends. Throws NoReport if there is none, and InputError for damage or
+// past a limit.
 void audit_report(const ByteSource& source, const AuditOptions& options,
                   const std::function<void(RunAudit&&)>& receive);
 

@@ -8,10 +8,6 @@ namespace {
 
 constexpr size_t kMostHeaderWords = 128;
 
-bool is_one_of(std::string_view word, std::initializer_list<std::string_view> names) {
-  return std::any_of(names.begin(), names.end(), [&](auto name) { return same_word(word, name); });
-}
-
 std::optional<Column> column_named(std::string_view word) {
   if (is_one_of(word, {"size", "bytes", "nbytes", "msgsize"})) return Column::Size;
   if (is_one_of(word, {"count", "N"})) return Column::Count;
@@ -25,6 +21,10 @@ std::optional<Column> column_named(std::string_view word) {
   if (is_one_of(word, {"wrong", "nwrong", "errors"})) return Column::Wrong;
   if (is_one_of(word, {"error", "res"})) return Column::Error;
   return std::nullopt;
+}
+
+bool is_filler(std::string_view word) {
+  return is_one_of(word, {"out", "of", "in", "place", "oop", "ip", "elements", "avg"});
 }
 
 bool is_bandwidth(Column column) { return column >= Column::Algbw && column <= Column::Unlabelled; }
@@ -63,8 +63,7 @@ class HeaderReader {
       if (time_unit_of(part.text) && last < Column::Time) push(Column::Time, part);
     } else if (part.text.starts_with("i_")) {
       push(Column::Other, part);
-    } else if (!is_one_of(part.text,
-                          {"out", "of", "in", "place", "oop", "ip", "elements", "avg"})) {
+    } else if (!is_filler(part.text)) {
       ++strangers_;
       if (starts_cell) push(Column::Other, part);
     }
@@ -175,13 +174,36 @@ std::optional<std::array<std::optional<Timing>, 2>> Columns::read_halves(
   return {{timings[0], times > 1 ? std::optional(timings[1]) : std::nullopt}};
 }
 
-std::optional<Columns> read_column_header(Words words) {
+Words from_size_column(Words words) {
   words =
       words.subspan(size_t(std::find_if(words.begin(), words.end(), names_size) - words.begin()));
-  if (words.size() < 2 || words.size() > kMostHeaderWords) return std::nullopt;
-  if (std::any_of(words.begin(), words.end(), [](auto& word) { return is_digit(word.text[0]); })) {
-    return std::nullopt;
+  const bool has_numbers =
+      std::any_of(words.begin(), words.end(), [](auto& word) { return is_digit(word.text[0]); });
+  return words.size() > kMostHeaderWords || has_numbers ? Words() : words;
+}
+
+ColumnName read_column_name(Words words) {
+  ColumnName name;
+  for (const Word& part : parts_of(words)) {
+    if (const auto column = column_named(part.text)) {
+      if (name.column) continue;
+      name.column = column;
+      name.keyword = part.text;
+    } else if (part.text.starts_with("i_")) {
+      name.column = Column::Other;
+    } else if (Columns().adopt_unit(part.text)) {
+      if (time_unit_of(part.text)) name.column_of_unit = Column::Time;
+      if (rate_unit_of(part.text)) name.column_of_unit = Column::Unlabelled;
+    } else if (!is_filler(part.text)) {
+      name.has_other_words = true;
+    }
   }
+  return name;
+}
+
+std::optional<Columns> read_column_header(Words words) {
+  words = from_size_column(words);
+  if (words.size() < 2) return std::nullopt;
   HeaderReader reader;
   bool started = false;
   for (const Word& part : parts_of(words)) {

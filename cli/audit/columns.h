@@ -44,6 +44,17 @@ struct Columns {
       std::span<const Number> numbers) const;
 };
 
+// What the heading of one column says.
+struct ColumnName {
+  std::optional<Column> column;
+  std::string_view keyword;  // The word that names it.
+  std::optional<Column> column_of_unit;
+  bool has_other_words = false;  // As "min" in min_time.
+};
+ColumnName read_column_name(Words words);
+
+// Empty if the line cannot be a header.
+Words from_size_column(Words words);
 std::optional<Columns> read_column_header(Words words);
 std::optional<Columns> guess_columns(std::span<const Number> numbers);
 

@@ -23,7 +23,9 @@ bool JsonFinder::read(const Line& line) {
   bool found_report = false;
   while (depth_ > 0 || start(text, line.number)) {
     if (!scan(text) || (in_string_ && line.is_whole)) {
-      if (is_report()) refuse("line {}: the JSON is malformed or cut off", line.number);
+      if (is_report())
+        refuse("line {}: the JSON is malformed or cut off; give the file as the test wrote it",
+               line.number);
       depth_ = 0;
       return found_report;
     }
@@ -37,7 +39,10 @@ bool JsonFinder::read(const Line& line) {
 }
 
 void JsonFinder::finish() {
-  if (depth_ > 0 && is_report()) refuse("the JSON that starts on line {} is cut off", first_line_);
+  if (depth_ > 0 && is_report())
+    refuse(
+        "the JSON that starts on line {} is cut off; audit the text that the run printed instead",
+        first_line_);
 }
 
 bool JsonFinder::start(std::string_view& text, uint64_t line) {

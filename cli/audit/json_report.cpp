@@ -1,8 +1,8 @@
 #include "audit/json_report.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "audit/json_values.h"
 #include "common/input_error.h"
 
 namespace tutti::cli {
@@ -10,69 +10,38 @@ namespace {
 
 constexpr int kBenchJsonVersion = 1;
 
-// Parsing loses trailing zeros, so a value counts as rounded to between two and six decimals.
-std::optional<Figure> figure_in(const Json& json) {
-  if (const auto text = json.text()) {
-    const auto number = read_number(
-        std::string_view(*text).substr(std::min(text->find_first_not_of(' '), text->size())));
-    return number && !number->is_missing ? std::optional(number->figure) : std::nullopt;
+// Tutti's own rows have further keys, which it would be idle to list.
+enum class Writer { Tutti, NcclTests };
+
+std::optional<Row> read_result(const Json& result, Writer writer, RunFacts& facts) {
+  const auto finish = [&](const JsonFields& fields) {
+    writer == Writer::Tutti ? fields.screen_rest(facts, facts.line)
+                            : fields.report_rest(facts, facts.line);
+  };
+  JsonFields fields(result);
+  auto row = fields.take_leading_columns(facts.line);
+  if (!row) return std::nullopt;
+  for (size_t placement = 0; placement < row->halves.size(); ++placement) {
+    const Json& object = fields.take({placement == kInPlace ? "inplace" : "outofplace"});
+    if (object.is_null()) continue;
+    JsonFields half(object);
+    const Json &time = half.take({"time"}), &cpu_time = half.take({"cputime"});
+    facts.is_cpu_time |= time.is_null() && !cpu_time.is_null();
+    row->halves[placement] = half.take_timing(time.is_null() ? cpu_time : time);
+    if (!row->halves[placement]) return std::nullopt;
+    finish(half);
   }
-  const auto value = json.number();
-  if (!value) return std::nullopt;
-  double scale = 100;
-  while (scale < 1e6 && std::round(*value * scale) / scale != *value) scale *= 10;
-  return Figure{*value, 0.5 / scale};
+  finish(fields);
+  return row->halves[kOutOfPlace] || row->halves[kInPlace] ? row : std::nullopt;
 }
 
-std::optional<int> integer_within(const Json& json, int least) {
-  const auto figure = figure_in(json);
-  if (!figure || !(figure->value >= least && figure->value <= kMostReportRanks))
-    return std::nullopt;
-  return int(figure->value);
-}
-
-std::optional<Timing> timing_of(const Json& time, const Json& algbw, const Json& busbw,
-                                const Json& wrong) {
-  const auto time_us = figure_in(time), count = figure_in(wrong);
-  if (!time_us || !std::isfinite(time_us->value) || time_us->value < 0) return std::nullopt;
-  return Timing{*time_us,
-                figure_in(algbw),
-                figure_in(busbw),
-                std::nullopt,
-                count ? CheckKind::WrongCount : CheckKind::Unchecked,
-                count.value_or(Figure{})};
-}
-
-std::optional<Row> leading_columns_of(const Json& object, uint64_t line) {
-  const auto bytes = figure_in(object["size"]);
-  if (!bytes || !is_row_size(bytes->value)) return std::nullopt;
-  Row row;
-  row.line = line;
-  row.bytes = {bytes->value, 0};
-  if (const auto count = object["count"].number()) row.count = Figure{*count, 0};
-  row.type = find_element_type(object["type"].text().value_or(""));
-  row.redop = find_redop(object["redop"].text().value_or("")).value_or(Redop::Absent);
-  row.root = integer_within(object["root"], -1);
-  return row;
-}
-
-void read_results(const Json& results, RunFacts& facts, ReportSink& sink) {
+void read_results(const Json& results, Writer writer, RunFacts& facts, ReportSink& sink) {
   for (const Json& result : results.items()) {
-    auto row = leading_columns_of(result, facts.line);
-    bool is_damaged = !row;
-    for (size_t placement = 0; row && placement < row->halves.size(); ++placement) {
-      const Json& half = result[placement == kInPlace ? "in_place" : "out_of_place"];
-      const bool is_cpu_time = half["time"].is_null() && !half["cpu_time"].is_null();
-      facts.is_cpu_time |= is_cpu_time;
-      row->halves[placement] = timing_of(half[is_cpu_time ? "cpu_time" : "time"], half["alg_bw"],
-                                         half["bus_bw"], half["nwrong"]);
-      is_damaged |= !half.is_null() && !row->halves[placement];
-    }
-    if (is_damaged || !(row->halves[0] || row->halves[1])) {
+    if (const auto row = read_result(result, writer, facts)) {
+      sink.add_row(facts, *row);
+    } else {
       facts.unreadable_rows.add(facts.line,
                                 fmt::format("results[{}]", &result - results.items().data()));
-    } else {
-      sink.add_row(facts, *row);
     }
   }
   sink.end_run(facts);
@@ -80,8 +49,8 @@ void read_results(const Json& results, RunFacts& facts, ReportSink& sink) {
 
 void read_bench_json(const Json& object, uint64_t line, ReportSink& sink) {
   if (object["version"].number() > kBenchJsonVersion) {
-    refuse("its JSON is of version {}, and this tutti reads {}", *object["version"].number(),
-           kBenchJsonVersion);
+    refuse("its JSON is of version {}, and this tutti reads {}; use a newer tutti",
+           *object["version"].number(), kBenchJsonVersion);
   }
   for (const Json& run : object["runs"].items()) {
     if (run["results"].is_null())
@@ -91,7 +60,9 @@ void read_bench_json(const Json& object, uint64_t line, ReportSink& sink) {
     facts.name = excerpt_of(run["collective"].text().value_or(""));
     facts.ranks = integer_within(run["ranks"], 1);
     facts.library = excerpt_of(run["library"].text().value_or(""));
-    read_results(run["results"], facts, sink);
+    for (const Json& device : object["devices"].items())
+      facts.add_host(device["host"].text().value_or(""));
+    read_results(run["results"], Writer::Tutti, facts, sink);
   }
 }
 
@@ -116,6 +87,8 @@ void read_nccl_tests_json(const Json& object, uint64_t line, ReportSink& sink) {
   }
   const Json& config = object["config"];
   facts.ranks = ranks_in_config(config);
+  for (const Json& device : config["devices"].items())
+    facts.add_host(device["hostname"].text().value_or(""));
   const auto factor = config["step_factor"].number();
   facts.sizes = {config["minimum_bytes"].number().value_or(0),
                  config["maximum_bytes"].number().value_or(0),
@@ -124,29 +97,29 @@ void read_nccl_tests_json(const Json& object, uint64_t line, ReportSink& sink) {
   const auto is_false = [](const Json& json) {
     return json.text() == "false" || json.boolean() == false;
   };
-  facts.failed_checks = object["out_of_bounds"]["count"].number();
-  facts.checks_failed = facts.failed_checks > 0 || is_false(object["out_of_bounds"]["okay"]);
-  facts.average_busbw = figure_in(object["average_bus_bandwidth"]["bandwidth"]);
-  facts.average_failed = is_false(object["average_bus_bandwidth"]["okay"]);
-  read_results(object["results"], facts, sink);
-}
-
-Record read_json_record(const Json& object, uint64_t line) {
-  auto row = leading_columns_of(object, line);
-  const auto timing = timing_of(object["time"], object["algBw"], object["busBw"], object["wrong"]);
-  if (!row || !timing) refuse("line {}: a record lacks its size or its time", line);
-  row->halves[integer_within(object["inPlace"], 0) == 1 ? kInPlace : kOutOfPlace] = timing;
-  const double processes =
-      integer_within(object["ranks"], 1).value_or(integer_within(object["gpus"], 1).value_or(0));
-  const auto ranks =
-      integer_within(processes * integer_within(object["gpusPerRank"], 1).value_or(1), 1);
-  return {excerpt_of(object["name"].text().value_or("")), ranks, *row};
+  JsonFields fields(object);
+  const Json& checks = fields.take({"outofbounds"});
+  facts.failed_checks = checks["count"].number();
+  facts.checks_failed = facts.failed_checks > 0 || is_false(checks["okay"]);
+  // The first versions misspelt both keys.
+  const Json& average = fields.take({"averagebusbandwidth", "averagebusbandwidith"});
+  facts.average_busbw = figure_in(JsonFields(average).take({"bandwidth", "bandwidith"}));
+  facts.average_failed = is_false(average["okay"]);
+  // It holds what ncclGetLastError gave, which may be a harmless warning.
+  if (const Json::Array& errors = object["errors"].items();
+      errors.size() == 1 && errors[0].text()) {
+    facts.last_warning = excerpt_of(*fields.take({"errors"}).items()[0].text());
+  }
+  for (const char* key : {"args", "env", "config"}) fields.take({key});
+  const Json& results = fields.take({"results"});
+  fields.screen_rest(facts, line);
+  read_results(results, Writer::NcclTests, facts, sink);
 }
 
 }  // namespace
 
 void read_json_report(const Json& object, uint64_t line, ReportSink& sink, RecordJoiner& records) {
-  if (!object["busBw"].is_null()) return records.add(read_json_record(object, line));
+  if (!object["busBw"].is_null()) return records.add(object, line);
   records.end_run();
   if (!object["runs"].is_null()) return read_bench_json(object, line, sink);
   if (!object["results"].is_null() || !object["config"].is_null())

@@ -3,25 +3,33 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "audit/words.h"
+#include "common/json.h"
 
 namespace tutti::cli {
 
-struct Record {
-  std::string name;
-  std::optional<int> ranks;
-  Row row;  // With one half.
-};
+// Turns a line of the CSV into the object that the JSON would hold.
+class CsvHeader {
+ public:
+  // Empty if the line is not such a header.
+  static std::optional<CsvHeader> read(Words words);
+  // Empty if the line is no record. One that is cut off gives an object without members.
+  std::optional<Json> read_record(Words words) const;
 
-std::optional<Record> read_csv_record(Words words);
+ private:
+  std::vector<std::string> names_;
+  int first_cell_ = 0;
+  bool may_omit_nodes_ = false;
+};
 
 // Joins records into rows and runs.
 class RecordJoiner {
  public:
   explicit RecordJoiner(ReportSink& sink) : sink_(sink) {}
 
-  void add(const Record& record);
+  void add(const Json& record, uint64_t line);
   void end_run();
 
  private:

@@ -29,6 +29,11 @@ void Sighting::add(uint64_t at, std::string_view what) {
   text = excerpt_of(what);
 }
 
+void RunFacts::add_host(std::string_view host) {
+  constexpr size_t kMostRunHosts = 4096;
+  if (!host.empty() && hosts.size() < kMostRunHosts) hosts.insert(excerpt_of(host));
+}
+
 const ElementType* find_element_type(std::string_view name) {
   for (const ElementType& type : kElementTypes) {
     if (same_word(name, type.name)) return &type;
@@ -52,6 +57,7 @@ std::optional<Benchmark> find_benchmark(std::string_view name) {
     std::erase_if(letters, [](char c) { return c == '_' || c == '-'; });
     return letters;
   };
+  if (same_word(letters_of(name), "allreducebias")) return Benchmark::AllReduce;  // RCCL's.
   for (int i = 0; i < kBenchmarkCount; ++i) {
     if (same_word(letters_of(name), letters_of(name_of(Benchmark(i))))) return Benchmark(i);
   }

@@ -5,6 +5,7 @@
 #include <bitset>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "common/benchmark.h"
@@ -90,6 +91,13 @@ struct RunFacts {
   bool average_failed = false;
   uint64_t checks_line = 0, average_line = 0;
   Sighting failures, unreadable_rows;
+  std::string last_warning;  // The library's, which nccl-tests prints at its end.
+
+  std::set<std::string> hosts;
+  std::set<std::string> unknown_fields;  // Columns and keys that the audit has no use for.
+  Sighting possible_errors;              // Their values that may stand for wrong results.
+
+  void add_host(std::string_view host);
 };
 
 // Receives a report as it is read. The facts of a run are complete only at its end.

@@ -44,8 +44,12 @@ void take_numbers(Words words, const HostNames& hosts, std::vector<Number>& numb
       numbers.push_back(*number);
       continue;
     }
-    std::string_view start = before_log(word.text, hosts).value_or("");
-    if (const auto number = take_number(start)) numbers.push_back(*number);
+    const auto before = before_log(word.text, hosts);
+    std::string_view rest = before.value_or(word.text);
+    const auto number = take_number(rest);
+    // rccl-tests leaves no blank before an algorithm's name of eight letters or more.
+    const bool touches_name = rest.size() >= 8 && rest[0] >= 'A' && rest[0] <= 'Z';
+    if (number && (before || touches_name)) numbers.push_back(*number);
     return;
   }
 }
@@ -120,7 +124,9 @@ std::optional<TypedRow> TypedRow::find(Words words, const HostNames& hosts, cons
     const auto before = before_log(words[at].text, hosts);
     TypedRow found;
     found.row_.type = find_element_type(before.value_or(words[at].text));
-    if (found.row_.type == nullptr) continue;
+    // An operator after it shows that the word is a type, though a new one.
+    const bool has_redop = at + 1 < words.size() && find_redop(words[at + 1].text);
+    if (found.row_.type == nullptr && (header == nullptr || !has_redop)) continue;
     Words rest = words.subspan(before ? words.size() : at + 1);
     if (const auto redop = rest.empty() ? std::nullopt : redop_starting(rest[0].text)) {
       found.row_.redop = *redop;

@@ -42,8 +42,8 @@ void RunAuditor::settle_reading(const RunFacts& facts) {
 
 void RunAuditor::check(const Row& row) {
   const Reading& reading = inference_->reading;
-  if (!first_row_) first_row_ = row;
-  mixes_sweeps_ |= !row.same_sweep_as(*first_row_);
+  if (!audit_.first_row) audit_.first_row = row;
+  mixes_sweeps_ |= !row.same_sweep_as(*audit_.first_row);
   const uint64_t findings_before = row_findings_;
   if (const auto size = inference_->has_even_sizes ? corrected_size(reading, row) : std::nullopt) {
     flag(FindingKind::Size, row,
@@ -152,6 +152,7 @@ RunAudit RunAuditor::finish(const RunFacts& facts) {
   if (!inference_) settle_reading(facts);
   audit_.line = facts.line;
   audit_.library = facts.library;
+  audit_.hosts.assign(facts.hosts.begin(), facts.hosts.end());
   audit_.identity = std::move(inference_->identity);
   audit_.notes = std::move(inference_->notes);
   if (inference_->rank_conflict)

@@ -42,7 +42,6 @@ class RunAuditor {
   const AuditOptions& options_;
   std::vector<Row> early_rows_;  // Held back until they have decided the reading.
   std::optional<Inference> inference_;
-  std::optional<Row> first_row_;
   RunAudit audit_;
   RowTotals totals_;
   std::array<PointSample, 2> right_, wrong_;

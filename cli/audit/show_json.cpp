@@ -22,6 +22,7 @@ Json json_of(const AuditedReport& report, const RunAudit& run) {
        {"collective", identity.collective},
        {"ranks", identity.ranks},
        {"library", run.library.empty() ? Json() : Json(run.library)},
+       {"hosts", run.hosts},
        {"unlabelled_column",
         identity.unlabelled_column == nullptr ? Json() : Json(identity.unlabelled_column)},
        {"inferred", identity.inferred},
@@ -62,6 +63,19 @@ Json json_of(const AuditSummary& summary, const Comparison& comparison) {
                        {"sizes", sizes}});
 }
 
+Json json_of(const AuditSummary& summary, const HostComparison& comparison) {
+  std::vector<size_t> runs_before{0};
+  for (const AuditedReport& report : summary.reports)
+    runs_before.push_back(runs_before.back() + report.runs.size());
+  Json::Array runs;
+  for (const RankedRun& each : comparison.runs) {
+    runs.push_back(
+        Json::object({{"run", runs_before[each.report] + each.run}, {"speed", each.speed}}));
+  }
+  return Json::object(
+      {{"slow_hosts", comparison.slow_hosts}, {"runs", runs}, {"notes", comparison.notes}});
+}
+
 }  // namespace
 
 // Run by run, since the tree of a long log's runs would take ten times their memory.
@@ -75,10 +89,22 @@ void print_audit_json(const AuditSummary& summary) {
       fmt::print("{}{}", std::exchange(separator, ", "), json_of(report, run).dump());
     }
   }
-  Json::Array comparisons;
+  Json::Array comparisons, host_comparisons, unread_files;
   for (const Comparison& each : summary.comparisons) comparisons.push_back(json_of(summary, each));
-  fmt::print("],\n\"unlisted_runs\": {},\n\"comparisons\": {},\n\"cannot_tell\": {}\n}}\n",
-             unlisted, Json(comparisons).dump(), Json(blind_spots_of(summary)).dump());
+  for (const HostComparison& each : summary.host_comparisons)
+    host_comparisons.push_back(json_of(summary, each));
+  for (const UnreadFile& file : summary.unread_files) {
+    unread_files.push_back(Json::object(
+        {{"file", file.name}, {"reason", file.reason}, {"is_finding", file.is_finding}}));
+  }
+  const Json rest = Json::object({{"unlisted_runs", unlisted},
+                                  {"unread_files", unread_files},
+                                  {"comparisons", comparisons},
+                                  {"host_comparisons", host_comparisons},
+                                  {"cannot_tell", blind_spots_of(summary)}});
+  fmt::print("]");
+  for (const auto& [key, value] : rest.members()) fmt::print(",\n\"{}\": {}", key, value.dump());
+  fmt::print("\n}}\n");
 }
 
 }  // namespace tutti::cli

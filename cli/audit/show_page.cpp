@@ -42,6 +42,28 @@ PageSection section_of(const AuditSummary& summary, const Comparison& comparison
           describe_comparison(summary, comparison)};
 }
 
+// The slowest runs, and the fastest to hold them against.
+PageSection section_of(const AuditSummary& summary, const HostComparison& comparison) {
+  constexpr size_t kMostSlowCurves = 4;
+  PageSection section{
+      title_of(summary, comparison), {}, {}, describe_comparison(summary, comparison)};
+  for (size_t at = 0; at < comparison.runs.size(); ++at) {
+    if (at >= kMostSlowCurves && at + 1 < comparison.runs.size()) continue;
+    const AuditedReport& report = summary.reports[comparison.runs[at].report];
+    const RunAudit& run = report.runs[comparison.runs[at].run];
+    section.curves.push_back(
+        curve_of(run, run.leading_half, hosts_text(run.hosts, file_name_of(report))));
+  }
+  return section;
+}
+
+PageSection section_of(const std::vector<UnreadFile>& files) {
+  PageSection section{"Files that were not read"};
+  for (const UnreadFile& file : files)
+    (file.is_finding ? section.findings : section.notes).push_back(sentence_of(file));
+  return section;
+}
+
 // Runs of several libraries from one `tutti bench` are contenders too.
 void add_contenders(std::span<const RunAudit> runs, Page& page) {
   std::vector<bool> shown(runs.size());
@@ -70,18 +92,34 @@ Page page_of(const AuditSummary& summary) {
             {},
             kBlindSpotsTitle,
             blind_spots_of(summary)};
-  if (summary.reports.size() > 1) page.title += " and " + file_name_of(summary.reports[1]);
+  if (summary.reports.size() == 2) page.title += " and " + file_name_of(summary.reports[1]);
+  if (summary.reports.size() > 2)
+    page.title = fmt::format("Audit of {} reports", summary.reports.size());
+  if (!summary.unread_files.empty()) page.sections.push_back(section_of(summary.unread_files));
+  for (const HostComparison& comparison : summary.host_comparisons) {
+    if (page.sections.size() < kMostPageRuns)
+      page.sections.push_back(section_of(summary, comparison));
+  }
   for (const Comparison& comparison : summary.comparisons) {
     if (page.sections.size() < kMostPageRuns)
       page.sections.push_back(section_of(summary, comparison));
   }
-  for (const AuditedReport& report : summary.reports) {
-    const auto runs = report.runs_with_curves().first(std::min(report.curves_kept, kMostPageRuns));
-    if (runs.size() < report.runs.size())
-      page.subtitle += fmt::format(" The first {} runs of {} are drawn.", runs.size(), report.name);
+  // Of many reports, those with findings come first, so that the limit leaves out none of them.
+  std::vector<const AuditedReport*> reports;
+  for (const AuditedReport& report : summary.reports) reports.push_back(&report);
+  if (reports.size() > 2)
+    std::stable_partition(reports.begin(), reports.end(),
+                          [](auto* report) { return report->findings > 0; });
+  size_t drawn = 0, undrawn = 0;
+  for (const AuditedReport* report : reports) {
+    const size_t room = drawn < 2 * kMostPageRuns ? kMostPageRuns : 0;
+    const auto runs = report->runs_with_curves().first(std::min(report->curves_kept, room));
+    drawn += runs.size();
+    undrawn += report->runs.size() - runs.size();
     add_contenders(runs, page);
-    for (const RunAudit& run : runs) page.sections.push_back(section_of(report, run));
+    for (const RunAudit& run : runs) page.sections.push_back(section_of(*report, run));
   }
+  if (undrawn > 0) page.subtitle += fmt::format(" {} of the runs are not drawn.", undrawn);
   std::stable_partition(page.sections.begin(), page.sections.end(),
                         [](auto& section) { return !section.findings.empty(); });
   return page;

@@ -27,6 +27,11 @@ void print_findings(const AuditSummary& summary) {
   std::sort(lines.begin(), lines.end());
   fmt::print("{}\n", headline_of(summary));
   for (const auto& line : lines) fmt::print("  {}\n", std::get<std::string>(line));
+  for (const bool are_findings : {true, false}) {
+    for (const UnreadFile& file : summary.unread_files) {
+      if (file.is_finding == are_findings) fmt::print("  {}\n", sentence_of(file));
+    }
+  }
 }
 
 void print_run(const AuditedReport& report, const RunAudit& run) {
@@ -70,11 +75,15 @@ void print_comparison(const AuditSummary& summary, const Comparison& comparison)
 
 void print_audit_text(const AuditSummary& summary) {
   print_findings(summary);
+  for (const HostComparison& comparison : summary.host_comparisons) {
+    fmt::print("\n{}\n", title_of(summary, comparison));
+    print_indented(describe_comparison(summary, comparison));
+  }
   for (const AuditedReport& report : summary.reports) {
     for (const RunAudit& run : report.runs) print_run(report, run);
   }
   for (const Comparison& comparison : summary.comparisons) print_comparison(summary, comparison);
-  if (summary.reports.size() > 1 && summary.comparisons.empty()) {
+  if (summary.reports.size() == 2 && summary.comparisons.empty()) {
     fmt::print("\nNo comparison: the reports have no collective with rows in common.\n");
   }
   fmt::print("\n{}\n", kBlindSpotsTitle);

@@ -10,7 +10,7 @@ namespace tutti::cli {
 namespace {
 
 constexpr size_t kMostRunsWithCurves = 1000, kMostKeptPoints = 1'000'000;
-constexpr size_t kMostListedRuns = 100'000, kMostListedFindings = 200'000;
+constexpr size_t kMostListedRuns = 100'000, kMostListedFindings = 200'000, kMostRankedRuns = 20;
 
 std::string speed_text(double speedup) {
   if (speedup > 0.995 && speedup < 1.005) return "as fast";
@@ -40,6 +40,7 @@ void AuditedReport::add(RunAudit run) {
     discard_curve(half->analysis);
     half->wrong_points = std::vector<SweepPoint>();
   }
+  if (!keeps_curves) run.hosts = std::vector<std::string>();
   curves_kept += keeps_curves ? 1 : 0;
   findings_kept += run.findings.size();
   runs.push_back(std::move(run));
@@ -48,6 +49,7 @@ void AuditedReport::add(RunAudit run) {
 uint64_t AuditSummary::findings() const {
   uint64_t total = 0;
   for (const AuditedReport& report : reports) total += report.findings;
+  for (const UnreadFile& file : unread_files) total += file.is_finding ? 1 : 0;
   return total;
 }
 
@@ -109,6 +111,39 @@ std::vector<std::string> describe_comparison(const AuditSummary& summary,
   return lines;
 }
 
+std::string sentence_of(const UnreadFile& file) {
+  return fmt::format("{}: {}: {}", file.name, file.is_finding ? "cannot be audited" : "skipped",
+                     file.reason);
+}
+
+std::string title_of(const AuditSummary& summary, const HostComparison& comparison) {
+  const RankedRun& first = comparison.runs[0];
+  return fmt::format("Hosts compared: {} of {}", counted(comparison.runs.size(), "run"),
+                     title_of(summary.reports[first.report].runs[first.run]));
+}
+
+std::vector<std::string> describe_comparison(const AuditSummary& summary,
+                                             const HostComparison& comparison) {
+  std::vector<std::string> lines = comparison.notes;
+  if (!comparison.slow_hosts.empty()) {
+    lines.insert(lines.begin(), fmt::format("Look at {}.", hosts_text(comparison.slow_hosts, "")));
+  } else if (lines.empty()) {
+    lines.emplace_back("No run is slow.");
+  }
+  lines.emplace_back(
+      "Speed at the largest sizes, as a share of a healthy run's, the slowest first:");
+  for (const RankedRun& each :
+       std::span(comparison.runs).first(std::min(comparison.runs.size(), kMostRankedRuns))) {
+    const AuditedReport& report = summary.reports[each.report];
+    const RunAudit& run = report.runs[each.run];
+    lines.push_back(fmt::format("{:4.0f}%  {}  ({}:{})", 100 * each.speed,
+                                hosts_text(run.hosts, "-"), report.name, run.line));
+  }
+  if (comparison.runs.size() > kMostRankedRuns)
+    lines.emplace_back("--json lists the faster ones too.");
+  return lines;
+}
+
 std::vector<std::string> blind_spots_of(const AuditSummary& summary) {
   std::vector<std::string> spots{
       "Whether the times are true. Bandwidths are checked against them, and nothing else can be.",
@@ -117,7 +152,10 @@ std::vector<std::string> blind_spots_of(const AuditSummary& summary) {
           ? "Whether the link rate that you gave is that of the slowest link in use."
           : "Whether the plateau is good. That takes the hardware's rate: give --link-rate.",
       "Whether the smallest sizes measure the fabric's latency or the launch path's."};
-  if (summary.reports.size() > 1)
+  if (!summary.host_comparisons.empty())
+    spots.emplace_back(
+        "Whether the compared runs had the same settings, and whether most hosts are healthy.");
+  if (summary.reports.size() == 2)
     spots.emplace_back("Whether a difference is more than the noise between two runs.");
   return spots;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "audit/compare.h"
+#include "audit/slow_hosts.h"
 #include "html/page.h"
 
 namespace tutti::cli {
@@ -22,9 +23,17 @@ struct AuditedReport {
   std::span<const RunAudit> runs_with_curves() const { return std::span(runs).first(curves_kept); }
 };
 
+// One of many files, which does not keep the others from being audited.
+struct UnreadFile {
+  std::string name, reason;
+  bool is_finding = false;  // A file in a folder may well be no report, which is no fault.
+};
+
 struct AuditSummary {
-  std::vector<AuditedReport> reports;  // One or two.
-  std::vector<Comparison> comparisons;
+  std::vector<AuditedReport> reports;
+  std::vector<Comparison> comparisons;  // Only where there are two reports.
+  std::vector<HostComparison> host_comparisons = {};
+  std::vector<UnreadFile> unread_files = {};
   bool has_link_rate = false;
 
   uint64_t findings() const;
@@ -36,6 +45,10 @@ std::string title_of(const RunAudit& run);
 std::string sentence_of(const Finding& finding);
 std::vector<std::string> describe_comparison(const AuditSummary& summary,
                                              const Comparison& comparison);
+std::string sentence_of(const UnreadFile& file);
+std::string title_of(const AuditSummary& summary, const HostComparison& comparison);
+std::vector<std::string> describe_comparison(const AuditSummary& summary,
+                                             const HostComparison& comparison);
 inline constexpr const char* kBlindSpotsTitle = "What an audit cannot tell";
 std::vector<std::string> blind_spots_of(const AuditSummary& summary);
 

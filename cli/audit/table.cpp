@@ -22,7 +22,9 @@ void TableReader::add_host(std::string_view name) {
   if (hosts_.size() < kMostHosts && name.size() <= kLongestHostName) hosts_.emplace(name);
 }
 
-void TableReader::set_header(Columns header, bool is_in_place_only) {
+void TableReader::set_header(Columns header, std::optional<UnknownColumns> unknown,
+                             bool is_in_place_only) {
+  unknown_columns_ = std::move(unknown);
   header_ = std::move(header);
   is_in_place_only_ = is_in_place_only;
 }
@@ -32,6 +34,20 @@ const Columns* TableReader::known_columns() const {
 }
 
 bool TableReader::read(const Line& line, Words words) {
+  if (!unknown_columns_ || !unknown_columns_->split(words, known_words_, unknown_values_)) {
+    if (!unknown_columns_ || !unknown_columns_->is_damaged_row(words))
+      return read_known_columns(line, words);
+    return listener_.on_unreadable_row(line.number, line.text), true;
+  }
+  flush();
+  lined_up_line_ = line.number;
+  if (!read_known_columns(line, known_words_)) listener_.on_unreadable_row(line.number, line.text);
+  for (const UnknownColumns::Value& value : unknown_values_)
+    listener_.on_unknown_value(line.number, value);
+  return true;
+}
+
+bool TableReader::read_known_columns(const Line& line, Words words) {
   if (header_ && words.back().text.ends_with(')') && !has_rows_) {
     for (const Word& word : words) {
       if (word.text.starts_with('(')) header_->adopt_unit(word.text);
@@ -83,6 +99,10 @@ void TableReader::deliver(Row row, uint64_t line) {
   if (is_in_place_only_ && !row.halves[kInPlace]) std::swap(row.halves[0], row.halves[1]);
   has_rows_ = true;
   listener_.on_row(row);
+  if (!unknown_columns_ || line == lined_up_line_) return;
+  if (const auto name = unknown_columns_->column_that_may_count_errors(); !name.empty()) {
+    listener_.on_unknown_value(line, {name, "not to be found in this row"});
+  }
 }
 
 void TableReader::close() {
@@ -93,6 +113,7 @@ void TableReader::close() {
   }
   bare_rows_.clear();
   header_.reset();
+  unknown_columns_.reset();
   guessed_.reset();
   is_in_place_only_ = has_rows_ = false;
   most_halves_ = 0;

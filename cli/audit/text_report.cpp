@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "audit/unknown_fields.h"
+
 namespace tutti::cli {
 namespace {
 
@@ -21,10 +23,6 @@ std::string_view word_after(Words words, std::string_view key) {
 
 bool has_word(Words words, std::string_view text) {
   return std::any_of(words.begin(), words.end(), [&](auto& word) { return word.text == text; });
-}
-
-std::string_view text_of(Words words) {
-  return {words.front().text.data(), words.back().text.data() + words.back().text.size()};
 }
 
 bool is_failure_message(Words words) {
@@ -51,6 +49,9 @@ TextReportReader::TextReportReader(ReportSink& sink, RecordJoiner& records)
               [this](uint64_t line, std::string_view text) {
                 enter(Part::Rows);
                 run_.facts.unreadable_rows.add(line, text);
+              },
+              [this](uint64_t line, const UnknownColumns::Value& value) {
+                add_unknown_field(run_.facts, line, value.name, value.text);
               }}),
       records_(records) {}
 
@@ -58,10 +59,9 @@ void TextReportReader::read(const Line& line) {
   line_ = line.number;
   split_words(before_log_message(line.text), words_);
   if (words_.empty()) return;
-  if (auto record = is_csv_ ? read_csv_record(words_) : std::nullopt) {
+  if (const auto record = csv_header_ ? csv_header_->read_record(words_) : std::nullopt) {
     finish();
-    record->row.line = line_;
-    return records_.add(*record);
+    return records_.add(*record, line_);
   }
   if (read_statement(words_) || table_.read(line, words_) || read_header(words_)) return;
   for (const Word& word : words_) note_hint(word.text);
@@ -130,6 +130,10 @@ void TextReportReader::add_failure(Words words) {
 }
 
 bool TextReportReader::read_statement(Words words) {
+  if (run_.part == Part::Footer && words[0].text == "error:" && words.size() > 1) {
+    run_.facts.last_warning = excerpt_of(text_of(words.subspan(1)));
+    return true;
+  }
   for (; !words.empty(); words = words.subspan(1)) {
     if (!is_letter(words[0].text[0])) continue;
     if (is_failure_message(words)) {
@@ -181,6 +185,7 @@ bool TextReportReader::read_rank_line(Words words) {
     return false;
   enter(Part::Ranks);
   table_.add_host(word_after(words, "on"));
+  run_.facts.add_host(word_after(words, "on"));
   // With NCCL_TESTS_SPLIT each group is a communicator of its own, and the first one is printed.
   const auto group = read_rank(word_after(words, "Group"));
   if (!run_.facts.ranks) run_.first_group = group;
@@ -218,14 +223,19 @@ bool TextReportReader::read_footer(Words words) {
 }
 
 bool TextReportReader::read_header(Words words) {
-  if (has_word(words, "numCycle")) return is_csv_ = true;
-  auto header = read_column_header(words);
+  if (auto csv_header = CsvHeader::read(words)) {
+    csv_header_ = std::move(csv_header);
+    return true;
+  }
+  auto unknown = UnknownColumns::find(words);
+  auto header = unknown ? unknown->known_columns() : read_column_header(words);
   if (!header) return false;
   if (!header->has(Column::Time)) return saw_table_without_time_ = true;
   enter(Part::Columns);
+  csv_header_.reset();
   run_.facts.is_cpu_time = header->is_cpu_time;
   const bool is_in_place_only = in_place_line_ + 1 == line_ && in_place_line_ != out_of_place_line_;
-  table_.set_header(std::move(*header), is_in_place_only);
+  table_.set_header(std::move(*header), std::move(unknown), is_in_place_only);
   return true;
 }
 

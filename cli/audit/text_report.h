@@ -58,7 +58,8 @@ class TextReportReader {
   std::bitset<kBenchmarkCount> mentioned_;
   std::string library_;
   uint64_t out_of_place_line_ = 0, in_place_line_ = 0;
-  bool is_csv_ = false, saw_table_without_time_ = false;
+  std::optional<CsvHeader> csv_header_;
+  bool saw_table_without_time_ = false;
 };
 
 }  // namespace tutti::cli

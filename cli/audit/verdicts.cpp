@@ -1,6 +1,7 @@
 #include "audit/verdicts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 
@@ -51,6 +52,23 @@ void judge_results(const RunFacts& facts, const RowTotals& totals, RunAudit& aud
     audit.notes.push_back(fmt::format(
         "{} of {} rows were not checked for wrong results; an OK footer says nothing of them.",
         audit.rows - audit.checked_rows, audit.rows));
+  }
+}
+
+void judge_unknown_fields(const RunFacts& facts, RunAudit& audit) {
+  if (const Sighting& possible = facts.possible_errors; possible.count > 0) {
+    audit.findings.push_back(
+        {FindingKind::PossibleErrors, possible.line,
+         fmt::format("{}, which may mean wrong results ({} in all); look up what the program that "
+                     "wrote the report means by it",
+                     possible.text, counted(possible.count, "such value"))});
+  }
+  if (!facts.unknown_fields.empty()) {
+    audit.notes.push_back(fmt::format("These columns or keys are unknown, and not used: {}.",
+                                      fmt::join(facts.unknown_fields, ", ")));
+  }
+  if (!facts.last_warning.empty()) {
+    audit.notes.push_back("The library's last warning was: " + facts.last_warning);
   }
 }
 
@@ -138,6 +156,7 @@ void judge_link(const AuditOptions& options, RunAudit& audit) {
 void judge_run(const RunFacts& facts, const RowTotals& totals, const AuditOptions& options,
                RunAudit& audit) {
   judge_results(facts, totals, audit);
+  judge_unknown_fields(facts, audit);
   judge_completion(facts, totals, audit);
   judge_average(facts, totals, options.tolerance, audit);
   judge_link(options, audit);

@@ -43,4 +43,17 @@ constexpr bool same_word(std::string_view a, std::string_view b) {
   return true;
 }
 
+constexpr bool is_one_of(std::string_view word, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    if (same_word(word, name)) return true;
+  }
+  return false;
+}
+
+// The part of the line from the first word to the last.
+inline std::string_view text_of(Words words) {
+  if (words.empty()) return {};
+  return {words.front().text.data(), words.back().text.data() + words.back().text.size()};
+}
+
 }  // namespace tutti::cli

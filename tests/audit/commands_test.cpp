@@ -2,7 +2,9 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <fstream>
+#include <random>
 #include <sstream>
 
 #include "common/command.h"
@@ -44,6 +46,17 @@ struct ScratchFile {
   std::string text() const { return (std::ostringstream() << std::ifstream(path).rdbuf()).str(); }
 };
 
+struct ScratchFolder {
+  std::string path = testing::TempDir() + "tutti-audit-XXXXXX";
+
+  ScratchFolder() { EXPECT_NE(mkdtemp(path.data()), nullptr); }
+  ~ScratchFolder() { std::filesystem::remove_all(path); }
+
+  void add(const std::string& name, const std::string& text) const {
+    std::ofstream(path + '/' + name) << text;
+  }
+};
+
 TEST(Busbw, GoesForwardsAndBackwards) {
   const std::string call = "busbw --json --collective all_reduce --ranks 8 --bytes 1G ";
   for (const char* given : {"--time 5ms", "--algbw 214.7483648", "--busbw 3006.4771072Gb/s"}) {
@@ -73,6 +86,7 @@ TEST(Busbw, HasEachCollectivesFactorAndZeroAtOneRank) {
 
 TEST(Commands, UnusableInputGetsOneLineAndStatusTwo) {
   const ScratchFile report(write_report({})), prose("hello");
+  const ScratchFolder empty;
   const std::string busbw = "busbw --collective reduce --ranks ";
   const std::pair<std::string, const char*> cases[] = {
       {busbw + "8 --bytes 1G", "exactly one"},
@@ -82,7 +96,7 @@ TEST(Commands, UnusableInputGetsOneLineAndStatusTwo) {
       {busbw + "1 --busbw 1", "factor 0"},
       {"audit " + prose.path, "no rows"},
       {"audit " + prose.path + ".absent", "No such file"},
-      {"audit " + testing::TempDir(), "directory"},
+      {"audit " + empty.path, "no report"},
       {"audit - -", "standard input"},
       {"audit " + report.path + " --link-rate 0", "--link-rate"},
       {"audit " + report.path + " --html " + report.path, "overwrite"}};
@@ -136,6 +150,70 @@ TEST(Audit, ComparesRunsOfTheSameCollective) {
   EXPECT_NEAR(comparisons[0]["speedup"].number().value(), 2, 0.01);
   EXPECT_NEAR(comparisons[0]["plateau_ratio"].number().value(), 2, 0.01);
   EXPECT_THAT(run_tutti(call).out, HasSubstr("The second is 2.00x faster over 14 shared sizes"));
+}
+
+std::string report_on(const std::vector<int>& hosts, double algbw) {
+  return map_lines(
+      write_report({.ranks = 8 * int(hosts.size()), .algbw = algbw}), [&](std::string line) {
+        const size_t at = line.find("7f3a");
+        if (at == line.npos) return line;
+        return line.replace(at, 5, "node" + std::to_string(hosts.at(size_t(line[at + 4] - '0'))));
+      });
+}
+
+std::string slow_hosts_in(const Outcome& outcome) {
+  const Json json = Json::parse(outcome.out);
+  std::string names;
+  for (const Json& host : json["host_comparisons"].items().at(0)["slow_hosts"].items())
+    names += *host.text();
+  return names;
+}
+
+TEST(Audit, FindsTheSlowHostAmongSeededClusters) {
+  std::mt19937 random(3);
+  std::uniform_real_distribution noise(0.97, 1.03);
+  for (int round = 0; round < 24; ++round) {
+    const int hosts = 4 + int(random() % 3);
+    const int slow = round % 4 == 3 ? -1 : int(random() % unsigned(hosts));
+    const ScratchFolder folder;
+    const auto add = [&](const std::vector<int>& members) {
+      const bool has_slow = std::count(members.begin(), members.end(), slow) > 0;
+      folder.add(std::to_string(random()),
+                 report_on(members, (has_slow ? 75 : 100) * noise(random)));
+    };
+    // Each host alone, with the next one, or with every other.
+    for (int a = 0; a < hosts; ++a) {
+      if (round % 3 == 0) add({a});
+      if (round % 3 == 1) add({a, (a + 1) % hosts});
+      for (int b = 0; b < a && round % 3 == 2; ++b) add({a, b});
+    }
+    const Outcome outcome = run_tutti("audit --json " + folder.path);
+    EXPECT_EQ(slow_hosts_in(outcome), slow < 0 ? "" : "node" + std::to_string(slow)) << round;
+    EXPECT_EQ(outcome.status, slow < 0 ? 0 : 1) << round;
+  }
+}
+
+TEST(Audit, BlamesNoMoreThanTheRunsShow) {
+  const std::string others = report_on({2, 3}, 100) + report_on({4, 5}, 100);
+  const ScratchFile pair(report_on({0, 1}, 50) + others), link(report_on({3, 4}, 50) + others);
+  EXPECT_THAT(run_tutti("audit " + pair.path).out,
+              HasSubstr("at least one of node0, node1 is slow"));
+  EXPECT_EQ(run_tutti("audit --host-tolerance 60% " + pair.path).status, 0);
+  EXPECT_THAT(run_tutti("audit " + link.path).out, HasSubstr("healthy in another"));
+}
+
+TEST(Audit, OneBadFileInAFolderHidesNeitherItselfNorTheOthers) {
+  const ScratchFolder folder;
+  for (int host = 0; host < 3; ++host) folder.add(std::to_string(host), report_on({host}, 100));
+  folder.add("notes.txt", "hello");
+  const std::string call = "audit " + folder.path + " --html " + folder.path + "/page.html";
+  EXPECT_THAT(run_tutti(call).out, HasSubstr("notes.txt: skipped"));
+  EXPECT_EQ(run_tutti(call).status, 0);
+  folder.add("3.gz", "\x1f\x8b\x08");
+  const Outcome outcome = run_tutti(call);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, testing::StartsWith("1 finding in 3 runs."));
+  EXPECT_THAT(outcome.out, HasSubstr("3.gz: cannot be audited: it is compressed"));
 }
 
 TEST(Audit, ThePageStandsAloneAndKeepsReportTextAsText) {

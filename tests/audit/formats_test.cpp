@@ -130,13 +130,120 @@ TEST(Formats, JsonOfTuttiNcclTestsAndRcclTests) {
 }
 
 TEST(Formats, CsvOfRcclTests) {
-  for (const char* ranks : {"4", "1,2,2,2"}) {
+  for (const auto& [ranks, names] : {std::pair("4", "gpus"),
+                                     {"1,2,2,2", "ranks, rankspernode, gpusperrank"},
+                                     {"1,2,2,2", "nodes, ranks, rankspernode, gpusperrank"}}) {
     const std::string csv = fmt::format(
-        "numCycle, collective, gpus, size, type, redop, inplace, time, algbw, busbw, #wrong\n"
+        "numCycle, collective, {1}, size, type, redop, inplace, time, algbw, busbw, #wrong\n"
         "0,\"AllReduce\",{0},1048576,\"float\",\"sum\",0,100.000000,10.485760,15.728640,\"0\"\n"
         "0,\"AllReduce\",{0},1048576,\"float\",\"sum\",1,100.000000,10.485760,15.728640,\"0\"\n",
-        ranks);
+        ranks, names);
     EXPECT_EQ(digest_of(audit_text(csv)), kOneRowDigest) << csv;
+  }
+}
+
+constexpr const char* kRcclRecord =
+    R"({"name": "AllReduce", "ranks": 4, "size": 1048576, "type": "float", "inPlace": 0,
+ "time": 100.0, "algBw": 10.48576, "busBw": 15.72864, MORE})";
+
+TEST(Formats, ACountOfErrorsIsSeenUnderAnyKey) {
+  const std::pair<const char*, std::vector<std::string>> cases[] = {
+      {R"("#wrong": "12")", {"wrong_results"}},
+      {R"("N_Wrong": 1)", {"wrong_results"}},
+      {R"("#wrong": "N/A")", {}},
+      {R"("wrong": "many")", {"possible_errors"}},
+      {R"("wrong": 0, "mismatches": 3)", {"possible_errors"}},
+      {R"("check": {"errors": [0, 2]})", {"possible_errors"}},
+      {R"("status": "FAILED")", {"possible_errors"}},
+      {R"("correct": false)", {"possible_errors"}},
+      {R"("errors": 0, "stdErr": 0.3, "cpusPerRank": 8)", {}}};
+  for (const auto& [members, kinds] : cases) {
+    for (const std::string& json : {replaced(kRcclRecord, "MORE", members),
+                                    replaced(nccl_tests_json(), "\"nwrong\": 0", members),
+                                    replaced(bench_json(), "\"nwrong\": 0", members)}) {
+      EXPECT_EQ(finding_kinds(audit_text(json)), kinds) << json;
+    }
+  }
+  EXPECT_THAT(audit_text(replaced(kRcclRecord, "MORE", R"("wrong": 0, "delta": 7)"))[0].notes,
+              ElementsAre(HasSubstr("not used: delta")));
+  const std::string misspelt =
+      R"("average_bus_bandwidith": {"bandwidith": 15.7, "okay": "false"}, )";
+  EXPECT_THAT(finding_kinds(audit_text(nccl_tests_json().insert(1, misspelt))),
+              ElementsAre("failed_footer"));
+}
+
+TEST(Formats, CsvOfRcclTestsGoesByItsHeader) {
+  const std::string csv =
+      "collective,extra,size,gpus,type,inplace,time,busbw,#wrong,failures\n"
+      "AllReduce,x,1048576,4,float,0,100.0,15.72864,0,0\n";
+  EXPECT_EQ(digest_of(audit_text(csv)), kOneRowDigest);
+  EXPECT_THAT(finding_kinds(audit_text(replaced(csv, "0,0\n", "5,0\n"))),
+              ElementsAre("wrong_results"));
+  EXPECT_THAT(finding_kinds(audit_text(replaced(csv, "0,0\n", "0,5\n"))),
+              ElementsAre("possible_errors"));
+  EXPECT_THAT(finding_kinds(audit_text(csv + "AllReduce,x,2097152,4,float,0,200.0,15.7")),
+              ElementsAre("unreadable_row"));
+}
+
+// Puts a column into the header and each row of a report, after so many of the others.
+std::string with_column(const std::string& report, size_t after, const std::string& name,
+                        const std::string& value) {
+  return map_lines(report, [&](const std::string& line) {
+    const bool is_header = line.find("algbw") != line.npos;
+    if (line[0] == '#' && !is_header) return line;
+    std::vector<std::string> fields = fields_of(line);
+    fields.insert(fields.begin() + ptrdiff_t(after + is_header), is_header ? name : value);
+    std::string changed;
+    for (const std::string& field : fields) changed += field + "  ";
+    return changed;
+  });
+}
+
+TEST(Formats, UnknownColumnsLoseNoRowWhereverTheyStand) {
+  const std::pair<const char*, const char*> columns[] = {
+      {"algo", "RING"}, {"proto", "N/A"}, {"nchannels", "16"}, {"min_time", "9.5"},
+      {"errors", "0"},  {"iters", "20"},  {"host", "node7"},   {"peak_bw(GB/s)", "12.5"}};
+  const std::string report = replaced(write_report({}), "0.02       0", "0.02       7");
+  const std::string expected = digest_of(audit_text(report));
+  const std::vector<Disguise> all = disguises();
+  std::mt19937 random(9);
+  for (int trial = 0; trial < 150; ++trial) {
+    std::string text = report;
+    for (size_t added = 0, count = 1 + random() % 8; added < count; ++added) {
+      const auto& [name, value] = columns[random() % std::size(columns)];
+      text = with_column(text, random() % (14 + added), name, value);
+    }
+    const Disguise& disguise = all[random() % all.size()];
+    ASSERT_EQ(digest_of(audit_text(disguise.apply(text))), expected) << disguise.name << '\n'
+                                                                     << text;
+  }
+  for (size_t after = 0; after <= 13; ++after) {
+    EXPECT_THAT(finding_kinds(audit_text(with_column(write_report({}), after, "errors", "3"))),
+                ElementsAre("possible_errors"))
+        << after;
+  }
+}
+
+TEST(Formats, CellsMayComeInAnyOrderAndNoneIsLostInSilence) {
+  const std::string table =
+      "busbw,wrong,iters,time (us),algbw,size\n15.72864,0,20,100.0,10.48576,1048576\n";
+  EXPECT_EQ(digest_of(audit_text(table)), kOneRowDigest);
+  const std::pair<const char*, std::vector<std::string>> rows[] = {
+      {"15.72864,,20,100.0,10.48576,1048576", {}},
+      {"15.72864,4,,100.0,10.48576,1048576", {"wrong_results"}},
+      {"15.72864,FAILED,20,100.0,10.48576,1048576", {"possible_errors"}},
+      {"15.72864,4,20,#VALUE!,10.48576,1048576", {"unreadable_row"}}};
+  for (const auto& [row, kinds] : rows)
+    EXPECT_EQ(finding_kinds(audit_text(table + row)), kinds) << row;
+}
+
+TEST(Formats, ANewTypeOrALongAlgorithmNameLosesNoRow) {
+  const std::string header =
+      "# size count type redop root time algbw busbw #wrong algo proto nchannels\n";
+  for (const char* row : {"1048576 262144 float sum -1 100.0 10.49 15.73 3COLLNET_DIRECT LL 2",
+                          "1048576 262144 float sum -1 100.0 10.49 15.73 3 N/A N/A N/A",
+                          "1048576 2097152 fp4 sum -1 100.0 10.49 15.73 3 RING LL 2"}) {
+    EXPECT_THAT(finding_kinds(audit_text(header + row)), ElementsAre("wrong_results")) << row;
   }
 }
 
