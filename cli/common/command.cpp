@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "base/settings_forms.h"
+#include "base/settings_names.h"
 #include "common/completion.h"
 #include "common/output.h"
 
@@ -106,6 +107,8 @@ Exit run_subcommand(const Subcommand& subcommand, const std::vector<std::string>
   } catch (const CLI::ExtrasError&) {  // Its own message lists the words backwards.
     refuse("unexpected argument '{}'; `tutti {} --help` lists the options",
            parser.remaining().front(), subcommand.name);
+  } catch (const CLI::ParseError& error) {
+    refuse("{}; `tutti {} --help` has examples", error.what(), subcommand.name);
   }
   for (size_t i = 0; i < parsed.size(); ++i) apply_values(usage.options[i], *parsed[i]);
   if (usage.trailing_words != nullptr) *usage.trailing_words = trailing_words_of(parser);
@@ -125,7 +128,11 @@ Exit run_overview(const std::vector<Subcommand>& subcommands,
   } else if (words[0].starts_with('-')) {
     refuse("name a subcommand before {}; `tutti --help` lists them", words[0]);
   } else {
-    refuse("unknown subcommand '{}'; `tutti --help` lists them", words[0]);
+    std::vector<std::string_view> names;
+    for (const Subcommand& subcommand : subcommands) names.emplace_back(subcommand.name);
+    const std::string nearest = nearest_word(words[0], names);
+    refuse("unknown subcommand '{}'; {}", words[0],
+           nearest.empty() ? "`tutti --help` lists them" : "did you mean " + nearest + "?");
   }
   return Exit::Clean;
 }

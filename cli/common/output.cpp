@@ -47,7 +47,7 @@ void write_file(const std::string& path, std::string_view contents) {
   }
   const std::string reason = std::generic_category().message(errno);
   if (!in_place) unlink(draft.c_str());
-  refuse("cannot write {}: {}", path, reason);
+  refuse("cannot write {}: {}; name a file in a folder that you can write to", path, reason);
 }
 
 }  // namespace tutti::cli

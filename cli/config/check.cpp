@@ -59,6 +59,9 @@ CheckedFile check_config_file(const std::string& path) {
   TextFile file = read_text_file(path == "-" ? "/dev/stdin" : path);
   file.path = path;
   if (!file.error.empty()) refuse("{} {}", path, file.error);
+  if (trim_blanks(file.text).starts_with('<')) {
+    refuse("{} is XML; to check a topology file, use: tutti topo FILE", path);
+  }
   if (!looks_like_toml(file)) return {path, false, check_conf_file(file)};
   return {path, true, config::check_all_sections(file, config::context_of_process())};
 }

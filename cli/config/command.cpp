@@ -76,10 +76,17 @@ EffectiveSettings only_named(const EffectiveSettings& all, const std::vector<std
       (row != nullptr ? chosen.settings : chosen.without_effect).push_back(*found);
     } else if (classify_name(name) == NameKind::NoEffect) {
       chosen.without_effect.push_back({name, "unset", "default"});
+    } else if (word == "set" || word.find('=') != word.npos) {
+      refuse(
+          "this command only shows settings; to change one, use `export NAME=VALUE`, or put "
+          "NAME=VALUE in ~/.nccl.conf");
     } else if (const std::string nearest = setting_meant_by(name); !nearest.empty()) {
       refuse("{} is not a setting; did you mean {}?", word, nearest);
     } else {
-      refuse("{} is not a setting; to validate a file, use: tutti config check FILE", word);
+      refuse(
+          "{} is not a setting; `tutti config` lists them, and `tutti config check FILE` validates "
+          "a file",
+          word);
     }
   }
   return chosen;

@@ -97,7 +97,11 @@ bool enter_namespace(int pid, const char* kind) {
 std::vector<Notice> find_notices(int pid, std::vector<std::string>& warnings) {
   auto asked = read_facts(pid);
   if (asked && asked->group_leader != pid) asked = read_facts(pid = asked->group_leader);
-  if (!asked) refuse("there is no process {} on this host", pid);
+  if (!asked)
+    refuse(
+        "there is no process {} on this host; give the pid of a rank or its launcher, on the host "
+        "where that runs",
+        pid);
   if (asked->user != geteuid()) {
     refuse("process {} belongs to user {}; run tutti status as that user", pid, asked->user);
   }

@@ -124,7 +124,7 @@ class TopoCommand : public Command {
       try {
         chosen.push_back(all[size_t(parse_integer(number, 0, int(all.size()) - 1))]);
       } catch (const InputError& error) {
-        refuse("--gpus: {}", error.what());
+        refuse("--gpus: {}; list GPUs with commas, as in 0,1", error.what());
       }
     }
     return chosen;

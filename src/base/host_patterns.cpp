@@ -57,7 +57,10 @@ std::optional<NumberList> find_number_list(std::string_view pattern, size_t from
 
 void expand_host_pattern(std::string_view pattern, std::vector<std::string>& hosts) {
   const auto list = find_number_list(pattern);
-  if (!list) return hosts.push_back(std::string(pattern));
+  if (!list) {
+    hosts.emplace_back(pattern);
+    return;
+  }
   for (const NumberRange& range : list->ranges) {
     for (uint64_t number = range.first; number <= range.last && hosts.size() < kMostSlurmHosts;
          ++number) {

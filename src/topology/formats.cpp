@@ -13,7 +13,7 @@ constexpr size_t kLongestQuote = 40;
 std::vector<Machine> machines_in(const XmlElement& root) {
   const bool is_hwloc = root.name == "topology";
   if (root.name == "graphs") {
-    root.reject("this is a file of NCCL's rings, not a topology; use NCCL_TOPO_DUMP_FILE");
+    root.reject("this holds NCCL's rings; give the file that NCCL_TOPO_DUMP_FILE names instead");
   }
   if (!is_hwloc && root.name != "system") {
     root.reject("expected hwloc's <topology> or NCCL's <system>");

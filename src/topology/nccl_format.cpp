@@ -139,9 +139,15 @@ class NcclReader {
 std::vector<Machine> machines_from_nccl(const XmlElement& system) {
   std::vector<NcclReader> readers;
   std::map<std::string_view, size_t> reader_of_hash;
+  // A <cpu> that was added to a dump by hand may have no hash. It belongs to the first host.
+  std::string_view first_hash;
+  for (const XmlElement& cpu : system.children) {
+    if (first_hash.empty()) first_hash = cpu["host_hash"];
+  }
   for (const XmlElement& cpu : system.children) {
     if (cpu.name != "cpu") continue;
-    const auto [entry, is_new] = reader_of_hash.try_emplace(cpu["host_hash"], readers.size());
+    const std::string_view hash = cpu["host_hash"].empty() ? first_hash : cpu["host_hash"];
+    const auto [entry, is_new] = reader_of_hash.try_emplace(hash, readers.size());
     if (is_new) readers.emplace_back();
     readers[entry->second].read_cpu(cpu);
   }

@@ -14,8 +14,6 @@ constexpr int kMostElements = 500'000;
 
 const char* describe_syntax_error(const pugi::xml_parse_result& result) {
   switch (result.status) {
-    case pugi::status_no_document_element:
-      return "this is not XML; write the file with `lstopo machine.xml` or NCCL_TOPO_DUMP_FILE";
     case pugi::status_bad_attribute:
       return "an attribute needs a value in straight quotes, or the file is cut off";
     case pugi::status_end_element_mismatch:
@@ -85,6 +83,10 @@ std::vector<XmlElement> parse_xml(std::string_view text) {
   pugi::xml_document document;
   const pugi::xml_parse_result result =
       document.load_buffer(text.data(), text.size(), pugi::parse_default, pugi::encoding_utf8);
+  if (result.status == pugi::status_no_document_element) {
+    fail(ncclInvalidArgument,
+         "it is not XML; write one with `lstopo machine.xml` or NVIDIA's NCCL_TOPO_DUMP_FILE");
+  }
   ElementCopier copier(text);
   if (!result) {
     fail(ncclInvalidArgument, "line {}: {}", copier.line_at(result.offset),

@@ -130,6 +130,7 @@ TEST(Formats, ADumpOfSeveralHostsKeepsThemApart) {
   EXPECT_EQ(hosts[1].host_hash, "0xa");
   EXPECT_EQ(path_between(hosts[0], gpu_id(0), gpu_id(1)), Path::Nvl);
   EXPECT_EQ(path_between(hosts[1], gpu_id(0), gpu_id(1)), Path::Sys);
+  EXPECT_EQ(parse_topology_hosts(R"(<system><cpu/><cpu host_hash="0x1"/></system>)").size(), 1U);
   EXPECT_THAT(parse_topology(rack_xml()).notes, ElementsAre(HasSubstr("2 hosts")));
   EXPECT_EQ(parse_topology_hosts(rack_xml() + made_up::eight_gpus(made_up::no_links)).size(), 3U);
 }
