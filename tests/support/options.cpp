@@ -55,7 +55,7 @@ const Options& options() {
 }
 
 double timeout_seconds(tuttiKind_t kind) {
-  const bool prompt = kind == tuttiKindDevice && !options().full;
+  const bool prompt = kind == tuttiKindDevice && !options().full && !gpus_are_virtual();
   return number_from("TUTTI_TEST_TIMEOUT", prompt ? 5 : 60);
 }
 

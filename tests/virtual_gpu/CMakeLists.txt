@@ -6,7 +6,6 @@ if(NOT TUTTI_HAS_CUDA OR TUTTI_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x
   set_tests_properties(virtual_gpus PROPERTIES SKIP_REGULAR_EXPRESSION "Needs")
   return()
 endif()
-find_package(Boost REQUIRED CONFIG COMPONENTS context)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/virtual-gpus)
 
 function(tutti_stand_in target name)
@@ -20,11 +19,10 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS driver/*.cpp)
 tutti_stand_in(virtual_cuda cuda ${sources})
-target_link_libraries(virtual_cuda PRIVATE Boost::context)
 tutti_stand_in(virtual_nvml nvidia-ml nvml.cpp driver/machine.cpp)
 
 set(TUTTI_VIRTUAL_KERNEL_FLAGS -O1 -g1 CACHE STRING "For the kernels as host C++; -Og;-g suits gdb")
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/device/*.cu *.cu)
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/device/*.cu conformance/*.cu)
 set(objects "")
 foreach(source IN LISTS kernels)
   get_filename_component(name ${source} NAME_WE)
@@ -50,3 +48,4 @@ target_link_options(virtual_kernels PRIVATE LINKER:--wrap=__tls_get_addr LINKER:
 add_dependencies(virtual_kernels virtual_module)
 
 add_custom_target(virtual_gpus DEPENDS virtual_kernels virtual_nvml)
+add_subdirectory(conformance)

@@ -5,7 +5,9 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
+#include <algorithm>
 #include <source_location>
+#include <utility>
 
 #include "virtual_gpu/driver/gpu.h"
 

@@ -10,9 +10,6 @@
 namespace vgpu {
 namespace {
 
-using boost::context::detail::jump_fcontext;
-using boost::context::detail::make_fcontext;
-
 Index index_in(Index size, uint64_t number) {
   return {unsigned(number % size.x), unsigned(number / size.x % size.y),
           unsigned(number / size.x / size.y)};
@@ -83,7 +80,7 @@ Block::Block(Chip& its_chip, Grid& its_grid, uint64_t number)
     warp.napping = warp.meeting = warp.loading = warp.storing = 0;
     warp.at_barrier = {};
     for_each_lane(warp, warp.living, [&](Thread& thread) {
-      thread.fiber = nullptr;
+      thread.fiber = make_fiber(thread.stack + kStackBytes, run_thread);
       thread.block = this;
       thread.index = index_in(grid.launch.block, first + thread.lane);
       thread.recent_polls = 0;
@@ -98,10 +95,9 @@ Block::~Block() {
   chip.spare_shared_memory.push_back(std::move(shared_storage_));
 }
 
-void Block::run_thread(boost::context::detail::transfer_t from) {
+void Block::run_thread() {
   Thread& thread = *running;
   Block& block = *thread.block;
-  block.scheduler_ = from.fctx;
   block.grid.launch.kernel->body(block.grid.launch.argument.data());
 
   // Barriers stop counting on a thread that has ended.
@@ -110,7 +106,7 @@ void Block::run_thread(boost::context::detail::transfer_t from) {
   block.let_next_start(thread);
   block.open_if_full(0);
   block.chip.has_progressed = true;
-  jump_fcontext(block.scheduler_, nullptr);
+  switch_fiber(&thread.fiber, &block.scheduler_);
 }
 
 void Block::let_next_start(Thread& thread) {
@@ -121,15 +117,17 @@ void Block::let_next_start(Thread& thread) {
 
 void Block::wait_in(uint32_t& lanes) {
   lanes |= 1U << running->lane;
-  scheduler_ = jump_fcontext(scheduler_, nullptr).fctx;
+  switch_fiber(&running->fiber, &scheduler_);
 }
 
 Votes Block::meet(bool vote, int barrier, int threads) {
   Thread& thread = *running;
   Barrier& state = barriers_.at(barrier);
-  state = {{state.votes.in_favour + int(vote), state.votes.cast + 1}, threads};
+  state.votes.in_favour += int(vote);
+  ++state.votes.cast;
+  state.threads = threads;
   thread.warp->at_barrier[barrier] |= 1U << thread.lane;
-  open_if_full(barrier);
+  if (threads != 0 || state.votes.cast == living_) open_if_full(barrier);
   uint32_t none = 0;
   wait_in(none);
   return thread.votes;
@@ -150,6 +148,22 @@ void Block::open_if_full(int barrier) {
 }
 
 void Block::take_turn() {
+  const Clock::time_point start = Clock::now();
+  if (start < next_turn_) return;
+  // Kernels count their polls to know when to look for an abort, so rare turns have many polls.
+  const Clock::duration pause = pause_after(start - last_progress_);
+  const bool had_progressed = std::exchange(chip.has_progressed, false);
+  Clock::time_point end;
+  do {
+    run_warps();
+    end = Clock::now();
+  } while (!chip.has_progressed && !chip.has_trapped && end - start < pause / 128);
+  if (chip.has_progressed) last_progress_ = end;
+  next_turn_ = chip.has_progressed ? end : end + pause;
+  chip.has_progressed |= had_progressed;
+}
+
+void Block::run_warps() {
   for (const auto& warp : warps_) warp->ready |= std::exchange(warp->napping, 0);
   const auto count = uint32_t(warps_.size());
   uint32_t steps_left = 16 * count - chip.chance.below(16 * count);
@@ -160,7 +174,6 @@ void Block::take_turn() {
     if (warp.ready == 0) {
       ++passed;
     } else if (steps_left-- == 0) {
-      chip.has_progressed = true;
       return;
     } else {
       step(warp);
@@ -177,14 +190,17 @@ void Block::take_turn() {
 }
 
 void Block::step(Warp& warp) {
+  // Each stack is a page of its own, and most have left the caches since their last turn.
+  for_each_lane(warp, warp.ready, [](const Thread& thread) {
+    for (const int line : {0, 64, 128}) {
+      __builtin_prefetch(static_cast<std::byte*>(thread.fiber.stack_pointer) + line);
+    }
+  });
   const auto first = int(chip.chance.below(32));
   for (uint32_t lanes = std::rotr(std::exchange(warp.ready, 0), first);
        lanes != 0 && !chip.has_trapped; lanes &= lanes - 1) {
-    Thread& thread = *(running = &warp.threads[(std::countr_zero(lanes) + first) % 32]);
-    if (thread.fiber == nullptr) {
-      thread.fiber = make_fcontext(thread.stack + kStackBytes, kStackBytes, run_thread);
-    }
-    thread.fiber = jump_fcontext(thread.fiber, nullptr).fctx;
+    running = &warp.threads[(std::countr_zero(lanes) + first) % 32];
+    switch_fiber(&scheduler_, &running->fiber);
   }
   if (warp.storing != 0) store_together(warp);
   if (warp.loading != 0) load_together(warp);

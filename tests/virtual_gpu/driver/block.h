@@ -2,9 +2,9 @@
 // in vain, or makes a relaxed access of 16 bytes, which its warp then makes as one instruction.
 #pragma once
 
-#include <boost/context/detail/fcontext.hpp>
 #include <span>
 
+#include "virtual_gpu/driver/fiber.h"
 #include "virtual_gpu/driver/kernel.h"
 #include "virtual_gpu/driver/late_stores.h"
 #include "virtual_gpu/driver/memory.h"
@@ -41,7 +41,7 @@ struct Grid {
 };
 
 struct Thread {
-  boost::context::detail::fcontext_t fiber;
+  Fiber fiber;
   Block* block;
   Warp* warp;
   std::byte* stack;  // Its lowest address.
@@ -87,7 +87,7 @@ class Block {
   Block& operator=(const Block&) = delete;
   ~Block();
 
-  // Runs threads until all wait, or for a random while.
+  // The longer its threads have polled in vain, the more turns a block passes.
   void take_turn();
   bool has_ended() const { return living_ == 0; }
 
@@ -107,7 +107,9 @@ class Block {
     int threads;
   };
 
-  static void run_thread(boost::context::detail::transfer_t from);
+  static void run_thread();
+  // Runs threads until all wait, or for a random while.
+  void run_warps();
   void step(Warp& warp);
   void open_if_full(int barrier);
   void finish_meetings(Warp& warp);
@@ -116,9 +118,10 @@ class Block {
 
   std::vector<std::unique_ptr<Warp>> warps_;
   std::vector<Bits> shared_storage_;
-  boost::context::detail::fcontext_t scheduler_ = nullptr;
+  Fiber scheduler_{};
   std::array<Barrier, 16> barriers_{};
   int living_, holding_next_back_;
+  Clock::time_point last_progress_ = Clock::now(), next_turn_;
 };
 
 // Makes a store whose place has been checked. `region` is null for shared and local memory.

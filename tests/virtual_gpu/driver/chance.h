@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <random>
@@ -7,6 +8,11 @@
 namespace vgpu {
 
 using Clock = std::chrono::steady_clock;
+
+// How long to leave alone what has waited in vain for so long.
+inline Clock::duration pause_after(Clock::duration waited) {
+  return std::min<Clock::duration>(waited / 4, std::chrono::milliseconds(2));
+}
 
 // A GPU's choices. With seed 0 it always takes the first, which is the plainest.
 class Chance {

@@ -123,16 +123,12 @@ void Gpu::place_blocks(Started& started) {
   }
 }
 
-// The longer all have polled in vain, the longer the GPU sleeps. It polls for a while in between,
-// as kernels count their polls to know when to look for an abort.
 void Gpu::rest() {
-  const Clock::time_point now = Clock::now();
-  const Clock::duration idle = now - last_progress_;
-  if (idle < 10us || now - last_rest_ < 20us) return;
+  const Clock::duration idle = Clock::now() - last_progress_;
+  if (idle < 10us) return;
   if (idle > kPatienceForRoom) check_residency();
   Lock lock(driver().mutex);
-  if (accepted_.empty()) wake_.wait_for(lock, std::clamp<Clock::duration>(idle / 8, 20us, 1000us));
-  last_rest_ = Clock::now();
+  if (accepted_.empty()) wake_.wait_for(lock, pause_after(idle));
 }
 
 void Gpu::check_residency() {

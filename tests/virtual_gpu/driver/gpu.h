@@ -41,7 +41,7 @@ class Gpu {
   std::atomic<bool> has_accepted_ = false;
   std::list<Started> started_;
   int free_room_;
-  Clock::time_point last_progress_, last_rest_;
+  Clock::time_point last_progress_;
   bool has_warned_ = false;
 };
 
