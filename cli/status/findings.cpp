@@ -56,9 +56,21 @@ class Examiner {
     if (fault.code == ncclInvalidUsage) find_odd_call(communicator);
   }
 
+  // The ranks that made each variant of one call.
+  using Sides = std::map<Stamp, std::pair<CallRecord, std::vector<int>>>;
+
+  // A copy of plain bytes agrees with that of any type, so its ranks take no side.
+  static void drop_sides_that_agree_with_all(Sides& sides) {
+    std::vector<Stamp> stamps;
+    for (const auto& [stamp, side] : sides) stamps.push_back(stamp);
+    std::erase_if(sides, [&](const auto& entry) {
+      return std::all_of(stamps.begin(), stamps.end(),
+                         [&](Stamp other) { return stamps_agree(entry.first, other); });
+    });
+  }
+
   // A mismatch names two ranks, and the journals show which of them the others side with.
   void find_odd_call(const Communicator& communicator) {
-    using Sides = std::map<Stamp, std::pair<CallRecord, std::vector<int>>>;
     std::map<uint64_t, Sides> calls;
     for (const auto& [rank, report] : communicator.ranks) {
       for (const CallRecord& call : report.calls) {
@@ -68,6 +80,7 @@ class Examiner {
         side.second.push_back(rank);
       }
     }
+    for (auto& [number, sides] : calls) drop_sides_that_agree_with_all(sides);
     const auto odd = std::find_if(calls.begin(), calls.end(),
                                   [](const auto& entry) { return entry.second.size() > 1; });
     if (odd == calls.end()) return;

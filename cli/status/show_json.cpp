@@ -32,6 +32,7 @@ Json call_json(const CallRecord& call) {
     json.add("count", fields.count).add("type", name_of(fields.type)).add("op", name_of(fields.op));
   } else {
     json.add("bytes", fields.count);
+    if (!is_plain_bytes(fields.type)) json.add("type", name_of(fields.type));
   }
   if (is_point_to_point(call.kind)) return json.add("peer", call.peer);
   return pattern.root_gives || pattern.root_gets ? json.add("root", fields.root) : json;

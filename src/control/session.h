@@ -100,6 +100,12 @@ class Session {
   // The first fault sticks. Every rank of this host can see it before raise() returns.
   virtual void raise(const Fault& fault) noexcept = 0;
   virtual void raise(const Mismatch& mismatch) noexcept = 0;
+  // Whether the two calls agree. If not, it raises the mismatch.
+  bool agree_or_raise(const Mismatch& calls) noexcept {
+    if (stamps_agree(calls.stamp, calls.other_stamp)) return true;
+    raise(calls);
+    return false;
+  }
   virtual std::optional<Fault> fault() const = 0;
   virtual void throw_if_failed() const = 0;
   virtual bool failed() const noexcept = 0;

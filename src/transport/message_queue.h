@@ -14,7 +14,10 @@ struct MessageHeader {
   Stamp stamp{};
   uint64_t bytes = 0;
 
-  bool operator==(const MessageHeader&) const = default;
+  bool matches(const MessageHeader& other) const noexcept {
+    return call_number == other.call_number && stamps_agree(stamp, other.stamp) &&
+           bytes == other.bytes;
+  }
 };
 
 // On a stream. The kernel packs what is sent end to end, and copies up to three times slower

@@ -149,7 +149,7 @@ bool PluginStream::check_arrival(const Request& request, size_t bytes) {
     throw BrokenConnection(ncclRemoteError, "the network plugin connected another sender");
   }
   MessageHeader& arrived = header.message;
-  if (arrived != expected || bytes != header_bytes + request.payload_bytes) {
+  if (!arrived.matches(expected) || bytes != header_bytes + request.payload_bytes) {
     if (arrived == expected) arrived.bytes = bytes;
     refused_ = arrived;
     return false;

@@ -82,7 +82,7 @@ bool TcpConnection::deliver() noexcept {
       if (ahead_end_ - ahead_begin_ < kHeaderBytes) break;
       MessageHeader arrived;
       std::memcpy(&arrived, ahead_.data() + ahead_begin_, sizeof arrived);
-      if (arrived != message.header) {
+      if (!arrived.matches(message.header)) {
         refused_ = arrived;
         break;
       }

@@ -39,7 +39,7 @@ Comparison compare(const CallChain& own, int own_rank, const Excerpt& theirs) {
   for (size_t place = 1; place < other.size(); ++place) {
     Mismatch mismatch{ours.first + place, own_rank, stamp_between(ours.links, place), theirs.rank,
                       stamp_between(other, place)};
-    if (mismatch.stamp == mismatch.other_stamp) continue;
+    if (stamps_agree(mismatch.stamp, mismatch.other_stamp)) continue;
     if (mismatch.rank > mismatch.other_rank) {  // Both ends then word it alike.
       std::swap(mismatch.rank, mismatch.other_rank);
       std::swap(mismatch.stamp, mismatch.other_stamp);

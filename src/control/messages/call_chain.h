@@ -1,5 +1,8 @@
 // A rank's collectives as a hash chain, in shared memory. Two ranks whose links are equal after
 // call n made the same n calls, however long ago. Two links in a row give back a call's stamp.
+//
+// The chain leaves out the type of a copy, since plain bytes on one rank agree with any type on
+// another. Ranks that differ only in that type exchange data, whose stamps show the difference.
 #pragma once
 
 #include <array>
@@ -32,7 +35,7 @@ class CallChain {
     const uint64_t length = length_.load(std::memory_order_relaxed);
     const uint64_t last = links_[length % kCapacity].load(std::memory_order_relaxed);
     // Both pair with excerpt(): who sees either also sees all that was stored before it.
-    links_[(length + 1) % kCapacity].store(scramble(last) ^ uint64_t(stamp),
+    links_[(length + 1) % kCapacity].store(scramble(last) ^ uint64_t(as_plain_bytes(stamp)),
                                            std::memory_order_release);
     length_.store(length + 1, std::memory_order_release);
   }

@@ -16,6 +16,9 @@ std::string describe_stamp(Collective kind, Stamp stamp) {
                          ? fmt::format("{} of {} {} with {}", name_of(kind), fields.count,
                                        name_of(fields.type), name_of(fields.op))
                          : fmt::format("{} of {} bytes", name_of(kind), fields.count);
+  if (!pattern.reduces && !is_plain_bytes(fields.type)) {
+    text += fmt::format(" as {}", name_of(fields.type));
+  }
   if (pattern.root_gives || pattern.root_gets) text += fmt::format(", root {}", fields.root);
   return text;
 }
@@ -32,10 +35,13 @@ std::string list_differences(const Mismatch& mismatch) {
   const auto named = [](auto value) { return std::string_view(name_of(value)); };
   compare("collective", named(a.kind), named(b.kind));
   if (!text.empty()) return text;
-  compare("data type", named(a.type), named(b.type));
+  const bool reduces = pattern_of(a.kind).reduces;
+  if (reduces || (!is_plain_bytes(a.type) && !is_plain_bytes(b.type))) {
+    compare("data type", named(a.type), named(b.type));
+  }
   compare("operator", named(a.op), named(b.op));
   compare("root", a.root, b.root);
-  compare(pattern_of(a.kind).reduces ? "count" : "byte count", a.count, b.count);
+  compare(reduces ? "count" : "byte count", a.count, b.count);
   return text.empty() ? fmt::format("ranks {} and {} differed in an earlier call", mismatch.rank,
                                     mismatch.other_rank)
                       : text;
@@ -149,7 +155,7 @@ Fault mismatch_fault(const Mismatch& mismatch) {
   if (is_point_to_point(kind) && is_point_to_point(other_kind)) {
     return {ncclInvalidUsage, -1,
             fmt::format("mismatch in call {} from rank {} to rank {} (Send and Recv): {}; a Recv "
-                        "must have the size of its Send",
+                        "must have the size and type of its Send",
                         mismatch.call_number, mismatch.rank, mismatch.other_rank,
                         list_differences(mismatch))};
   }

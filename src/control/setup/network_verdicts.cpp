@@ -26,9 +26,9 @@ void NetworkVerdicts::mismatch(Route route, MessageHeader expected, MessageHeade
     try {
   const int rank = session_.rank();
   const bool same_call = expected.call_number == arrived.call_number;
-  if (same_call && expected.stamp != arrived.stamp) {
-    return session_.raise(
-        Mismatch{expected.call_number, route.peer, arrived.stamp, rank, expected.stamp});
+  if (same_call && !session_.agree_or_raise(
+                       {expected.call_number, route.peer, arrived.stamp, rank, expected.stamp})) {
+    return;
   }
   const std::string text = fmt::format(
       "mismatch in call {}: rank {} sent {} bytes for its call {}, where rank {} expected {} bytes "

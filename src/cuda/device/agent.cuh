@@ -81,7 +81,7 @@ class Agent {
     buffers_.inputs[rank] = mandate.input;
     buffers_.outputs[rank] = mandate.output;
     const Stamp stamp = mandate.stamp;
-    if (stamp == work_.stamp) return true;
+    if (stamps_agree(stamp, work_.stamp)) return true;
     // Rank 0 may have been let through to a stale mandate by a failure of its own.
     if (!has_failed(rank_)) {
       report_mismatch(rank_, {work_.stamp, fields_of(work_.stamp).kind, 0, -1}, rank, stamp);

@@ -33,7 +33,7 @@ struct Collection {
   __device__ explicit Collection(const Work& of)
       : work(of), call(fields_of(of.stamp)), pattern(pattern_of(call.kind)) {
     constexpr uint32_t kShifts = width_shifts();
-    segment_bytes = call.count << (kShifts >> 2 * int(call.type) & 3);
+    segment_bytes = call.count << (pattern.reduces ? kShifts >> 2 * int(call.type) & 3 : 0);
   }
 
   __device__ Occasion occasion() const { return {work.stamp, call.kind}; }

@@ -133,7 +133,7 @@ __device__ __forceinline__ bool wait_for_stamp(const Rank& rank, const Occasion&
                                                const Line* place, uint32_t flag, bool reports) {
   for (uint32_t polls = 1;; ++polls) {
     const Line line = load_line(place);
-    if (line.has(flag) && Stamp{line.value()} == occasion.stamp) return true;
+    if (line.has(flag) && stamps_agree(Stamp{line.value()}, occasion.stamp)) return true;
     if (polls % kPollsPerCheck != 0) continue;
     if (reports && line.has(flag)) report_mismatch(rank, occasion, peer, Stamp{line.value()});
     if (should_give_up(rank, occasion, peer)) return false;

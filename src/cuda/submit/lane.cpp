@@ -14,7 +14,7 @@ bool raise_any_mismatch(std::span<const Portion> portions) {
     for (const Portion& portion : portions.subspan(1)) {
       const Stamp stamp = stamp_of(*first.calls[index]);
       const Stamp other = stamp_of(*portion.lane->calls[index]);
-      if (stamp == other) continue;
+      if (stamps_agree(stamp, other)) continue;
       const uint64_t number = first.executor->collectives_issued() - first.calls.size() + index + 1;
       first.executor->island().raise(
           Mismatch{number, first.rank, stamp, portion.lane->rank, other});

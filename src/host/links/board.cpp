@@ -32,8 +32,8 @@ bool Board::agreed_shortly() noexcept {
   if (posted_ != on_trays_) return context_.shortly([&] { return agreed(); });
   const Notice& theirs = notice(1 - context_.rank, posted_);
   if (!context_.shortly([&] { return theirs.number.load(std::memory_order_acquire) == posted_; }) ||
-      theirs.stamp.load(std::memory_order_relaxed) !=
-          pinned_notice(context_.rank, posted_).stamp.load(std::memory_order_relaxed)) {
+      !stamps_agree(theirs.stamp.load(std::memory_order_relaxed),
+                    pinned_notice(context_.rank, posted_).stamp.load(std::memory_order_relaxed))) {
     return agreed();
   }
   note_verified(posted_);
@@ -55,7 +55,7 @@ bool Board::agreed_shortly_with(int peer) noexcept {
 std::optional<Mismatch> Board::compare(int peer, uint64_t call) const noexcept {
   const Stamp mine = pinned_notice(context_.rank, call).stamp.load(std::memory_order_acquire);
   const Stamp theirs = pinned_notice(peer, call).stamp.load(std::memory_order_acquire);
-  if (mine == theirs) return std::nullopt;
+  if (stamps_agree(mine, theirs)) return std::nullopt;
   // One of them may be a later call's, but only if its rank had found that all agree on this one.
   if (own_.verified.load(std::memory_order_relaxed) >= call ||
       context_.segment.state(peer).verified.load(std::memory_order_relaxed) >= call) {

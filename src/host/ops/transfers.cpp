@@ -104,9 +104,9 @@ bool Transfers::receive_at_once(const Call& call) noexcept {
   if (!is_letter(bytes) || !finished()) return false;
   const uint64_t number = direction.count + 1;
   Notice& theirs = context_.segment.send_notice(peer, context_.rank, number);
-  const Stamp stamp = stamp_of(call);
   const auto has_come = [&] { return theirs.number.load(std::memory_order_acquire) == number; };
-  if (!context_.shortly(has_come) || theirs.stamp.load(std::memory_order_relaxed) != stamp) {
+  if (!context_.shortly(has_come) ||
+      !stamps_agree(theirs.stamp.load(std::memory_order_relaxed), stamp_of(call))) {
     return false;
   }
   if (bytes != 0) std::memcpy(call.output, letter_in(theirs, bytes), bytes);
@@ -136,10 +136,9 @@ bool Transfers::match(Transfer& transfer) noexcept {
   Notice& theirs = context_.segment.send_notice(transfer.peer, context_.rank, transfer.number);
   if (theirs.number.load(std::memory_order_acquire) != transfer.number) return false;
 
-  const Stamp stamp = stamp_of(call);
-  const Stamp other = theirs.stamp.load(std::memory_order_relaxed);
-  if (stamp != other) {
-    context_.session.raise(Mismatch{transfer.number, transfer.peer, other, context_.rank, stamp});
+  const Stamp sent = theirs.stamp.load(std::memory_order_relaxed);
+  if (!context_.session.agree_or_raise(
+          {transfer.number, transfer.peer, sent, context_.rank, stamp_of(call)})) {
     return false;
   }
   if (const size_t bytes = call.segment_bytes(); is_letter(bytes)) {
