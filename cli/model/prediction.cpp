@@ -1,6 +1,8 @@
 #include "model/prediction.h"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <optional>
 
 #include "common/input_error.h"
@@ -10,39 +12,66 @@
 namespace tutti::cli {
 namespace {
 
-struct ModelColumn {
-  Algorithm algorithm;
-  const char* name;
-};
+// "NestedTree" becomes "nestedtree".
+std::string column_name(Algorithm algorithm) {
+  std::string name = name_of(algorithm);
+  std::transform(name.begin(), name.end(), name.begin(), ::tolower);
+  return name;
+}
 
-// The first implements every collective, and wins a tie.
-constexpr std::array<ModelColumn, 5> kModelColumns{{{Algorithm::Direct, "direct"},
-                                                    {Algorithm::Ring, "ring"},
-                                                    {Algorithm::Tree, "tree"},
-                                                    {Algorithm::Hierarchical, "hierarchical"},
-                                                    {Algorithm::Butterfly, "butterfly"}}};
+// On one host, OneShot's reach depends on the executor's buffers.
+AlgorithmSet modelled_algorithms(const Scenario& scenario) {
+  return algorithms_where([&](Algorithm each) {
+    return implements(each, collective_of(scenario.benchmark)) &&
+           (each != Algorithm::OneShot || scenario.cluster.hosts > 1);
+  });
+}
 
 struct PredictedRow {
-  std::array<std::optional<double>, kModelColumns.size()> seconds;
-  size_t fastest = 0;
-  double algbw = 0;  // Of the fastest, in GB/s.
+  std::array<std::optional<double>, kAlgorithmCount> seconds;
+  Algorithm fastest = Algorithm::Direct;
+  Algorithm in_order = Algorithm::Direct;  // The fastest that keeps the order of a sum.
+  double cost_of_order = 0;                // As a share of the fastest time.
+  double algbw = 0;                        // Of the fastest, in GB/s.
   double busbw = 0;
 };
 
 PredictedRow predict_row(const Scenario& scenario, uint64_t size) {
+  const Cluster& cluster = scenario.cluster;
   const Collective kind = collective_of(scenario.benchmark);
-  const int ranks = scenario.cluster.ranks;
-  const size_t segment = size_spans_ranks(scenario.benchmark) ? divide_up(size, ranks) : size;
+  const size_t segment =
+      size_spans_ranks(scenario.benchmark) ? divide_up(size, cluster.ranks) : size;
+  const AlgorithmSet modelled = modelled_algorithms(scenario);
   PredictedRow row;
-  for (size_t i = 0; i < kModelColumns.size(); ++i) {
-    const Algorithm algorithm = kModelColumns[i].algorithm;
-    if (!implements(algorithm, kind)) continue;
-    row.seconds[i] = predict_best(scenario.cluster, algorithm, kind, segment).seconds;
-    if (row.seconds[i] < row.seconds[row.fastest]) row.fastest = i;
+  for (const Algorithm each : kAllAlgorithms) {
+    if (!modelled[size_t(each)]) continue;
+    row.seconds[size_t(each)] = predict_best(cluster, each, kind, segment).seconds;
   }
-  row.algbw = double(size) / *row.seconds[row.fastest] / 1e9;
-  row.busbw = row.algbw * bus_factor(scenario.benchmark, ranks);
+  const AlgorithmSet ordered = algorithms_where([&](Algorithm each) {
+    return !pattern_of(kind).reduces || keeps_order(each, cluster.shape());
+  });
+  const Prediction fastest = predict_winner(cluster, modelled, kind, segment);
+  const Prediction in_order = predict_winner(cluster, modelled & ordered, kind, segment);
+  row.fastest = fastest.choice.algorithm;
+  row.in_order = in_order.choice.algorithm;
+  row.cost_of_order = std::max(0.0, in_order.seconds / fastest.seconds - 1);
+  row.algbw = double(size) / fastest.seconds / 1e9;
+  row.busbw = row.algbw * bus_factor(scenario.benchmark, cluster.ranks);
   return row;
+}
+
+// One line of the table. `cell` gives an algorithm's entry.
+std::string table_line(const Scenario& scenario, const std::string& size, auto&& cell,
+                       const std::string& fastest, const std::string& busbw,
+                       const std::string& in_order) {
+  const AlgorithmSet modelled = modelled_algorithms(scenario);
+  std::string line = fmt::format("{:>8}", size);
+  for (const Algorithm each : kAllAlgorithms) {
+    if (!modelled[size_t(each)]) continue;
+    line += fmt::format(" {:>{}}", cell(each), std::max<size_t>(8, column_name(each).size()));
+  }
+  line += fmt::format("  {:<15} {:>12}", fastest, busbw);
+  return line + (reduces(scenario.benchmark) ? "  " + in_order : "") + "\n";
 }
 
 std::string link_text(const LinkCosts& link, const char* user) {
@@ -94,16 +123,15 @@ std::string prediction_text(const Scenario& scenario) {
                       cluster.ranks_per_host);
   text += "Within a host: " + link_text(cluster.local.bulk, "rank");
   if (cluster.hosts > 1) text += "Network:       " + link_text(cluster.network, "host");
-  text += fmt::format("\n{:>10}", "size");
-  for (const ModelColumn& column : kModelColumns) text += fmt::format("{:>14}", column.name);
-  text += fmt::format("  {:<13}{:>13}\n", "fastest", "busbw (GB/s)");
+  text += "\n" + table_line(scenario, "size", column_name, "fastest", "busbw (GB/s)",
+                            "default for float sums");
   for (const uint64_t size : scenario.sizes) {
     const PredictedRow row = predict_row(scenario, size);
-    text += fmt::format("{:>10}", format_size(double(size)));
-    for (const std::optional<double>& seconds : row.seconds) {
-      text += fmt::format("{:>14}", seconds ? format_time(*seconds) : "-");
-    }
-    text += fmt::format("  {:<13}{:>13.2f}\n", kModelColumns[row.fastest].name, row.busbw);
+    text += table_line(
+        scenario, format_size(double(size)),
+        [&](Algorithm each) { return format_time(*row.seconds[size_t(each)]); },
+        column_name(row.fastest), fmt::format("{:.2f}", row.busbw),
+        fmt::format("{:<15} {:>+4.0f}%", column_name(row.in_order), 100 * row.cost_of_order));
   }
   return text;
 }
@@ -113,12 +141,14 @@ Json prediction_json(const Scenario& scenario) {
   for (const uint64_t size : scenario.sizes) {
     const PredictedRow row = predict_row(scenario, size);
     Json seconds = Json::object();
-    for (size_t i = 0; i < kModelColumns.size(); ++i) {
-      seconds.add(kModelColumns[i].name, row.seconds[i]);
+    for (const Algorithm each : kAllAlgorithms) {
+      seconds.add(column_name(each), row.seconds[size_t(each)]);
     }
     rows.push_back(Json::object({{"bytes", size},
                                  {"seconds", seconds},
-                                 {"fastest", kModelColumns[row.fastest].name},
+                                 {"fastest", column_name(row.fastest)},
+                                 {"default", column_name(row.in_order)},
+                                 {"cost_of_order", row.cost_of_order},
                                  {"algbw", row.algbw},
                                  {"busbw", row.busbw}}));
   }

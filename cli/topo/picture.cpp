@@ -48,9 +48,9 @@ std::vector<std::vector<int>> tree_parents(const TopologyPicture& picture) {
   return parents;
 }
 
-Algorithm bulk_algorithm(const TopologyPicture& picture) {
+Algorithm bulk_algorithm(const TopologyPicture& picture, bool order_matters) {
   return Tuner({Medium::PeerGpus, picture.layout}, {})
-      .plan(Collective::AllReduce, kMaxSegmentBytes)
+      .plan({Collective::AllReduce, order_matters}, kMaxSegmentBytes)
       .algorithm;
 }
 

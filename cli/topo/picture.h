@@ -20,7 +20,7 @@ TopologyPicture picture_of(topology::Machine machine, std::vector<std::string> g
 // For each tree, each rank's parent, or -1.
 std::vector<std::vector<int>> tree_parents(const TopologyPicture& picture);
 // What a large all-reduce uses on one host.
-Algorithm bulk_algorithm(const TopologyPicture& picture);
+Algorithm bulk_algorithm(const TopologyPicture& picture, bool order_matters);
 
 std::string topology_text(const TopologyPicture& picture);
 Json topology_json(const TopologyPicture& picture);

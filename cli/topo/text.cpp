@@ -95,7 +95,12 @@ std::string topology_text(const TopologyPicture& picture) {
   if (picture.layout.rings.empty()) return text + "\nOne GPU needs no rings or trees.\n";
   text += ring_list(picture) + tree_list(picture);
   if (picture.hosts > 1) return text;
-  return text + fmt::format("\nA large all-reduce uses {}.\n", name_of(bulk_algorithm(picture)));
+  const Algorithm usual = bulk_algorithm(picture, false);
+  const Algorithm in_order = bulk_algorithm(picture, true);
+  text += fmt::format("\nA large all-reduce uses {}", name_of(usual));
+  if (in_order == usual) return text + ".\n";
+  return text +
+         fmt::format(", but a floating-point sum uses {} to keep its order.\n", name_of(in_order));
 }
 
 }  // namespace tutti::cli

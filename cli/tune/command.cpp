@@ -29,15 +29,14 @@ std::vector<Benchmark> parse_tuned_collectives(std::string_view text) {
 
 // On one host, OneShot has its protocol. Across hosts, protocols serve only ranks that share one.
 std::vector<TuneVariant> variants_for(const TuningKey& key) {
-  using enum Algorithm;
   std::vector<TuneVariant> variants{{}};
   const bool has_one_host = key.hosts == 1;
   if (has_one_host && key.medium == Medium::TimeSlicedGpu) return variants;
   const bool has_protocols = key.ranks > key.hosts && key.medium != Medium::TimeSlicedGpu;
-  for (const Algorithm algorithm : {OneShot, Direct, Ring, Tree, Hierarchical, Butterfly}) {
-    if (has_one_host && (algorithm == Hierarchical || algorithm == Butterfly)) continue;
+  for (const Algorithm algorithm : kAllAlgorithms) {
+    if (has_one_host && traits_of(algorithm).needs_hosts) continue;
     variants.push_back({algorithm, {}});
-    if (!has_protocols || (has_one_host && algorithm == OneShot)) continue;
+    if (!has_protocols || (has_one_host && algorithm == Algorithm::OneShot)) continue;
     variants.insert(variants.end(), {{algorithm, Protocol::LL}, {algorithm, Protocol::LL128}});
   }
   return variants;
@@ -65,8 +64,7 @@ class TuneCommand : public Command {
         .option("--collective", "LIST", "What to tune (all_reduce,all_gather,reduce_scatter)",
                 benchmarks_, parse_tuned_collectives)
         .suggest(benchmark_names());
-    usage.flag("--any-order", "Also try algorithms whose sums depend on the size",
-               takes_any_order_);
+    usage.flag("--any-order", "Tune for jobs with TUTTI_DETERMINISTIC=0", takes_any_order_);
     usage.option("--rounds", "N", "Times that each choice is measured (3)", rounds_,
                  integer_in(1, 100));
     usage.option("--sizes", "SIZE,...", "Sizes, as for bench (8 to 32M, by fours)",
@@ -117,13 +115,14 @@ class TuneCommand : public Command {
   }
 
   bool may_try(Benchmark benchmark, Algorithm algorithm, const TuningKey& key) const {
-    const bool keeps_order = algorithms_that_keep_order(key.ranks, key.hosts)[size_t(algorithm)];
     return implements(algorithm, collective_of(benchmark)) &&
-           (keeps_order || takes_any_order_ || !reduces(benchmark));
+           (keeps_order(algorithm, {key.ranks, key.hosts}) || takes_any_order_ ||
+            !reduces(benchmark));
   }
 
   // Variants take turns, so that a busy spell falls on all of them.
   std::vector<TuneTrial> measure(const TuningKey& key, bool reports) const {
+    if (takes_any_order_) setenv("TUTTI_DETERMINISTIC", "0", 1);
     std::vector<std::string> options = options_;
     options.insert(options.end(), sweep_.begin(), sweep_.end());
     options.insert(options.end(), budget_.begin(), budget_.end());

@@ -20,7 +20,7 @@ struct Settings {
   double stall_seconds = 10;                 // TUTTI_STALL_REPORT; 0 is off
   double unreachable_seconds = 10;           // TUTTI_UNREACHABLE_AFTER; 0 is off
   std::optional<double> fault_grace;         // TUTTI_FAULT_GRACE, in seconds
-  bool deterministic = false;                // TUTTI_DETERMINISTIC
+  bool deterministic = true;                 // TUTTI_DETERMINISTIC
   GpuWait gpu_wait = GpuWait::Auto;          // TUTTI_GPU_WAIT
   CpuIsa cpu_isa = CpuIsa::Auto;             // TUTTI_CPU_ISA
   bool single_copy = true;                   // TUTTI_SINGLE_COPY

@@ -84,8 +84,9 @@ constexpr SettingRow kSettingRows[] = {
      "the communicator first."},
     {"TUTTI_DUMP_DIR", kTextForm, kField<&Settings::dump_folder>, kPerRank, "none",
      "A folder in which ranks write their journals on a stall or a fault, for tutti status."},
-    {"TUTTI_DETERMINISTIC", kFlagForm, kField<&Settings::deterministic>, kShared, "0",
-     "1 uses only algorithms whose results have the same bits at every size and offset."},
+    {"TUTTI_DETERMINISTIC", kFlagForm, kField<&Settings::deterministic>, kShared, "1",
+     "0 lets floating-point sums use any algorithm, so that their bits may depend on the size and "
+     "the run."},
     {"TUTTI_GPU_WAIT", one_of("auto,kernel,stream"), kField<&Settings::gpu_wait>, kShared, "auto",
      "How GPU ranks wait for each other. For tests, kernel makes processes that share one GPU "
      "take the path of ranks with a GPU each."},

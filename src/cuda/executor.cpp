@@ -115,7 +115,7 @@ void GpuExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char*
 
 double GpuExecutor::predict_seconds(const Call& call) const noexcept {
   const Tuner& tuner = relay_ ? relay_->tuner() : encoder_->tuner();
-  return tuner.predict_seconds(call.kind, call.segment_bytes());
+  return tuner.predict_seconds(class_of(call), call.segment_bytes());
 }
 
 bool GpuExecutor::idle() noexcept {

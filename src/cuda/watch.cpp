@@ -92,7 +92,8 @@ RankSet Watch::find_ranks_without_mandate(WaitNote& note) noexcept {
   if (most_rounds <= read_board(own_.rounds)) return absent;
 
   // A peer has staged what this rank has delegated, which only graph replays can bring about.
-  if (const Stamp theirs = read_board(board_.ranks[foremost].wait.stamp); !stamps_agree(theirs, stamp)) {
+  if (const Stamp theirs = read_board(board_.ranks[foremost].wait.stamp);
+      !stamps_agree(theirs, stamp)) {
     session_.raise(Mismatch{number, session_.rank(), stamp, foremost, theirs});
   } else {
     session_.raise(Fault{ncclInvalidUsage, foremost,

@@ -107,10 +107,8 @@ class TunerPlugin final : public Advisor {
 
   // The plugin knows two algorithms: Tree stands for those of few hops, and Ring for the rest.
   size_t chunk_bytes(Collective kind, size_t bytes, const Choice& choice) noexcept override {
-    using enum Algorithm;
     if (functions_.chunk == nullptr) return choice.chunk_bytes;
-    const Algorithm algorithm = choice.algorithm;
-    const bool has_few_hops = algorithm == Tree || algorithm == OneShot || algorithm == Butterfly;
+    const bool has_few_hops = traits_of(choice.algorithm).has_few_hops;
     size_t chunk = choice.chunk_bytes;
     const ncclResult_t result = functions_.chunk(context_, ncclFunc_t(kind), bytes,
                                                  has_few_hops ? NCCL_ALGO_TREE : NCCL_ALGO_RING,

@@ -22,7 +22,7 @@ struct IntegerFormat {
   [[gnu::always_inline]] static Words narrow(const Lanes* wide) { return as<Words>(*wide); }
 
   // Up to 32 bits, a double quotient truncates to the exact one, and is quicker to get.
-  [[gnu::noinline]] static Lanes divide(Lanes sum, int divisor) {
+  [[gnu::noinline]] static Lanes divide(Lanes sum, float divisor) {
     using Exact = std::conditional_t<kWidth == 8, Integer, double>;
     for (size_t i = 0; i < kVectorBytes / kWidth; ++i) {
       sum[i] = Integer(Exact(sum[i]) / Exact(divisor));
@@ -42,7 +42,8 @@ struct FloatFormat {
   static constexpr size_t kWidth = kElementBytes;
   static constexpr int kParts = sizeof(Real) / kElementBytes;
 
-  [[gnu::always_inline]] static Lanes divide(Lanes sum, int divisor) { return sum / Real(divisor); }
+  [[gnu::always_inline]] static Lanes multiply(Lanes value, float by) { return value * Real(by); }
+  [[gnu::always_inline]] static Lanes divide(Lanes sum, float by) { return sum / Real(by); }
   [[gnu::always_inline]] static auto is_nan(Lanes value) {
     return value != value;  // NOLINT(misc-redundant-expression)
   }

@@ -14,8 +14,10 @@ struct Job {
   std::byte* const* targets;
   size_t target_count;
   size_t bytes;
-  int divisor = 1;            // A sum is divided by this before it is rounded.
   bool bypass_cache = false;  // For the first target, which will not be read again soon.
+  // Avg divides the sum by this before it is rounded. For integers it is a whole number.
+  float divisor = 1;
+  const float* weights = nullptr;  // Avg of floats first multiplies each source by its weight.
 };
 
 // Copies a slot to the target, and the source to the slot. The slot overlaps neither.

@@ -28,7 +28,9 @@ template <typename Format, bool kMax, typename Lanes>
 template <typename Format, ReduceOp kOp, typename Lanes>
 [[gnu::always_inline]] inline Lanes apply(Lanes a, Lanes b) {
   using Wrapping = typename Format::Wrapping;
-  if constexpr (kOp == ReduceOp::Sum) return as<Lanes>(as<Wrapping>(a) + as<Wrapping>(b));
+  if constexpr (kOp == ReduceOp::Sum || kOp == ReduceOp::Avg) {
+    return as<Lanes>(as<Wrapping>(a) + as<Wrapping>(b));
+  }
   if constexpr (kOp == ReduceOp::Prod) return as<Lanes>(as<Wrapping>(a) * as<Wrapping>(b));
   if constexpr (kOp == ReduceOp::Max) return extreme<Format, true>(a, b);
   if constexpr (kOp == ReduceOp::Min) return extreme<Format, false>(a, b);
@@ -46,6 +48,16 @@ template <typename Format>
   }
 }
 
+template <typename Format, ReduceOp kOp, int kCount>
+[[gnu::always_inline]] inline void weigh(const Job& job, size_t source,
+                                         typename Format::Lanes (&wide)[kCount]) {
+  if constexpr (kOp == ReduceOp::Avg && Format::kIsFloat) {
+    const float weight = job.weights[source];
+#pragma GCC unroll 4
+    for (auto& part : wide) part = Format::multiply(part, weight);
+  }
+}
+
 // Reduces kCount vectors. `fetch(source, i, wide)` loads and widens one.
 template <typename Format, ReduceOp kOp, int kCount, typename Fetch>
 [[gnu::always_inline]] inline void reduce_vectors(const Job& job, Fetch fetch, Words* results) {
@@ -54,16 +66,18 @@ template <typename Format, ReduceOp kOp, int kCount, typename Fetch>
   const std::byte* source = job.sources[0];
 #pragma GCC unroll 4
   for (int i = 0; i < kCount; ++i) fetch(source, i, total + i * kParts);
+  weigh<Format, kOp>(job, 0, total);
 
   for (size_t next = 1; next < job.source_count; ++next) {
     source = job.sources[next];
     typename Format::Lanes wide[kCount * kParts];
 #pragma GCC unroll 4
     for (int i = 0; i < kCount; ++i) fetch(source, i, wide + i * kParts);
+    weigh<Format, kOp>(job, next, wide);
 #pragma GCC unroll 4
     for (int i = 0; i < kCount * kParts; ++i) total[i] = apply<Format, kOp>(total[i], wide[i]);
   }
-  if (kOp == ReduceOp::Sum && __builtin_expect(job.divisor != 1, 0)) {
+  if (kOp == ReduceOp::Avg && job.divisor != 1) {
 #pragma GCC unroll 4
     for (auto& part : total) part = Format::divide(part, job.divisor);
   }
@@ -132,7 +146,7 @@ template <typename Format, ReduceOp kOp>
 template <typename Format, ReduceOp kOp>
 [[gnu::always_inline]] inline size_t reduce_middle(const Job& job, size_t begin, bool bypass) {
   if constexpr (Format::kWidth == 2 && kOp == ReduceOp::Sum) {
-    if (job.source_count == 2 && job.divisor == 1) {
+    if (job.source_count == 2) {
       const std::byte* const sources[2] = {job.sources[0], job.sources[1]};
       if (job.target_count == 1 && !bypass) {
         return reduce_blocks<Format, kOp>({sources, 2, job.targets, 1, job.bytes}, begin, false);
@@ -196,6 +210,8 @@ Loop loop_of(ReduceOp op) {
       return loop<Format, ReduceOp::Max>;
     case ReduceOp::Min:
       return loop<Format, ReduceOp::Min>;
+    case ReduceOp::Avg:
+      return loop<Format, ReduceOp::Avg>;
     case ReduceOp::BitAnd:
       return Format::kIsFloat ? nullptr : loop<Bytes, ReduceOp::BitAnd>;
     case ReduceOp::BitOr:

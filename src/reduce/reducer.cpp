@@ -108,7 +108,7 @@ void Reducer::copy(const std::byte* source, std::byte* target, size_t bytes,
                    bool bypass_cache) const noexcept {
   if (source == target || bytes == 0) return;
   if (bypass_cache) {
-    loop_for(DataType::Uint8, ReduceOp::BitOr)({&source, 1, &target, 1, bytes, 1, true});
+    loop_for(DataType::Uint8, ReduceOp::BitOr)({&source, 1, &target, 1, bytes, true});
   } else {
     std::memmove(target, source, bytes);
   }

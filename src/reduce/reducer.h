@@ -19,8 +19,8 @@ class Reducer {
 
   CpuIsa isa() const noexcept { return isa_; }
 
-  // Avg and PreMulSum are sums here: see Job::divisor and scale(). One source is copied bit for
-  // bit. The bitwise operators take integers only.
+  // Avg needs the job's divisor and weights. PreMulSum is a sum here: see scale(). One source is
+  // copied bit for bit. The bitwise operators take integers only.
   void combine(DataType type, ReduceOp op, const Job& job) const noexcept;
 
   // Multiplies by the element in the low bytes of `factor`, and rounds to the element type.

@@ -5,6 +5,7 @@
 // spokes, share those messages: each combines a bundle of groups, and then they combine the
 // bundles. Bundles are the same on every host, so all ranks compute the same expression.
 #include <algorithm>
+#include <cmath>
 
 #include "schedule/relay.h"
 
@@ -40,25 +41,34 @@ class ButterflyPlanner {
       : shape_(shape),
         hosts_(hosts_along_ring(request.layout, request.channel)),
         seat_(seat_of(hosts_, request.rank)),
-        relay_(request.rank) {}
+        ranks_before_(ranks_before_each(hosts_)),
+        relay_(request) {}
 
   Schedule plan() {
     std::vector<int> in_rank_order = hosts_[seat_.host];
     std::sort(in_rank_order.begin(), in_rank_order.end());
-    std::span<const int> holders = in_rank_order;
+    std::vector<Holder> holders = with_inputs(in_rank_order);
     const std::vector<Division> merges = merges_of_own_host();
     for (const Division& groups : merges) {
       const Division bundles{0, groups.pieces, std::min(shape_.spokes, groups.pieces)};
       const auto spokes = std::span(hosts_[seat_.host]).first(size_t(bundles.pieces));
       relay_.share(holders, spokes);
       if (seat_.index < bundles.pieces) cross_network(groups, bundles);
-      holders = spokes;
+      holders.clear();
+      for (int bundle = 0; bundle < bundles.pieces; ++bundle) {
+        holders.push_back(
+            {spokes[bundle], ranks_in(groups, bundles.start(bundle), bundles.start(bundle + 1))});
+      }
     }
-    relay_.share(holders, hosts_[seat_.host], true);
+    relay_.share(holders, hosts_[seat_.host]);
     return relay_.finish(true);
   }
 
  private:
+  int ranks_in(const Division& groups, int first, int end) const {
+    return ranks_before_[groups.start(end)] - ranks_before_[groups.start(first)];
+  }
+
   // The smallest first.
   std::vector<Division> merges_of_own_host() const {
     std::vector<Division> merges;
@@ -80,23 +90,23 @@ class ButterflyPlanner {
       return hosts_[groups.start(group) + at][spoke];
     };
     std::vector<int> to;
-    std::vector<int> from;
+    std::vector<Holder> from;
     for (int group = bundles.start(seat_.index); group < bundles.start(seat_.index + 1); ++group) {
-      from.push_back(spoke_at(group, place % groups.size(group)));
+      from.push_back(
+          {spoke_at(group, place % groups.size(group)), ranks_in(groups, group, group + 1)});
       for (int at = place; at < groups.size(group); at += groups.size(own_group)) {
         to.push_back(spoke_at(group, at));
       }
     }
-    relay_.trade(to, from, groups.count == int(hosts_.size()) && bundles.pieces == 1);
+    relay_.trade(to, from);
   }
 
   ButterflyShape shape_;
   Hosts hosts_;
   Seat seat_;
+  std::vector<int> ranks_before_;
   Relay relay_;
 };
-
-}  // namespace
 
 ButterflyShape butterfly_shape(int hosts, int fewest_ranks_per_host) noexcept {
   ButterflyShape shape{1, 2, std::min(fewest_ranks_per_host, kMostSpokes)};
@@ -108,13 +118,54 @@ ButterflyShape butterfly_shape(int hosts, int fewest_ranks_per_host) noexcept {
   return shape;
 }
 
+ButterflyShape butterfly_shape(const Hosts& hosts) {
+  return butterfly_shape(int(hosts.size()), int(fewest_ranks(hosts)));
+}
+
+Schedule butterfly(const Request& request) {
+  return butterfly_of_shape(request, butterfly_shape(group_by_host(request.layout)));
+}
+
+// A spoke deals with two hosts of a group where that is larger than its own.
+int most_butterfly_partners(Collective /*kind*/, const Hosts& hosts) {
+  const ButterflyShape shape = butterfly_shape(hosts);
+  return (2 * shape.rounds - 1) * int(divide_up(size_t(shape.radix), size_t(shape.spokes)));
+}
+
+SliceProfile usual_butterfly_profile(const Workload& load) {
+  return butterfly_profile(load,
+                           butterfly_shape(load.shape.hosts, load.shape.fewest_ranks_per_host));
+}
+
+}  // namespace
+
 Schedule butterfly_of_shape(const Request& request, ButterflyShape shape) {
   return ButterflyPlanner(request, shape).plan();
 }
 
-Schedule butterfly(const Request& request) {
-  const Hosts hosts = group_by_host(request.layout);
-  return butterfly_of_shape(request, butterfly_shape(int(hosts.size()), int(fewest_ranks(hosts))));
+SliceProfile butterfly_profile(const Workload& load, ButterflyShape shape) noexcept {
+  const double rounds = shape.rounds;
+  const double among_spokes = shape.spokes > 1 ? 2 * shape.spokes : 0;
+  SliceWork work{0, 0, load.if_local(load.locals + 1)};
+  for (double hosts = load.hosts; hosts > 1; hosts = std::ceil(hosts / shape.radix)) {
+    const double groups = std::min<double>(shape.radix, hosts);
+    const double bundle = std::ceil(groups / shape.spokes);
+    const double partners = shape.spokes == 1 ? bundle - 1 : bundle;
+    work = work + SliceWork{2 * partners, groups - 1, bundle + 1 + among_spokes};
+  }
+  const double local_hops = shape.spokes > 1 ? rounds + 1 : load.if_local(2);
+  // Another rank hands in its input first, and fetches the result last.
+  const SliceWork path = work + SliceWork{0, 0, load.if_local(2)};
+  return {1, rounds, local_hops, path, work, double(shape.spokes), 1.0 + shape.spokes};
 }
+
+const Definition kButterfly{
+    .collectives = set_of(Collective::AllReduce),
+    .traits = {.has_few_hops = true, .needs_hosts = true},
+    .schedule = butterfly,
+    .keeps_order = never,
+    .most_remote_peers = most_butterfly_partners,
+    .profile = usual_butterfly_profile,
+};
 
 }  // namespace tutti::algorithms

@@ -40,6 +40,12 @@ class RuleChecker {
   void check_step(const Step& step) {
     require(step.part >= 0 && step.part < schedule_.parts, "names a part that does not exist");
     require(!step.sources.empty() && !step.targets.empty(), "has a step with no source or target");
+    const auto is_own = [](const Operand& operand) {
+      return operand.place != Operand::Place::Peer;
+    };
+    require(std::count_if(step.sources.begin(), step.sources.end(), is_own) <= 1 &&
+                std::count_if(step.targets.begin(), step.targets.end(), is_own) <= 1,
+            "has a step with two sources or two targets of the rank's own");
     for (const Operand& source : step.sources) check_operand(step, source, false);
     for (const Operand& target : step.targets) check_operand(step, target, true);
   }

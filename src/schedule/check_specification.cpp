@@ -1,6 +1,7 @@
 #include "schedule/check_specification.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 
@@ -65,20 +66,29 @@ Origin origin_of_output(const Claim& claim, int rank, int segment) {
   }
 }
 
-std::vector<std::vector<int>> required_grouping(const Claim& claim) {
-  if (claim.order == ReductionOrder::Any) return {};
-  const std::vector<int>& host_of = claim.layout.host_of_rank;
-  const bool one_host =
-      std::count(host_of.begin(), host_of.end(), host_of[0]) == std::ssize(host_of);
-  const bool by_host = claim.order == ReductionOrder::ByHost && !one_host;
-  std::vector<std::vector<int>> groups;
-  for (int rank = 0; rank < claim.layout.ranks(); ++rank) {
-    const auto group = std::find_if(groups.begin(), groups.end(), [&](const auto& members) {
-      return by_host && host_of[members[0]] == host_of[rank];
-    });
-    (group == groups.end() ? groups.emplace_back() : *group).push_back(rank);
+Expression ordered_reduction(const Layout& layout) {
+  const auto combination_of = [](std::vector<Expression> operands) {
+    return operands.size() == 1 ? operands[0] : Expression{-1, std::move(operands)};
+  };
+  std::map<int, std::vector<Expression>> inputs_on;
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    inputs_on[layout.host_of_rank[rank]].push_back({rank});
   }
-  return groups;
+  std::vector<Expression> sums;
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    const std::vector<Expression>& inputs = inputs_on[layout.host_of_rank[rank]];
+    if (inputs[0].rank == rank) sums.push_back(combination_of(inputs));
+  }
+  constexpr ptrdiff_t kGroup = 8;
+  while (sums.size() > 1) {
+    std::vector<Expression> above;
+    for (ptrdiff_t first = 0; first < std::ssize(sums); first += kGroup) {
+      above.push_back(combination_of(
+          {sums.begin() + first, sums.begin() + std::min(first + kGroup, std::ssize(sums))}));
+    }
+    sums = std::move(above);
+  }
+  return sums[0];
 }
 
 }  // namespace tutti::check

@@ -26,8 +26,13 @@ struct Origin {
 
 Origin origin_of_output(const Claim& claim, int rank, int segment);
 
-// The final step must combine these groups in order, and each group of several ranks must be one
-// step too. Empty if any order will do.
-std::vector<std::vector<int>> required_grouping(const Claim& claim);
+// A rank's input, or the combination of its operands in order with one rounding.
+struct Expression {
+  int rank = -1;
+  std::vector<Expression> operands = {};
+};
+
+// What a reduction must compute if it keeps the order.
+Expression ordered_reduction(const Layout& layout);
 
 }  // namespace tutti::check

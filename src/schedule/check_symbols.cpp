@@ -4,8 +4,9 @@
 
 namespace tutti::check {
 
-Symbols::Symbols(const Claim& claim)
-    : ranks_(size_t(claim.layout.ranks())), grouping_(required_grouping(claim)) {}
+Symbols::Symbols(const Claim& claim) : ranks_(size_t(claim.layout.ranks())) {
+  if (claim.keeps_order) required_ = ordered_reduction(claim.layout);
+}
 
 Symbol Symbols::combine(std::span<const Symbol> operands) {
   size_t total = 0;
@@ -50,16 +51,12 @@ bool Symbols::holds_each_rank_once(Symbol symbol, int segment) const {
   return true;
 }
 
-bool Symbols::has_required_grouping(Symbol symbol) const {
-  if (grouping_.empty()) return true;
-  const auto is_group = [this](Symbol operand, const std::vector<int>& ranks) {
-    if (ranks.size() == 1) return operand.rank == ranks[0];
-    const auto members = operands_of(operand);
-    return std::equal(members.begin(), members.end(), ranks.begin(), ranks.end(),
-                      [](Symbol member, int rank) { return member.rank == rank; });
-  };
+bool Symbols::computes(Symbol symbol, const Expression& expression) const {
   const auto operands = operands_of(symbol);
-  return std::equal(operands.begin(), operands.end(), grouping_.begin(), grouping_.end(), is_group);
+  return symbol.rank == expression.rank &&
+         std::equal(operands.begin(), operands.end(), expression.operands.begin(),
+                    expression.operands.end(),
+                    [this](Symbol x, const Expression& y) { return computes(x, y); });
 }
 
 const char* Symbols::mismatch(Symbol symbol, Origin origin) {
@@ -71,7 +68,7 @@ const char* Symbols::mismatch(Symbol symbol, Origin origin) {
   std::optional<int>& proven = combinations_[symbol.combination].proven_for_segment;
   if (proven == origin.segment) return nullptr;
   if (!holds_each_rank_once(symbol, origin.segment)) return "does not hold each contribution once";
-  if (!has_required_grouping(symbol)) return "is not reduced in the claimed order";
+  if (required_ && !computes(symbol, *required_)) return "is not reduced in the claimed order";
   proven = origin.segment;
   return nullptr;
 }

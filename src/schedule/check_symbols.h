@@ -37,10 +37,10 @@ class Symbols {
 
   std::span<const Symbol> operands_of(Symbol symbol) const;
   bool holds_each_rank_once(Symbol symbol, int segment) const;
-  bool has_required_grouping(Symbol symbol) const;
+  bool computes(Symbol symbol, const Expression& expression) const;
 
   size_t ranks_;
-  std::vector<std::vector<int>> grouping_;
+  std::optional<Expression> required_;
   std::vector<Combination> combinations_;
   std::vector<Symbol> operands_;
 };

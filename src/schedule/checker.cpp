@@ -152,6 +152,10 @@ class Simulation {
     require(contributions <= ranks_.size(), self, "counts a contribution twice");
     require(step.completes == (combines && contributions == ranks_.size()), self,
             "is wrong about whether a step completes a reduction");
+    for (size_t i = 0; combines && i < sources_.size(); ++i) {
+      require(size_t(step.sources[i].terms) == symbols_.contributions(sources_[i]), self,
+              "is wrong about how many inputs a source holds");
+    }
     for (const Operand& target : step.targets) write(self, target, step.part, result);
   }
 

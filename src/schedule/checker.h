@@ -9,25 +9,20 @@
 
 namespace tutti {
 
-enum class ReductionOrder : uint8_t {
-  Any,
-  ByRank,  // Rank order, with one rounding.
-  ByHost,  // Rank order within a host, then hosts by their lowest rank; one rounding per level.
-};
-
 // What the schedules are meant to do.
 struct Claim {
   Collective kind;
   Layout layout;
   int root = 0;
-  ReductionOrder order = ReductionOrder::Any;
+  bool keeps_order = false;  // That which kOrderRadix describes.
 };
 
 // Takes one schedule per rank, and describes the first flaw. With none, in place and out of place:
 //  - every phase obeys the rules in schedule.h, and only outputs are written;
 //  - no input is overwritten before its last use;
-//  - each output holds each of its contributions once, combined in the claimed order;
+//  - each output holds each of its contributions once, combined in order if that is claimed;
 //  - `completes` marks exactly the steps that finish a reduction;
+//  - each source of a step that combines holds as many inputs as its `terms` says;
 //  - all ranks of an AllReduce get the same expression, and so the same bits;
 //  - with queues of kQueueDepth slots nothing deadlocks, and no message is left over.
 std::optional<std::string> find_flaw(const Claim& claim, std::span<const Schedule> schedules);

@@ -3,7 +3,6 @@
 // A root owns no part. Its link already carries the whole message once, and a part of its own would
 // nearly double that.
 #include "schedule/algorithms.h"
-#include "schedule/pattern.h"
 
 namespace tutti::algorithms {
 namespace {
@@ -68,8 +67,6 @@ class DirectPlanner {
   Pattern pattern_;
 };
 
-}  // namespace
-
 Schedule direct(const Request& request) {
   const Pattern pattern = pattern_of(request.kind);
   // In both cases one exchange already moves each byte only once.
@@ -78,5 +75,31 @@ Schedule direct(const Request& request) {
   if (has_segment_per_rank || is_rooted_pair) return exchange(request);
   return DirectPlanner(request).plan();
 }
+
+// With two levels, plain rank order gives other bits than adding host by host does.
+bool direct_keeps_order(const JobShape& shape) {
+  return shape.hosts == 1 || (shape.hosts == shape.ranks && with_one_group_of_hosts(shape));
+}
+
+SliceProfile direct_profile(const Workload& load) {
+  if (load.kind == Collective::AllReduce) {
+    return load.in_step(load.ranks, 2, 0, load.all_pairs(true) + load.all_pairs(false));
+  }
+  if (load.has_segment_per_rank() || load.ranks == 2) return exchange_profile(load);
+  SliceProfile profile = load.in_step(load.ranks - 1, 2, 0, load.all_pairs(load.pattern.reduces));
+  profile.path = profile.path + SliceWork{load.remotes, load.remotes, load.ranks - 1};
+  return profile;
+}
+
+}  // namespace
+
+const Definition kDirect{
+    .collectives = kEveryCollective,
+    .traits = {},
+    .schedule = direct,
+    .keeps_order = direct_keeps_order,
+    .most_remote_peers = [](Collective, const Hosts&) { return kEveryPeer; },
+    .profile = direct_profile,
+};
 
 }  // namespace tutti::algorithms

@@ -8,6 +8,7 @@
 // In a broadcast only the ranks of other hosts own shares, so the root's host sends the message
 // once.
 #include <algorithm>
+#include <cmath>
 #include <span>
 #include <utility>
 
@@ -153,7 +154,8 @@ class HierarchicalPlanner {
   Step combine_across_hosts() const {
     Step step{shares_.part(request_.rank), {}, {}, true};
     for (size_t host = 0; host < hosts_.size(); ++host) {
-      step.sources.push_back(contribution(own_agent_on(host), request_.rank));
+      step.sources.push_back(
+          holding(int(hosts_[host].size()), contribution(own_agent_on(host), request_.rank)));
     }
     return step;
   }
@@ -213,12 +215,54 @@ class HierarchicalPlanner {
   int source_host_;  // That of a broadcast's root, or -1.
 };
 
-}  // namespace
-
 Schedule hierarchical(const Request& request) {
   const Hosts hosts = group_by_host(request.layout);
-  if (!has_two_levels(hosts, request.ranks())) return direct(request);
+  if (!has_two_levels(hosts, request.ranks())) return kDirect.schedule(request);
   return HierarchicalPlanner(request, hosts).plan();
 }
+
+// A rank of the smallest host is the agent of the most owners.
+int most_served_owners(Collective kind, const Hosts& hosts) {
+  if (kind == Collective::Reduce) return kEveryPeer;
+  const size_t fewest = fewest_ranks(hosts);
+  size_t owners = 0;
+  for (const std::vector<int>& members : hosts) owners += divide_up(members.size(), fewest);
+  return int(owners) - 1;
+}
+
+SliceProfile hierarchical_profile(const Workload& load) {
+  const auto [shape, kind, channels, pattern, ranks, hosts, locals, remotes] = load;
+  if (locals == 1) return kDirect.profile(load);
+  const double served = (hosts - 1) * std::ceil(locals / shape.fewest_ranks_per_host);
+  const double as_owners = locals * (hosts - 1);
+  const SliceWork stage{served + hosts - 1, std::max(remotes, as_owners), 1.5 * ranks};
+  if (load.has_segment_per_rank()) return load.in_step(1, 1, hosts, stage);
+  if (kind == Collective::Reduce) {
+    SliceProfile profile =
+        load.in_step(ranks, 2, hosts, stage + SliceWork{remotes, ranks - locals, locals});
+    profile.sent_by_mean_host = stage.carried + remotes / hosts;
+    return profile;
+  }
+  if (kind == Collective::Broadcast) {
+    SliceProfile profile =
+        load.in_step(remotes, hosts > 2 ? 2 : 1, hosts, {stage.handled, remotes, 2 * remotes});
+    profile.path = profile.path + SliceWork{0, hosts > 2 ? remotes : 0, remotes};
+    profile.flows = hosts == 2;
+    return profile;
+  }
+  return load.in_step(ranks, 2, 2 * hosts,
+                      {2 * stage.handled, ranks - locals + as_owners, 2 * stage.copies});
+}
+
+}  // namespace
+
+const Definition kHierarchical{
+    .collectives = kRingCollectives,
+    .traits = {.needs_hosts = true},
+    .schedule = hierarchical,
+    .keeps_order = with_one_group_of_hosts,
+    .most_remote_peers = most_served_owners,
+    .profile = hierarchical_profile,
+};
 
 }  // namespace tutti::algorithms

@@ -50,4 +50,27 @@ Seat seat_of(const Hosts& hosts, int rank) {
   fail(ncclInternalError, "rank {}: on none of the hosts; report this as a bug", rank);
 }
 
+std::vector<int> ranks_before_each(const Hosts& hosts) {
+  std::vector<int> before{0};
+  for (const std::vector<int>& members : hosts) {
+    before.push_back(before.back() + int(members.size()));
+  }
+  return before;
+}
+
+JobShape shape_of(const Hosts& hosts) {
+  JobShape shape{0, int(hosts.size()), 1, int(fewest_ranks(hosts))};
+  for (const std::vector<int>& members : hosts) {
+    shape.ranks += int(members.size());
+    shape.ranks_per_host = std::max(shape.ranks_per_host, int(members.size()));
+  }
+  return shape;
+}
+
 }  // namespace tutti::algorithms
+
+tutti::JobShape tutti::shape_of(const Layout& layout) {
+  JobShape shape = algorithms::shape_of(algorithms::group_by_host(layout));
+  shape.wiring = layout.wiring;
+  return shape;
+}

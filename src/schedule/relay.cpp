@@ -1,14 +1,30 @@
 #include "schedule/relay.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tutti::algorithms {
 
-bool Relay::is_among(std::span<const int> ranks) const {
-  return std::find(ranks.begin(), ranks.end(), rank_) != ranks.end();
+std::vector<Holder> with_inputs(std::span<const int> ranks) {
+  std::vector<Holder> holders;
+  for (const int rank : ranks) holders.push_back({rank});
+  return holders;
 }
 
-void Relay::trade(std::span<const int> to, std::span<const int> from, bool completes) {
+bool Relay::is_among(std::span<const Holder> holders) const {
+  return std::any_of(holders.begin(), holders.end(),
+                     [this](const Holder& holder) { return holder.rank == rank_; });
+}
+
+void Relay::trade(std::span<const int> to, std::span<const Holder> from, Phase passing) {
+  // A step writes to a peer only once, so a second message to it needs a step of its own.
+  const auto is_sent_again = [&](const Operand& target) {
+    return std::find(to.begin(), to.end(), target.index) != to.end();
+  };
+  if (std::any_of(value_.targets.begin(), value_.targets.end(), is_sent_again)) {
+    value_.targets.push_back(output());
+    add_phase(schedule_, std::exchange(value_, {0, {output()}, {}}));
+  }
   // Starting after itself, so that the ranks do not all write to the same one first.
   const size_t start = std::find(to.begin(), to.end(), rank_) - to.begin();
   for (size_t turn = 0; turn < to.size(); ++turn) {
@@ -16,7 +32,7 @@ void Relay::trade(std::span<const int> to, std::span<const int> from, bool compl
     if (target != rank_) value_.targets.push_back(peer(target));
   }
   const bool keeps_own = is_among(from);
-  if (keeps_own && from.size() == 1) return;
+  if (keeps_own && from.size() == 1 && passing.empty()) return;
 
   const bool is_input =
       value_.sources.size() == 1 && value_.sources[0].place == Operand::Place::Input;
@@ -24,14 +40,20 @@ void Relay::trade(std::span<const int> to, std::span<const int> from, bool compl
   if (!is_input && !value_.sources.empty() && (keeps_own || value_.targets.empty()))
     value_.targets.push_back(output());
   if (!value_.targets.empty()) add_phase(schedule_, std::move(value_));
-  value_ = {0, {}, {}, completes && from.size() > 1};
+  add_phase(schedule_, std::move(passing));
+  value_ = {};
   const Operand own = is_input ? input() : output();
-  for (const int source : from) value_.sources.push_back(source == rank_ ? own : peer(source));
+  int all_terms = 0;
+  for (const auto [rank, terms] : from) {
+    value_.sources.push_back(holding(terms, rank == rank_ ? own : peer(rank)));
+    all_terms += terms;
+  }
+  value_.completes = from.size() > 1 && all_terms == ranks_;
 }
 
-void Relay::share(std::span<const int> givers, std::span<const int> takers, bool completes) {
-  const std::span<const int> nobody;
-  trade(is_among(givers) ? takers : nobody, is_among(takers) ? givers : nobody, completes);
+void Relay::share(std::span<const Holder> givers, std::span<const int> takers) {
+  const bool takes = std::find(takers.begin(), takers.end(), rank_) != takers.end();
+  trade(is_among(givers) ? takers : takers.first(0), takes ? givers : givers.first(0));
 }
 
 Schedule Relay::finish(bool keeps_value) {

@@ -1,6 +1,7 @@
 // Ring: a rank talks only to its two neighbours. The ranks of a host are adjacent, so the ring
 // enters each host once.
 #include <algorithm>
+#include <cmath>
 
 #include "schedule/algorithms.h"
 
@@ -35,6 +36,7 @@ class RingView {
   int size() const { return int(order_.size()); }
   bool is_first() const { return position_ == 0; }
   bool is_last() const { return position_ == size() - 1; }
+  int ranks_ahead() const { return size() - 1 - position_; }  // Up to the last.
   int behind(int distance) const { return order_[(position_ + size() - distance) % size()]; }
   Operand previous() const { return peer(behind(1)); }
   Operand next() const { return peer(behind(size() - 1)); }
@@ -54,7 +56,7 @@ Step reduce_round_ring(Schedule& schedule, const RingView& view, Shares shares) 
     if (distance == 1) {
       step.sources = {own};
     } else {
-      step.sources = {view.previous(), own};
+      step.sources = {holding(distance - 1, view.previous()), own};
     }
     if (step.completes) return step;
     step.targets = {view.next()};
@@ -80,12 +82,10 @@ Step broadcast_along_chain(const RingView& view) {
 
 Step reduce_along_chain(const RingView& view) {
   Step step = transfer(0, input(), view.is_first() ? output() : view.previous());
-  if (!view.is_last()) step.sources.push_back(view.next());
+  if (!view.is_last()) step.sources.push_back(holding(view.ranks_ahead(), view.next()));
   step.completes = view.is_first();
   return step;
 }
-
-}  // namespace
 
 Schedule ring(const Request& request) {
   using enum Collective;
@@ -107,6 +107,55 @@ Schedule ring(const Request& request) {
   if (gathers) gather_round_ring(schedule, view, shares);
   return schedule;
 }
+
+// Each share goes round the ring once per stage.
+SliceProfile lap_profile(const Workload& load) {
+  const double others = load.ranks - 1;
+  const double steps = load.stages() * others;
+  const double crossings = std::ceil(steps * load.hosts / load.ranks);
+  const double copies = others * (load.pattern.reduces ? 2 : 0) +
+                        (load.kind == Collective::ReduceScatter ? 0 : load.if_local(2 * others));
+  const bool enters_and_leaves = load.shape.fewest_ranks_per_host == 1;
+  return {load.has_segment_per_rank() ? 1 : load.ranks,
+          crossings,
+          steps - crossings,
+          {2 * crossings, crossings, copies},
+          {enters_and_leaves ? 2 * steps : steps, steps, copies},
+          1,
+          copies};
+}
+
+SliceProfile chain_profile(const Workload& load) {
+  const double crossings = load.hosts - 1;
+  const double copies = load.pattern.reduces || load.locals > 1 ? 2 : 1;
+  const bool passes_on = load.shape.fewest_ranks_per_host == 1 && load.hosts > 2;
+  return {1,
+          crossings,
+          load.ranks - load.hosts,
+          {2 * crossings, crossings, copies * (load.ranks - 1)},
+          {passes_on ? 2.0 : 1.0, 1, copies},
+          1,
+          copies,
+          true,
+          crossings / load.hosts};
+}
+
+SliceProfile ring_profile(const Workload& load) {
+  SliceProfile profile = load.has_root() ? chain_profile(load) : lap_profile(load);
+  profile.fans_in = false;
+  return profile;
+}
+
+}  // namespace
+
+const Definition kRing{
+    .collectives = kRingCollectives,
+    .traits = {.follows_rings = true},
+    .schedule = ring,
+    .keeps_order = never,
+    .most_remote_peers = [](Collective, const Hosts&) { return 2; },
+    .profile = ring_profile,
+};
 
 }  // namespace tutti::algorithms
 

@@ -1,5 +1,6 @@
 #include "schedule/schedule.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -8,38 +9,33 @@
 namespace tutti {
 namespace {
 
-template <typename... Kinds>
-constexpr unsigned set_of(Kinds... kinds) noexcept {
-  return ((1U << unsigned(kinds)) | ...);
-}
-
 struct CatalogEntry {
   const char* name;
-  Schedule (*plan)(const algorithms::Request&);
-  unsigned collectives;
+  const algorithms::Definition& definition;
 };
 
-// In the order of Algorithm.
-constexpr std::array<CatalogEntry, kAlgorithmCount> kCatalog = [] {
-  using enum Collective;
-  constexpr unsigned kAll = (1U << kScheduledCollectiveCount) - 1;
-  return std::array<CatalogEntry, kAlgorithmCount>{{
-      {"OneShot", algorithms::one_shot, kAll},
-      {"Direct", algorithms::direct, kAll},
-      {"Ring", algorithms::ring, set_of(AllReduce, ReduceScatter, AllGather, Broadcast, Reduce)},
-      {"Tree", algorithms::tree, set_of(AllReduce, Broadcast, Reduce)},
-      {"Hierarchical", algorithms::hierarchical,
-       set_of(AllReduce, ReduceScatter, AllGather, Broadcast, Reduce)},
-      {"Butterfly", algorithms::butterfly, set_of(AllReduce)},
-  }};
-}();
+#define TUTTI_ENTRY(name) CatalogEntry{#name, algorithms::k##name},
+constexpr std::array kCatalog{TUTTI_FOR_EACH_ALGORITHM(TUTTI_ENTRY)};
+#undef TUTTI_ENTRY
+
+const algorithms::Definition& definition_of(Algorithm algorithm) noexcept {
+  return kCatalog[size_t(algorithm)].definition;
+}
 
 }  // namespace
 
 const char* name_of(Algorithm algorithm) noexcept { return kCatalog[size_t(algorithm)].name; }
 
+const AlgorithmTraits& traits_of(Algorithm algorithm) noexcept {
+  return definition_of(algorithm).traits;
+}
+
 bool implements(Algorithm algorithm, Collective kind) noexcept {
-  return (kCatalog[size_t(algorithm)].collectives & set_of(kind)) != 0;
+  return (definition_of(algorithm).collectives & algorithms::set_of(kind)) != 0;
+}
+
+bool keeps_order(Algorithm algorithm, const JobShape& shape) noexcept {
+  return definition_of(algorithm).keeps_order(shape);
 }
 
 Schedule make_schedule(Algorithm algorithm, Collective kind, const Layout& layout, int rank,
@@ -51,7 +47,31 @@ Schedule make_schedule(Algorithm algorithm, Collective kind, const Layout& layou
          "rank {}: no {} schedule for {} with {} ranks and root {}; report this as a bug", rank,
          name_of(algorithm), name_of(kind), ranks, root);
   }
-  return kCatalog[size_t(algorithm)].plan({kind, layout, rank, root, channel});
+  return definition_of(algorithm).schedule({kind, layout, rank, root, channel});
+}
+
+int most_remote_peers(Algorithm algorithm, Collective kind, const Layout& layout) {
+  const algorithms::Hosts hosts = algorithms::group_by_host(layout);
+  const int everyone = layout.ranks() - int(algorithms::fewest_ranks(hosts));
+  return std::min(everyone, definition_of(algorithm).most_remote_peers(kind, hosts));
+}
+
+SliceProfile profile_of(const JobShape& shape, Algorithm algorithm, Collective kind,
+                        size_t segment_bytes, int channels) noexcept {
+  SliceProfile profile = definition_of(algorithm).profile({shape, kind, channels});
+  // An empty part sends nothing. But in a large job, a small call must not win by that and leave
+  // one owner with a connection to every rank or host.
+  constexpr double kMostHandledByLoneOwner = 64;
+  if (profile.has_owners && profile.busiest.handled > kMostHandledByLoneOwner) return profile;
+  const size_t bytes = std::max<size_t>(segment_bytes, 1);
+  const size_t stride = part_of(bytes, size_t(profile.parts), 0).bytes;
+  const double filled = double(divide_up(bytes, stride)) / profile.parts;
+  profile.sent_by_mean_host *= filled;
+  if (profile.has_owners) {
+    profile.path.handled *= (1 + filled) / 2;
+    profile.busiest.handled *= (1 + filled) / 2;
+  }
+  return profile;
 }
 
 }  // namespace tutti

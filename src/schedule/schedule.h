@@ -9,11 +9,23 @@
 #include <vector>
 
 #include "base/types.h"
+#include "schedule/catalog.h"
 
 namespace tutti {
 
-enum class Algorithm : uint8_t { OneShot, Direct, Ring, Tree, Hierarchical, Butterfly };
-inline constexpr int kAlgorithmCount = 6;
+#define TUTTI_ENUMERATOR(name) name,
+enum class Algorithm : uint8_t { TUTTI_FOR_EACH_ALGORITHM(TUTTI_ENUMERATOR) };
+inline constexpr std::array kAllAlgorithms = [] {
+  using enum Algorithm;
+  return std::array{TUTTI_FOR_EACH_ALGORITHM(TUTTI_ENUMERATOR)};
+}();
+#undef TUTTI_ENUMERATOR
+inline constexpr int kAlgorithmCount = int(kAllAlgorithms.size());
+
+// The order of a floating-point reduction: the ranks of a host are combined in rank order. Hosts,
+// in the order of their lowest ranks, are then combined in groups of this many, then those groups
+// in groups of this many, and so on. Each level rounds once.
+inline constexpr int kOrderRadix = 8;
 
 // Every directed pair of ranks has a queue of this many slots.
 inline constexpr int kQueueDepth = 2;
@@ -67,8 +79,27 @@ struct Layout {
   int ranks() const noexcept { return int(host_of_rank.size()); }
 };
 
+// What can be said of an algorithm without knowing each rank's host depends on these.
+struct JobShape {
+  int ranks = 1;
+  int hosts = 1;
+  int ranks_per_host = 1;  // On the fullest host.
+  int fewest_ranks_per_host = 1;
+  Wiring wiring = Wiring::Full;
+};
+JobShape shape_of(const Layout& layout);
+
+struct AlgorithmTraits {
+  bool has_few_hops = false;   // It is meant for small messages.
+  bool follows_rings = false;  // Within a host, each of the layout's rings gives another schedule.
+  bool needs_hosts = false;    // On one host it has nothing that the others lack.
+};
+
 const char* name_of(Algorithm algorithm) noexcept;
+const AlgorithmTraits& traits_of(Algorithm algorithm) noexcept;
 bool implements(Algorithm algorithm, Collective kind) noexcept;
+// Whether its reductions follow the order that kOrderRadix describes.
+bool keeps_order(Algorithm algorithm, const JobShape& shape) noexcept;
 
 // Needs two ranks or more, and an algorithm that implements the collective.
 Schedule make_schedule(Algorithm algorithm, Collective kind, const Layout& layout, int rank,

@@ -1,6 +1,7 @@
 // Double binary tree: two trees carry half of the message each, and a rank has children in at most
 // one of them. Each is a binary tree within every host, whose tops form a binary tree of hosts.
 // Where not all ranks of a host reach each other well, the two follow its ring from either end.
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <optional>
@@ -39,6 +40,17 @@ class BinaryTree {
     return {left, item_at(node + reach)};
   }
 
+  // The sum of weight(i) over the item and all items below it.
+  int total_below(int item, auto&& weight) const {
+    const int node = node_of(item);
+    const int span = node & -node;
+    int total = 0;
+    for (int below = node - span + 1; below <= std::min(node + span - 1, size_); ++below) {
+      total += weight(item_at(below));
+    }
+    return total;
+  }
+
  private:
   int node_of(int item) const { return (item + size_ - shift_) % size_ + 1; }
   int item_at(int node) const { return (node - 1 + shift_) % size_; }
@@ -70,12 +82,18 @@ class LocalTree {
       node.parent = peer(members_[is_chain_ ? index - downwards_ : tree_.parent(index)]);
     }
     for (const int child : is_chain_ ? std::vector{index + downwards_} : tree_.children(index)) {
-      if (child >= 0 && child < int(members_.size()))
-        node.children.push_back(peer(members_[child]));
+      if (child < 0 || child >= int(members_.size())) continue;
+      node.children.push_back(holding(ranks_from(child), peer(members_[child])));
     }
   }
 
  private:
+  // This one and all below it.
+  int ranks_from(int index) const {
+    if (!is_chain_) return tree_.total_below(index, [](int) { return 1; });
+    return downwards_ > 0 ? int(members_.size()) - index : index + 1;
+  }
+
   int top_index() const {
     if (!is_chain_) return tree_.top();
     return downwards_ > 0 ? 0 : int(members_.size()) - 1;
@@ -93,13 +111,17 @@ TreeNode node_in_tree(const Request& request, const Hosts& hosts, int part) {
   };
   const BinaryTree across(hosts.size(), part);
   const bool has_root = request.kind != Collective::AllReduce;
-  if (has_root && request.rank == request.root) return {part, {}, {within(across.top()).top()}};
+  const auto top_of = [&](int host) {
+    const int ranks = across.total_below(host, [&](int below) { return int(hosts[below].size()); });
+    return holding(ranks, within(host).top());
+  };
+  if (has_root && request.rank == request.root) return {part, {}, {top_of(across.top())}};
 
   const Seat seat = seat_of(hosts, request.rank);
   TreeNode node{part, {}, {}};
   within(seat.host).link(seat.index, node);
   if (node.parent) return node;
-  for (const int host : across.children(seat.host)) node.children.push_back(within(host).top());
+  for (const int host : across.children(seat.host)) node.children.push_back(top_of(host));
   if (seat.host != across.top()) {
     node.parent = within(across.parent(seat.host)).top();
   } else if (has_root) {
@@ -130,8 +152,6 @@ Step broadcast_down(const TreeNode& node) {
   step.targets.push_back(output());
   return step;
 }
-
-}  // namespace
 
 Schedule tree(const Request& request) {
   const std::array<TreeNode, kTreeCount> nodes = nodes_of(request);
@@ -165,6 +185,43 @@ Schedule tree(const Request& request) {
   }
   return schedule;
 }
+
+SliceProfile tree_profile(const Workload& load) {
+  const auto depth = [](double nodes) { return double(std::bit_width(unsigned(nodes))) - 1; };
+  const double stages = load.stages();
+  const bool has_root = load.has_root();
+  const bool root_leaves_its_host = has_root && load.locals == 1;
+  const double hops = stages * depth(load.hosts - (root_leaves_its_host ? 1 : 0)) + has_root;
+  const double local_hops =
+      stages * (load.shape.wiring == Wiring::Full ? depth(load.locals) : load.locals - 1);
+  const double children = load.hosts > 2 ? 2 : 1;
+  // A root's host sends the whole message, and then takes its part in the trees too.
+  const double with_root = root_leaves_its_host ? 2 : 2 * children;
+  // Without a root, a host has up to three neighbours in one tree, and one in the other.
+  const double carried = has_root ? with_root : std::min(load.hosts, 4.0);
+  const double copies = stages * (load.pattern.reduces ? 4 : 2) + load.if_local(2);
+  return {kTreeCount,
+          hops,
+          local_hops,
+          {hops * (children + 1), hops * children, (hops + local_hops) * 3},
+          {2 * carried, carried, copies},
+          std::min(load.locals, 2.0),
+          copies,
+          has_root,
+          2 * stages * (load.hosts - 1) / load.hosts};
+}
+
+}  // namespace
+
+const Definition kTree{
+    .collectives = set_of(Collective::AllReduce, Collective::Broadcast, Collective::Reduce),
+    .traits = {.has_few_hops = true, .follows_rings = true},
+    .schedule = tree,
+    .keeps_order = never,
+    // A parent in both trees, and two children in one.
+    .most_remote_peers = [](Collective, const Hosts&) { return 4; },
+    .profile = tree_profile,
+};
 
 }  // namespace tutti::algorithms
 

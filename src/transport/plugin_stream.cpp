@@ -150,7 +150,7 @@ bool PluginStream::check_arrival(const Request& request, size_t bytes) {
   }
   MessageHeader& arrived = header.message;
   if (!arrived.matches(expected) || bytes != header_bytes + request.payload_bytes) {
-    if (arrived == expected) arrived.bytes = bytes;
+    if (arrived.matches(expected)) arrived.bytes = bytes;
     refused_ = arrived;
     return false;
   }

@@ -19,6 +19,14 @@ auto& entry_of(Costs& costs, size_t entry) {
   return (entry < kProtocolCount ? costs.tree : costs.ring)[entry % kProtocolCount];
 }
 
+// Neither Tree nor Ring keeps the order of a sum. Where that must be kept, Tree stands for the
+// algorithms of few hops, and Ring for the others.
+AlgorithmSet algorithms_meant(bool is_tree, const CallRules& rules) {
+  if (!rules.keeps_order) return rules.allowed & just(is_tree ? Algorithm::Tree : Algorithm::Ring);
+  return rules.bulk &
+         algorithms_where([=](Algorithm each) { return traits_of(each).has_few_hops == is_tree; });
+}
+
 // Sizes that rules are written about: round in binary or decimal, as bytes or as elements.
 std::vector<size_t> sizes_to_ask(size_t segments) {
   std::vector<size_t> sizes = size_grid(1, kMaxSegmentBytes + 1, 8);
@@ -55,21 +63,21 @@ std::optional<size_t> advised_entry(const AdvisedCosts& offered, const AdvisedCo
 
 }  // namespace
 
-const Consultation::Offers& Consultation::offers_near(Collective kind, size_t segment_bytes) {
+const Consultation::Offers& Consultation::offers_near(CallClass calls, size_t segment_bytes) {
   const size_t bytes = std::bit_ceil(segment_bytes);
-  if (offers_.kind == kind && offers_.segment_bytes == bytes) return offers_;
-  offers_.kind = kind;
+  if (offers_.calls == calls && offers_.segment_bytes == bytes) return offers_;
+  offers_.calls = calls;
   offers_.segment_bytes = bytes;
   const Cluster& cluster = own_.cluster();
-  const CollectiveRules& rules = own_.rules().collectives[size_t(kind)];
+  const CallRules& rules = own_.rules().calls[calls];
   for (size_t entry = 0; entry < offers_.choices.size(); ++entry) {
-    const Algorithm algorithm = entry < kProtocolCount ? Algorithm::Tree : Algorithm::Ring;
+    const AlgorithmSet meant = algorithms_meant(entry < kProtocolCount, rules);
     const auto protocol = Protocol(entry % kProtocolCount);
     Freedom freedom = rules.freedom;
     freedom.protocols &= just(protocol);
     entry_of(offers_.costs, entry) = AdvisedCosts::kUnavailable;
-    if (!rules.allowed[size_t(algorithm)] || freedom.protocols.none()) continue;
-    const Prediction best = predict_best(cluster, algorithm, kind, bytes, freedom);
+    if (meant.none() || freedom.protocols.none()) continue;
+    const Prediction best = predict_winner(cluster, meant, calls.kind, bytes, freedom);
     // The model for one host does not tell protocols apart, and prefers Simple.
     const bool is_second_best = cluster.hosts == 1 && protocol != Protocol::Simple;
     entry_of(offers_.costs, entry) = float(best.seconds * (is_second_best ? 2e6 : 1e6));
@@ -78,18 +86,19 @@ const Consultation::Offers& Consultation::offers_near(Collective kind, size_t se
   return offers_;
 }
 
-Choice Consultation::decide(Collective kind, size_t segment_bytes) {
-  Choice choice = look_up(own_.ranges(kind), segment_bytes);
+Choice Consultation::decide(CallClass calls, size_t segment_bytes) {
+  const Collective kind = calls.kind;
+  Choice choice = look_up(own_.table()[calls], segment_bytes);
   if (!is_advised(kind)) return choice;
   const size_t bytes = segment_bytes * segments_of(kind, own_.cluster());
-  const Offers& offers = offers_near(kind, segment_bytes);
+  const Offers& offers = offers_near(calls, segment_bytes);
   AdvisedCosts advised = offers.costs;
   if (!advisor_.adjust(kind, bytes, advised)) {
     has_failed_ = true;
     return choice;
   }
   if (const auto entry = advised_entry(offers.costs, advised)) choice = offers.choices[*entry];
-  const Freedom& freedom = own_.rules().collectives[size_t(kind)].freedom;
+  const Freedom& freedom = own_.rules().calls[calls].freedom;
   if (advised.channels > 0) {
     choice.channels = std::clamp(advised.channels, freedom.fewest_channels, freedom.most_channels);
   }
@@ -103,12 +112,11 @@ Choice Consultation::decide(Collective kind, size_t segment_bytes) {
 
 std::optional<ChoiceTable> Consultation::tabulate() {
   ChoiceTable table = own_.table();
-  for (size_t i = 0; i < table.size(); ++i) {
-    const auto kind = Collective(i);
-    if (!is_advised(kind)) continue;
-    table[i] = tabulate_exactly(sizes_to_ask(segments_of(kind, own_.cluster())),
-                                [&](size_t bytes) { return decide(kind, bytes); });
-    if (table[i].empty()) return std::nullopt;
+  for (const CallClass calls : kCallClasses) {
+    if (!is_advised(calls.kind)) continue;
+    table[calls] = tabulate_exactly(sizes_to_ask(segments_of(calls.kind, own_.cluster())),
+                                    [&](size_t bytes) { return decide(calls, bytes); });
+    if (table[calls].empty()) return std::nullopt;
   }
   return table;
 }

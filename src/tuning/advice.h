@@ -37,7 +37,7 @@ class Consultation {
   Consultation(Advisor& advisor, Tuner tuner) : advisor_(advisor), own_(std::move(tuner)) {}
 
   // What the advisor asks for at this size, as far as the rules allow.
-  Choice decide(Collective kind, size_t segment_bytes);
+  Choice decide(CallClass calls, size_t segment_bytes);
   // Nothing if its answers follow no pattern.
   std::optional<ChoiceTable> tabulate();
   bool has_failed_before() const noexcept { return has_failed_; }
@@ -45,13 +45,13 @@ class Consultation {
  private:
   // The model's best for each entry of the costs, at one size.
   struct Offers {
-    Collective kind = Collective::Barrier;
+    CallClass calls;
     size_t segment_bytes = 0;
     AdvisedCosts costs{};
     std::array<Choice, 2 * size_t{kProtocolCount}> choices;
   };
 
-  const Offers& offers_near(Collective kind, size_t segment_bytes);
+  const Offers& offers_near(CallClass calls, size_t segment_bytes);
 
   Advisor& advisor_;
   Tuner own_;

@@ -18,6 +18,12 @@ using ProtocolSet = std::bitset<kProtocolCount>;
 constexpr AlgorithmSet just(Algorithm algorithm) { return {1ULL << unsigned(algorithm)}; }
 constexpr ProtocolSet just(Protocol protocol) { return {1ULL << unsigned(protocol)}; }
 
+AlgorithmSet algorithms_where(auto&& holds) {
+  AlgorithmSet found;
+  for (const Algorithm algorithm : kAllAlgorithms) found[size_t(algorithm)] = holds(algorithm);
+  return found;
+}
+
 // How a call runs.
 struct Choice {
   Algorithm algorithm = Algorithm::OneShot;

@@ -1,9 +1,5 @@
 #include "tuning/cluster.h"
 
-#include <algorithm>
-
-#include "schedule/algorithms.h"
-
 namespace tutti {
 namespace {
 
@@ -51,17 +47,14 @@ MediumCosts costs_of(Medium medium) noexcept {
 }
 
 Cluster describe_cluster(Medium medium, const Layout& layout) {
-  const algorithms::Hosts hosts = algorithms::group_by_host(layout);
-  Cluster cluster{.medium = medium,
-                  .ranks = layout.ranks(),
-                  .hosts = int(hosts.size()),
-                  .fewest_ranks_per_host = int(algorithms::fewest_ranks(hosts)),
-                  .nics = layout.nics,
-                  .wiring = layout.wiring};
-  for (const auto& members : hosts) {
-    cluster.ranks_per_host = std::max(cluster.ranks_per_host, int(members.size()));
-  }
-  return cluster;
+  const JobShape shape = shape_of(layout);
+  return {.medium = medium,
+          .ranks = shape.ranks,
+          .hosts = shape.hosts,
+          .ranks_per_host = shape.ranks_per_host,
+          .fewest_ranks_per_host = shape.fewest_ranks_per_host,
+          .nics = layout.nics,
+          .wiring = layout.wiring};
 }
 
 }  // namespace tutti

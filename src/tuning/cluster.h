@@ -70,6 +70,10 @@ struct Cluster {
   int nics = 1;  // They share the network's bandwidth, and a rank can fill only one.
   Wiring wiring = Wiring::Full;
   double crowding = 1;  // Ranks per core. Hosts that are containers on one machine share its cores.
+
+  JobShape shape() const noexcept {
+    return {ranks, hosts, ranks_per_host, fewest_ranks_per_host, wiring};
+  }
 };
 
 Cluster describe_cluster(Medium medium, const Layout& layout);

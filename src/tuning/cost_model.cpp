@@ -7,8 +7,8 @@
 #include <cmath>
 #include <limits>
 
+#include "schedule/profile.h"
 #include "tuning/one_host_model.h"
-#include "tuning/slice_profile.h"
 
 namespace tutti {
 namespace {
@@ -20,12 +20,13 @@ constexpr double kGainForMoreChannels = 0.05;
 
 class PipelineModel {
  public:
-  PipelineModel(const Cluster& cluster, Algorithm algorithm, Collective kind, size_t segment_bytes)
+  PipelineModel(const Cluster& cluster, Algorithm algorithm, Collective kind, size_t segment_bytes,
+                int channels)
       : cluster_(cluster),
         local_(cluster.local),
-        profile_(profile_of(cluster, algorithm, kind, segment_bytes)),
+        profile_(profile_of(cluster.shape(), algorithm, kind, segment_bytes, channels)),
         bytes_(double(segment_bytes)),
-        has_incast_(cluster.hosts > 2 && algorithm != Algorithm::Ring) {}
+        has_incast_(cluster.hosts > 2 && profile_.fans_in) {}
 
   double part_bytes(int channels) const { return bytes_ / (profile_.parts * channels); }
 
@@ -36,7 +37,8 @@ class PipelineModel {
     const double message = part / slices;
     const LinkCosts link = local_link(choice.protocol, channels * message);
 
-    const double path = path_seconds(link, message);
+    const double path =
+        std::max(path_seconds(link, message), profile_.pipelined_hops * hop_seconds());
     const double turn = turn_seconds(link, message, channels);
     const double chain = profile_.flows ? path : slices * path;
     const double work = slices * channels * turn + std::max(path - turn, hop_seconds());
@@ -178,11 +180,13 @@ Prediction best_chunk(const PipelineModel& model, Algorithm algorithm, int chann
   return best;
 }
 
-Prediction search(const PipelineModel& model, Algorithm algorithm, const Freedom& freedom) {
+Prediction search(const Cluster& cluster, Algorithm algorithm, Collective kind,
+                  size_t segment_bytes, const Freedom& freedom) {
   Prediction best{{}, std::numeric_limits<double>::infinity()};
   double to_beat = best.seconds;
   for (int channels = freedom.fewest_channels; channels <= freedom.most_channels;
        channels = doubled_up_to(channels, freedom.most_channels)) {
+    const PipelineModel model(cluster, algorithm, kind, segment_bytes, channels);
     const Prediction found = best_chunk(model, algorithm, channels, freedom);
     if (found.seconds < to_beat) best = found;
     to_beat = std::min(to_beat, found.seconds) * (1 - kGainForMoreChannels);
@@ -204,18 +208,29 @@ Protocol one_host_protocol(Algorithm algorithm, ProtocolSet allowed) {
 double predict_seconds(const Cluster& cluster, const Choice& choice, Collective kind,
                        size_t segment_bytes) noexcept {
   if (cluster.hosts == 1) return one_host_seconds(cluster, choice.algorithm, kind, segment_bytes);
-  return PipelineModel(cluster, choice.algorithm, kind, segment_bytes).seconds(choice);
+  return PipelineModel(cluster, choice.algorithm, kind, segment_bytes, choice.channels)
+      .seconds(choice);
 }
 
 Prediction predict_best(const Cluster& cluster, Algorithm algorithm, Collective kind,
                         size_t segment_bytes, const Freedom& freedom) noexcept {
-  if (cluster.hosts > 1) {
-    return search(PipelineModel(cluster, algorithm, kind, segment_bytes), algorithm, freedom);
+  if (cluster.hosts > 1) return search(cluster, algorithm, kind, segment_bytes, freedom);
+  return {
+      {algorithm, one_host_protocol(algorithm, freedom.protocols),
+       traits_of(algorithm).follows_rings ? freedom.most_channels : 1, freedom.most_chunk_bytes},
+      one_host_seconds(cluster, algorithm, kind, segment_bytes)};
+}
+
+Prediction predict_winner(const Cluster& cluster, AlgorithmSet entrants, Collective kind,
+                          size_t segment_bytes, const Freedom& freedom) noexcept {
+  Prediction best{{}, std::numeric_limits<double>::infinity()};
+  for (const Algorithm algorithm : kAllAlgorithms) {
+    if (!entrants[size_t(algorithm)]) continue;
+    const Prediction entry = predict_best(cluster, algorithm, kind, segment_bytes, freedom);
+    // The margin keeps rounding from alternating between algorithms of equal cost.
+    if (entry.seconds < best.seconds * (1 - 1e-9)) best = entry;
   }
-  const bool follows_rings = algorithm == Algorithm::Ring || algorithm == Algorithm::Tree;
-  return {{algorithm, one_host_protocol(algorithm, freedom.protocols),
-           follows_rings ? freedom.most_channels : 1, freedom.most_chunk_bytes},
-          one_host_seconds(cluster, algorithm, kind, segment_bytes)};
+  return best;
 }
 
 double predict_transfer_seconds(const Cluster& cluster, size_t bytes) noexcept {

@@ -27,6 +27,9 @@ double predict_seconds(const Cluster& cluster, const Choice& choice, Collective 
 // The algorithm's best protocol, channels and chunk.
 Prediction predict_best(const Cluster& cluster, Algorithm algorithm, Collective kind,
                         size_t segment_bytes, const Freedom& freedom = {}) noexcept;
+// The best of several algorithms.
+Prediction predict_winner(const Cluster& cluster, AlgorithmSet entrants, Collective kind,
+                          size_t segment_bytes, const Freedom& freedom = {}) noexcept;
 
 // One message to the farthest peer.
 double predict_transfer_seconds(const Cluster& cluster, size_t bytes) noexcept;

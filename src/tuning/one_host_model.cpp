@@ -35,17 +35,15 @@ class LoadModel {
     switch (algorithm) {
       case Algorithm::OneShot:
         return {1, ranks_ - 1, ranks_ * bytes_};
-      case Algorithm::Direct:
-      case Algorithm::Hierarchical:
-        return direct();
       case Algorithm::Ring:
         return has_root() ? chain() : twice_for_all_reduce(lap());
       case Algorithm::Tree:
         return twice_for_all_reduce(tree());
       case Algorithm::Butterfly:  // Through one rank.
         return twice_for_all_reduce({1, ranks_ - 1, ranks_ * bytes_});
+      default:  // The rest have Direct's schedule on one host.
+        return direct();
     }
-    return {};
   }
 
  private:

@@ -14,9 +14,7 @@ void add_to_list(std::string& list, Collective kind) {
 }
 
 AlgorithmSet implementations_of(Collective kind) {
-  AlgorithmSet found;
-  for (size_t i = 0; i < found.size(); ++i) found[i] = implements(Algorithm(i), kind);
-  return found;
+  return algorithms_where([=](Algorithm each) { return implements(each, kind); });
 }
 
 // The collectives for which one setting cannot be followed.
@@ -40,8 +38,18 @@ class RuleMaker {
 
   Rules make() {
     Rules rules;
-    for (size_t i = 0; i < rules.collectives.size(); ++i) {
-      rules.collectives[i] = rules_for(Collective(i));
+    for (int index = 0; index < kScheduledCollectiveCount; ++index) {
+      const auto kind = Collective(index);
+      const AlgorithmSet possible = possible_algorithms(kind);
+      const AlgorithmSet named = named_algorithms(kind, possible);
+      const CallRules& free = rules.calls[{kind}] = rules_for(kind, named, possible, false);
+      const bool asks_for_ll = free.freedom.protocols[size_t(Protocol::LL)];
+      if (has_one_host_ && named == just(Algorithm::OneShot) && !asks_for_ll) {
+        add_to_list(ignored_protocols_.impossible, kind);
+      }
+      if (!pattern_of(kind).reduces) continue;
+      rules.calls[{kind, true}] =
+          settings_.deterministic ? ordered_rules_for(kind, named, possible) : free;
     }
     warn("NCCL_ALGO", settings_.algorithms, ignored_algorithms_);
     warn("NCCL_PROTO", settings_.protocols, ignored_protocols_);
@@ -55,8 +63,7 @@ class RuleMaker {
     if (is_time_sliced_) return just(OneShot);
     AlgorithmSet possible = implementations_of(kind);
     if (capacity_ == 0) possible &= ~just(OneShot);
-    if (!settings_.deterministic || !pattern_of(kind).reduces) return possible;
-    return possible & algorithms_that_keep_order(cluster_.ranks, cluster_.hosts);
+    return possible;
   }
 
   AlgorithmSet named_algorithms(Collective kind, AlgorithmSet possible) {
@@ -71,10 +78,11 @@ class RuleMaker {
     return possible;
   }
 
+  // LL128 gives wrong data if a line can arrive in pieces, so there LL stands in, whoever asks.
   ProtocolSet allowed_protocols(Collective kind) const {
     const ProtocolSet named(protocols_[size_t(kind)].names);
-    const bool may_use_lines = fabric_.keeps_lines_whole || named == just(Protocol::LL128);
-    return may_use_lines ? named : named & ~just(Protocol::LL128);
+    if (fabric_.keeps_lines_whole) return named;
+    return named == just(Protocol::LL128) ? just(Protocol::LL) : named & ~just(Protocol::LL128);
   }
 
   Freedom freedom_for(Collective kind) const {
@@ -96,7 +104,7 @@ class RuleMaker {
     return freedom;
   }
 
-  // Only Direct keeps a result's bits the same at every size, so one host uses it if it can.
+  // On one host, Direct moves the fewest bytes in the fewest steps, if all ranks reach each other.
   AlgorithmSet bulk_among(AlgorithmSet allowed) const {
     if (!has_one_host_) return allowed & ~just(Algorithm::OneShot);
     if (cluster_.wiring != Wiring::Full && allowed[size_t(Algorithm::Ring)]) {
@@ -106,17 +114,23 @@ class RuleMaker {
     return allowed & ~just(Algorithm::OneShot);
   }
 
-  CollectiveRules rules_for(Collective kind) {
+  CallRules ordered_rules_for(Collective kind, AlgorithmSet named, AlgorithmSet possible) {
+    possible &=
+        algorithms_where([&](Algorithm each) { return keeps_order(each, cluster_.shape()); });
+    if ((named & possible).any()) return rules_for(kind, named & possible, possible, true);
+    add_to_list(overruled_, kind);
+    return rules_for(kind, possible, possible, true);
+  }
+
+  CallRules rules_for(Collective kind, AlgorithmSet named, AlgorithmSet possible,
+                      bool is_ordered) const {
     const AlgorithmSet one_shot = just(Algorithm::OneShot);
-    const AlgorithmSet possible = possible_algorithms(kind);
-    const AlgorithmSet named = named_algorithms(kind, possible);
-    CollectiveRules rules{named, bulk_among(named), 0, 0, freedom_for(kind)};
+    CallRules rules{named, bulk_among(named), 0, 0, freedom_for(kind), 0, is_ordered};
     // On one host, OneShot is the protocol LL.
     const ProtocolSet protocols = rules.freedom.protocols;
     const bool may_use_one_shot = !has_one_host_ || protocols[size_t(Protocol::LL)];
     rules.one_shot_capacity = may_use_one_shot ? capacity_ : 0;
     if (named == one_shot) {
-      if (!may_use_one_shot) add_to_list(ignored_protocols_.impossible, kind);
       rules.bulk = bulk_among(possible);  // For the sizes that it cannot hold.
       rules.one_shot_always = capacity_;
     } else if ((named & one_shot).none() || !may_use_one_shot) {
@@ -138,9 +152,9 @@ class RuleMaker {
       if (is_first_mention(message)) log::alert("{}", message);
     }
     if (!ignored.impossible.empty() && cluster_.ranks > 1) {
-      const std::string message = fmt::format(
-          "{}={} allows nothing that Tutti can use here{} for {}; ignoring it for those", setting,
-          text, settings_.deterministic ? " with TUTTI_DETERMINISTIC" : "", ignored.impossible);
+      const std::string message =
+          fmt::format("{}={} allows nothing that Tutti can use here for {}; ignoring it for those",
+                      setting, text, ignored.impossible);
       if (is_first_mention(message)) log::warn("{}", message);
     }
   }
@@ -156,13 +170,19 @@ class RuleMaker {
         "processes share a GPU, so every round costs context switches and only OneShot is used");
     note_if(has_one_host_ && !is_time_sliced_ && cluster_.wiring != Wiring::Full,
             "not all GPUs reach each other, so large messages follow rings where they may");
-    note_if(settings_.deterministic,
-            "TUTTI_DETERMINISTIC keeps reductions to one order, even where another is faster");
+    note_if(!overruled_.empty(),
+            overruling(fmt::format("NCCL_ALGO={}", settings_.algorithms), overruled_));
     note_if(!settings_.algorithms.empty(),
             fmt::format("NCCL_ALGO={} limits the algorithms{}{}", settings_.algorithms,
                         beside.empty() ? "" : ", and does not apply to ", beside));
     note_if(!settings_.protocols.empty(),
             fmt::format("NCCL_PROTO={} limits the protocols", settings_.protocols));
+    const auto is_only_ll128 = [](const Selected& selected) {
+      return ProtocolSet(selected.names) == just(Protocol::LL128);
+    };
+    note_if(!fabric_.keeps_lines_whole &&
+                std::any_of(protocols_.begin(), protocols_.end(), is_only_ll128),
+            "a 128-byte store may arrive in pieces here, so LL stands in for LL128");
     note_if(!has_one_host_ && (settings_.min_ctas || settings_.max_ctas),
             "NCCL_MIN_NCHANNELS, NCCL_MAX_NCHANNELS or their CTAS forms limit the channels");
     note_if(!has_one_host_ && settings_.buffer_bytes, "NCCL_BUFFSIZE fixes the chunk");
@@ -179,15 +199,17 @@ class RuleMaker {
   size_t capacity_;  // Of OneShot.
   Ignored ignored_algorithms_;
   Ignored ignored_protocols_;
+  std::string
+      overruled_;  // The collectives for which NCCL_ALGO names nothing that keeps the order.
 };
 
 }  // namespace
 
-AlgorithmSet algorithms_that_keep_order(int ranks, int hosts) noexcept {
-  using enum Algorithm;
-  // With two levels, Direct's plain rank order gives other bits than the promised order does.
-  const bool has_two_levels = hosts > 1 && ranks > hosts;
-  return just(OneShot) | just(Hierarchical) | (has_two_levels ? AlgorithmSet() : just(Direct));
+std::string overruling(std::string_view source, std::string_view collectives) {
+  return fmt::format(
+      "{} is overruled for floating-point {}, to keep the order of the sum; "
+      "TUTTI_DETERMINISTIC=0 would follow it",
+      source, collectives);
 }
 
 Rules make_rules(const Fabric& fabric, const Cluster& cluster, const Settings& settings) {

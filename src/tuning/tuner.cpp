@@ -1,7 +1,6 @@
 #include "tuning/tuner.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "base/call.h"
 #include "tuning/tabulate.h"
@@ -19,22 +18,14 @@ Cluster cluster_of(const Fabric& fabric) {
   return cluster;
 }
 
-Choice winner_of(const Cluster& cluster, const CollectiveRules& rules, Collective kind,
-                 size_t bytes) {
+Choice winner_of(const Cluster& cluster, const CallRules& rules, Collective kind, size_t bytes) {
   const AlgorithmSet one_shot = just(Algorithm::OneShot);
   AlgorithmSet entrants = bytes <= rules.one_shot_limit ? rules.bulk | one_shot : rules.bulk;
   if (bytes <= rules.one_shot_always) entrants = one_shot;
-  Prediction best{{}, std::numeric_limits<double>::infinity()};
-  for (size_t i = 0; i < entrants.size(); ++i) {
-    if (!entrants[i]) continue;
-    const Prediction entry = predict_best(cluster, Algorithm(i), kind, bytes, rules.freedom);
-    // The margin keeps rounding from alternating between algorithms of equal cost.
-    if (entry.seconds < best.seconds * (1 - 1e-9)) best = entry;
-  }
-  return best.choice;
+  return predict_winner(cluster, entrants, kind, bytes, rules.freedom).choice;
 }
 
-SizeRanges ranges_of(const Cluster& cluster, const CollectiveRules& rules, Collective kind) {
+SizeRanges ranges_of(const Cluster& cluster, const CallRules& rules, Collective kind) {
   const Decide decide = [&](size_t bytes) { return winner_of(cluster, rules, kind, bytes); };
   if (cluster.hosts == 1) return tabulate_exactly(size_grid(1, kMaxSegmentBytes + 1, 1), decide);
   // A search for each size is too slow to bisect with.
@@ -51,32 +42,33 @@ SizeRanges ranges_of(const Cluster& cluster, const CollectiveRules& rules, Colle
 Tuner::Tuner(const Fabric& fabric, const Settings& settings)
     : cluster_(cluster_of(fabric)), rules_(make_rules(fabric, cluster_, settings)) {
   ChoiceTable table;
-  for (size_t i = 0; i < table.size(); ++i) {
-    table[i] = ranges_of(cluster_, rules_.collectives[i], Collective(i));
+  for (const CallClass calls : kCallClasses) {
+    table[calls] = ranges_of(cluster_, rules_.calls[calls], calls.kind);
   }
   adopt(std::move(table));
 }
 
 void Tuner::adopt(ChoiceTable table) {
   table_ = std::move(table);
-  if (cluster_.hosts > 1) barrier_ = look_up(ranges(Collective::AllReduce), 0);
+  if (cluster_.hosts > 1) barrier_ = look_up(table_[{Collective::AllReduce}], 0);
 }
 
-std::vector<Algorithm> Tuner::candidates(Collective kind) const {
-  if (size_t(kind) >= table_.size()) return {barrier_.algorithm};
-  std::vector<Algorithm> found;
-  for (const SizeRange& range : ranges(kind)) {
-    if (std::find(found.begin(), found.end(), range.choice.algorithm) == found.end()) {
-      found.push_back(range.choice.algorithm);
+std::vector<Choice> Tuner::choices(Collective kind) const {
+  if (int(kind) >= kScheduledCollectiveCount) return {barrier_};
+  std::vector<Choice> found;
+  for (const bool order_matters : {false, true}) {
+    for (const SizeRange& range : table_[{kind, order_matters}]) {
+      if (std::find(found.begin(), found.end(), range.choice) != found.end()) continue;
+      found.push_back(range.choice);
     }
   }
   return found;
 }
 
-double Tuner::predict_seconds(Collective kind, size_t segment_bytes) const noexcept {
-  if (is_point_to_point(kind)) return predict_transfer_seconds(cluster_, segment_bytes);
-  if (kind == Collective::Barrier) return predict_seconds(Collective::AllReduce, 0);
-  return tutti::predict_seconds(cluster_, look_up(ranges(kind), segment_bytes), kind,
+double Tuner::predict_seconds(CallClass calls, size_t segment_bytes) const noexcept {
+  if (is_point_to_point(calls.kind)) return predict_transfer_seconds(cluster_, segment_bytes);
+  if (calls.kind == Collective::Barrier) return predict_seconds({Collective::AllReduce}, 0);
+  return tutti::predict_seconds(cluster_, look_up(table_[calls], segment_bytes), calls.kind,
                                 segment_bytes);
 }
 

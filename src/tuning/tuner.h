@@ -1,7 +1,6 @@
 // Picks how a call runs. Equal arguments give equal answers, so all ranks choose alike.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <vector>
 
@@ -10,12 +9,12 @@
 
 namespace tutti {
 
-using ChoiceTable = std::array<SizeRanges, kScheduledCollectiveCount>;
+using ChoiceTable = PerCallClass<SizeRanges>;
 
 class Tuner {
  public:
   // Sees what plan() answers, on the thread that asks. It must not throw.
-  using Observer = std::function<void(Collective, size_t segment_bytes, const Choice&)>;
+  using Observer = std::function<void(CallClass, size_t segment_bytes, const Choice&)>;
 
   // Throws if NCCL_ALGO or NCCL_PROTO cannot be understood.
   Tuner(const Fabric& fabric, const Settings& settings);
@@ -23,21 +22,23 @@ class Tuner {
   // A table look-up. On one host, OneShot is chosen only within the fabric's one_shot_capacity,
   // except on TimeSlicedGpu, which has nothing else. A Barrier gets the choice of an empty
   // AllReduce across hosts, and OneShot on one.
-  const Choice& plan(Collective kind, size_t segment_bytes) const noexcept {
-    if (size_t(kind) >= table_.size()) return barrier_;
-    const Choice& choice = look_up(table_[size_t(kind)], segment_bytes);
+  const Choice& plan(const Call& call) const noexcept {
+    return plan(class_of(call), call.segment_bytes());
+  }
+  const Choice& plan(CallClass calls, size_t segment_bytes) const noexcept {
+    if (int(calls.kind) >= kScheduledCollectiveCount) return barrier_;
+    const Choice& choice = look_up(table_[calls], segment_bytes);
     if (observer_) [[unlikely]] {
-      observer_(kind, segment_bytes, choice);
+      observer_(calls, segment_bytes, choice);
     }
     return choice;
   }
 
-  // Everything that plan() can return for a scheduled collective.
-  const SizeRanges& ranges(Collective kind) const { return table_[size_t(kind)]; }
-  std::vector<Algorithm> candidates(Collective kind) const;
+  // Everything that plan() can return for a collective, with any type and operator, once each.
+  std::vector<Choice> choices(Collective kind) const;
 
   // For any Collective, Send, Recv and Barrier included.
-  double predict_seconds(Collective kind, size_t segment_bytes) const noexcept;
+  double predict_seconds(CallClass calls, size_t segment_bytes) const noexcept;
 
   const Cluster& cluster() const noexcept { return cluster_; }
   const Rules& rules() const noexcept { return rules_; }

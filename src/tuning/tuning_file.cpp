@@ -147,8 +147,8 @@ std::vector<TuningRow> outside_of(const TuningRow& row, std::span<const TuningRo
   return pieces;
 }
 
-std::optional<Choice> choice_by_row(const Tuner& tuner, const TuningRow& row, size_t bytes) {
-  const CollectiveRules& rules = tuner.rules().collectives[size_t(row.kind)];
+std::optional<Choice> choice_by_row(const Tuner& tuner, const CallRules& rules,
+                                    const TuningRow& row, size_t bytes) {
   Freedom freedom = rules.freedom;
   if (row.protocol) freedom.protocols &= just(*row.protocol);
   const bool fits = row.algorithm != Algorithm::OneShot || bytes <= rules.one_shot_capacity;
@@ -203,12 +203,13 @@ std::string merge_tuning_file(std::string_view text, std::span<const TuningRow> 
 
 ChoiceTable apply_rows(const Tuner& tuner, std::span<const TuningRow> rows) {
   ChoiceTable table = tuner.table();
-  for (size_t i = 0; i < table.size(); ++i) {
-    const auto kind = Collective(i);
+  for (const CallClass calls : kCallClasses) {
+    const Collective kind = calls.kind;
+    const CallRules& rules = tuner.rules().calls[calls];
     // Every size at which the choice may change. Channels and chunk follow the size within a row.
     std::vector<size_t> ends = size_grid(1, kMaxSegmentBytes + 1, 1);
-    ends.push_back(std::min(tuner.rules().collectives[i].one_shot_capacity, kMaxSegmentBytes));
-    for (const SizeRange& range : table[i])
+    ends.push_back(std::min(rules.one_shot_capacity, kMaxSegmentBytes));
+    for (const SizeRange& range : table[calls])
       ends.push_back(std::min(range.up_to_bytes, kMaxSegmentBytes));
     for (const TuningRow& row : rows) {
       if (row.kind == kind)
@@ -216,13 +217,13 @@ ChoiceTable apply_rows(const Tuner& tuner, std::span<const TuningRow> rows) {
     }
     std::sort(ends.begin(), ends.end());
     std::erase(ends, 0);
-    table[i] = tabulate_at(ends, [&](size_t bytes) {
+    table[calls] = tabulate_at(ends, [&](size_t bytes) {
       // NOLINTNEXTLINE(modernize-loop-convert): the project does without range views.
       for (auto row = rows.rbegin(); row != rows.rend(); ++row) {
         if (row->kind != kind || bytes < row->from_bytes || bytes > row->to_bytes) continue;
-        if (const auto choice = choice_by_row(tuner, *row, bytes)) return *choice;
+        if (const auto choice = choice_by_row(tuner, rules, *row, bytes)) return *choice;
       }
-      return look_up(tuner.ranges(kind), bytes);
+      return look_up(tuner.table()[calls], bytes);
     });
   }
   return table;

@@ -77,7 +77,7 @@ void Plan::choose_variables(Random& random) {
     variables =
         forcing(random.pick(kAlgorithms), random.pick(kProtocols), random.pick(kChannelCounts));
   }
-  if (random.one_in(6)) variables.emplace_back("TUTTI_DETERMINISTIC", "1");
+  if (random.one_in(2)) variables.emplace_back("TUTTI_DETERMINISTIC", "0");
   if (random.one_in(6)) variables.emplace_back("TUTTI_SINGLE_COPY", "0");
   if (random.one_in(10)) {
     variables.emplace_back("NCCL_SHM_DISABLE", "1");

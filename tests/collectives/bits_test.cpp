@@ -1,6 +1,9 @@
 // The exact bits of every type and operator.
+#include <cmath>
+
 #include "collectives/scenario.h"
 #include "support/programs.h"
+#include "support/tuning_log.h"
 
 namespace tutti::test {
 namespace {
@@ -103,20 +106,69 @@ SCENARIO(F18_BitsDependOnNoSizeOrOffset, kGrouped3 | kProcesses4 | kBareThreads8
   expect_same_bits_everywhere(worker.everyone());
 }
 
-SCENARIO(F18_DeterministicOverHosts, kNet8) {
+SCENARIO(F18_SameBitsOverHosts, kNet8) {
   for (const size_t size : {3, 4, 8}) {
-    const Environment settings{{"TUTTI_DETERMINISTIC", "1"},
-                               {"NCCL_PROTO", kProtocols[(size + options().seed) % 3]}};
+    const Environment settings{{"NCCL_PROTO", kProtocols[(size + options().seed) % 3]}};
     // Ranks 0 to 2 have a host each, and the others join theirs.
     Communicator comm(worker, {.members = worker.living_ranks(size), .settings = settings});
     expect_same_bits_everywhere(comm);
   }
 }
 
-SCENARIO(F18_DeterministicForEveryTypeAndOperator, kEveryNet) {
-  Communicator comm(worker, {.settings = {{"TUTTI_DETERMINISTIC", "1"}}});
-  verify_each(comm, every_type_and_operator(worker, Values::Ordinary));
-  verify_each(comm, every_type_and_operator(worker, Values::Special));
+SCENARIO(F18_SameBitsBeyondEightHosts, kNet11) {
+  // Nine hosts with a rank each, and ten with one or two in mixed order.
+  const std::vector<std::vector<int>> teams{{0, 2, 4, 6, 8, 10, 12, 14, 16},
+                                            {20, 3, 5, 0, 21, 9, 8, 11, 12, 15, 2, 16, 19, 13}};
+  for (const std::vector<int>& members : teams) {
+    Communicator comm(worker, {.members = members});
+    expect_same_bits_everywhere(comm);
+  }
+  verify_each(worker.everyone(), every_type_and_operator(worker, Values::Ordinary));
+}
+
+SCENARIO(F18_SameBitsOnSixtyFourIslands, kMixed64) {
+  Communicator comm(worker, {.settings = {{"NCCL_SHM_DISABLE", "1"}}});
+  std::vector<Operation> calls;
+  for (const Verb verb : kReducingVerbs) {
+    calls.push_back({.verb = verb, .type = ncclBfloat16, .count = 131, .root = 40});
+  }
+  verify_each(comm, calls);
+}
+
+// With the settings that inference servers use to get reproducible sums from NCCL.
+SCENARIO(F18_NcclAlgoCannotChangeTheBits, kProcesses4 | kNet8) {
+  for (const char* algorithm : {"allreduce:tree", "Ring"}) {
+    const TuningLog log(worker);
+    Communicator comm(worker, {.settings = {{"NCCL_ALGO", algorithm}, {"NCCL_PROTO", "Simple"}}});
+    expect_same_bits_everywhere(comm);
+    EXPECT_THAT(log.text(), testing::AnyOf(testing::HasSubstr("is overruled for floating-point"),
+                                           testing::HasSubstr("only OneShot is used")));
+  }
+}
+
+SCENARIO(AverageOfTheLargestValues, kThreads5 | kProcesses4 | kNet8 | kNet11) {
+  std::vector<Environment> choices{{}};
+  for (const char* algorithm : worker.sample(std::vector(kAlgorithms.begin(), kAlgorithms.end()))) {
+    choices.push_back({{"NCCL_ALGO", algorithm}, {"TUTTI_DETERMINISTIC", "0"}});
+  }
+  for (const Environment& settings : choices) {
+    Communicator comm(worker, {.settings = settings});
+    Program program;
+    for (const ncclDataType_t type : {ncclFloat16, ncclBfloat16, ncclFloat32, ncclFloat64}) {
+      // The largest power of two, whose partial sums are exact in any order.
+      const double level = std::ldexp(1.0, format_of(type).bias());
+      for (const size_t count : {5, 40'001}) {
+        program.add({.type = type,
+                     .op = Operator::Avg,
+                     .count = count,
+                     .values = Values::Constant,
+                     .level = level});
+      }
+    }
+    Run run(comm, program);
+    run.issue();
+    run.check();
+  }
 }
 
 }  // namespace tutti::test

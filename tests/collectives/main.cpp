@@ -25,7 +25,7 @@ struct Layout {
   std::vector<int> hosts = {};
   Environment environment = {};
 
-  bool spans_hosts() const { return (id & (kEveryNet | kNet8)) != 0; }
+  bool spans_hosts() const { return (id & (kEveryNet | kNet8 | kNet11)) != 0; }
 };
 
 const Environment usual_queues{{"CUDA_DEVICE_MAX_CONNECTIONS", ""}};
@@ -52,6 +52,7 @@ const std::vector<Layout> layouts{
     {kEveryNet, "NetNoShm3", 1, 3, 1, 0.08, 0.1, 0.02, {}, no_shared_memory},
     {kEveryNet, "NetPlugin4", 4, 1, 1, 0.08, 0.02, 0.01, {0, 1, 2, 1}, with_strict_plugin()},
     {kNet8, "Net8", 8, 1, 1, 0.1, 0.02, 0.01, {0, 1, 2, 1, 0, 3, 1, 2}},
+    {kNet11, "Net11x2", 11, 2, 1, 0.04, 0, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}},
 };
 
 struct Scenario {

@@ -76,6 +76,63 @@ SCENARIO(F2_AnotherCountOrType, kEachSort | kFault) {
                {sum, {.type = ncclBfloat16, .count = 2048}, {"float32", "bfloat16"}}});
 }
 
+SCENARIO(F2_CopyOfAnotherTypeWithEqualBytes, kEachSort | kFault) {
+  std::vector<Disagreement> cases;
+  for (const Verb verb : {Verb::AllGather, Verb::AlltoAll}) {
+    for (const size_t count : {2, 100'000}) {
+      cases.push_back({{.verb = verb, .type = ncclBfloat16, .count = count},
+                       {.verb = verb, .type = ncclFloat16, .count = count},
+                       {"data type", "bfloat16", " float16"}});
+    }
+  }
+  cases.push_back({{.verb = Verb::Broadcast, .count = 64},
+                   {.verb = Verb::Broadcast, .type = ncclInt64, .count = 32},
+                   {"data type", "float32", "int64"}});
+  expect_mismatches(worker, cases);
+}
+
+SCENARIO(F2_SendOfAnotherType, kThreads2 | kProcesses2 | kFault) {
+  for (const size_t count : {4, 400'000}) {
+    Communicator comm(worker);
+    Run run(comm, {{.verb = Verb::Transfer, .type = ncclInt32, .count = count, .peer = 1},
+                   {.verb = Verb::Transfer, .count = count, .peer = 1}});
+    const auto index = size_t(comm.position());
+    const double start = now_seconds();
+    expect_failure(comm, run.try_issue({index, index + 1}),
+                   {ncclInvalidUsage, {"data type", "int32", "float32"}, 0}, start);
+    run.check_failed(index, worker.first_rank());
+  }
+}
+
+// The ranks take turns at calling their floats bytes. The journals are compared within the pause.
+SCENARIO(PlainBytesMatchAnyType, kThreads2 | kProcesses2 | kProcesses4) {
+  Communicator comm(worker);
+  Rank& rank = worker.first_rank();
+  const int own = comm.position();
+  const auto size = size_t(comm.size());
+  cudaStream_t stream = rank.stream(comm.kind());
+  int turn = 0;
+  for (const size_t count : {3, 70'001}) {
+    const size_t bytes = count * sizeof(float);
+    worker.arena().reserve((size + 1) * bytes);
+    std::byte* const input = worker.arena().of(rank).data();
+    for (const ncclDataType_t plain : {ncclInt8, ncclUint8}) {
+      const bool uses_bytes = ++turn % 2 == own % 2;
+      const ncclDataType_t type = uses_bytes ? plain : ncclFloat32;
+      const size_t length = uses_bytes ? bytes : count;
+      MUST(ncclAllGather(input, input + bytes, length, type, comm.handle(), stream));
+      MUST(ncclBroadcast(input, input, length, type, 0, comm.handle(), stream));
+      MUST(in_group([&] {
+        MUST(ncclSend(input, length, type, own ^ 1, comm.handle(), stream));
+        return ncclRecv(input + bytes, length, type, own ^ 1, comm.handle(), stream);
+      }));
+    }
+    verify(comm, {{.count = 10}});
+  }
+  sleep_seconds(0.3);
+  EXPECT_EQ(comm.async_error(), ncclSuccess);
+}
+
 SCENARIO(F2_SendOfAnotherSize, kThreads2 | kProcesses2 | kFault) {
   for (const size_t sent : {101, 400'000}) {
     Communicator comm(worker);

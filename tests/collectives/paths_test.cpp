@@ -1,6 +1,7 @@
 // The paths that settings force, which this machine would not choose by itself.
 #include "collectives/scenario.h"
 #include "support/programs.h"
+#include "support/tuning_log.h"
 
 namespace tutti::test {
 namespace {
@@ -19,6 +20,24 @@ void verify_with(Worker& worker, const Environment& settings) {
   verify_each(comm, calls);
 }
 
+// For a communicator that has made an AllReduce of three floats. Processes that take turns on one
+// GPU have only OneShot, whatever is asked for.
+void expect_to_have_run(std::string algorithm, const TuningLog& log) {
+  std::transform(algorithm.begin(), algorithm.end(), algorithm.begin(), ::toupper);
+  const std::set<std::string> ran = log.algorithms_of("AllReduce", 3 * sizeof(float));
+  if (log.text().find("only OneShot is used") != std::string::npos) {
+    EXPECT_THAT(ran, testing::IsSubsetOf({"ONESHOT"}));
+  } else {
+    EXPECT_THAT(ran, testing::ElementsAre(algorithm));
+  }
+}
+
+void verify_in_any_order(Worker& worker, const char* list, const char* algorithm) {
+  const TuningLog log(worker);
+  verify_with(worker, {{"NCCL_ALGO", list}, {"TUTTI_DETERMINISTIC", "0"}});
+  expect_to_have_run(algorithm, log);
+}
+
 // On each protocol and number of channels, for the collectives that have a choice of algorithm.
 void verify_forced(Worker& worker, const char* algorithm) {
   std::vector<Environment> choices;
@@ -30,6 +49,7 @@ void verify_forced(Worker& worker, const char* algorithm) {
   Random& random = worker.random();
   for (const Environment& settings :
        worker.sample(choices, worker.placement().hosts.empty() ? 0.3 : 1)) {
+    const TuningLog log(worker);
     Communicator comm(worker, {.settings = settings});
     std::vector<Operation> calls;
     for (const Verb verb : kPlainVerbs) {
@@ -38,9 +58,15 @@ void verify_forced(Worker& worker, const char* algorithm) {
       }
     }
     calls = worker.sample(calls, 2);
-    calls.push_back({.count = 1});
+    calls.push_back({.count = 3});
+    calls.push_back({.verb = random.pick(kReducingVerbs),
+                     .type = ncclFloat16,
+                     .op = Operator::Avg,
+                     .count = 2053,
+                     .root = random.below(comm.size())});
     calls.push_back({.count = bulk(300'007), .in_place = true});
     verify_each(comm, calls);
+    expect_to_have_run(algorithm, log);
   }
 }
 
@@ -70,9 +96,9 @@ SCENARIO(SmallBuffers, kThreads2 | kProcesses2) {
   verify_with(worker, {{"NCCL_BUFFSIZE", "262144"}, {"TUTTI_SINGLE_COPY", "0"}});
 }
 
-SCENARIO(Ring, kEachSort | kProcesses2) { verify_with(worker, {{"NCCL_ALGO", "Ring"}}); }
+SCENARIO(Ring, kEachSort | kProcesses2) { verify_in_any_order(worker, "Ring", "Ring"); }
 
-SCENARIO(Tree, kEachSort) { verify_with(worker, {{"NCCL_ALGO", "allreduce:Tree"}}); }
+SCENARIO(Tree, kEachSort) { verify_in_any_order(worker, "allreduce:Tree", "Tree"); }
 
 SCENARIO(ForcedOneShot, kForced) { verify_forced(worker, "OneShot"); }
 SCENARIO(ForcedDirect, kForced) { verify_forced(worker, "Direct"); }
@@ -80,5 +106,8 @@ SCENARIO(ForcedRing, kForced) { verify_forced(worker, "Ring"); }
 SCENARIO(ForcedTree, kForced) { verify_forced(worker, "Tree"); }
 SCENARIO(ForcedButterfly, kEveryNet) { verify_forced(worker, "Butterfly"); }
 SCENARIO(ForcedHierarchical, kEveryNet) { verify_forced(worker, "Hierarchical"); }
+SCENARIO(ForcedNested, kEveryNet | kNet11) { verify_forced(worker, "Nested"); }
+SCENARIO(ForcedNestedTree, kEveryNet | kNet11) { verify_forced(worker, "NestedTree"); }
+SCENARIO(ForcedNestedButterfly, kEveryNet | kNet11) { verify_forced(worker, "NestedButterfly"); }
 
 }  // namespace tutti::test

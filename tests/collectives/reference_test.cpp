@@ -79,6 +79,17 @@ TEST(Reference, RoundsOncePerLevel) {
   EXPECT_EQ(sum_on({0, 1, 2}), 258);
   EXPECT_EQ(sum_on({0, 1, 1}), 258);
   EXPECT_EQ(sum_on({0, 1, 0}), 256);  // 257 rounds to 256, twice.
+  // Eight islands give 263, which rounds to 264. Adding 3 gives 267, which rounds to 268.
+  EXPECT_EQ(sum_on({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}), 268);
+}
+
+TEST(Reference, AveragesTheLargestValuesWithoutOverflow) {
+  for (const ncclDataType_t type : {ncclFloat16, ncclBfloat16, ncclFloat32, ncclFloat64}) {
+    const uint64_t largest = largest_finite(type);
+    EXPECT_EQ(reduce_one(type, Operator::Avg, std::vector(4, largest)), largest);
+    EXPECT_GE(reduce_one(type, Operator::Avg, std::vector(7, largest)), largest - 1);
+    EXPECT_LE(reduce_one(type, Operator::Avg, std::vector(7, largest)), largest);
+  }
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ TEST(Programs, HoldEveryScheduleThatTheTunerCanChoose) {
       const Programs programs(tuner, layout, rank);
       for (int index = 0; index < kScheduledCollectiveCount; ++index) {
         const auto kind = Collective(index);
-        const Algorithm algorithm = tuner.plan(kind, size_t{1} << 30).algorithm;
+        const Algorithm algorithm = tuner.plan({kind}, size_t{1} << 30).algorithm;
         const Pattern pattern = pattern_of(kind);
         const int root = pattern.root_gives || pattern.root_gets ? ranks - 1 : 0;
         SCOPED_TRACE(testing::Message() << name_of(algorithm) << name_of(kind) << ranks);
@@ -83,7 +83,7 @@ TEST(Programs, FollowEachRingOfTheLayout) {
   layout.wiring = Wiring::PartialMesh;
   const Tuner tuner({Medium::PeerGpus, layout, 4096}, settings);
   const Programs programs(tuner, layout, 0);
-  const Choice choice = tuner.plan(Collective::AllReduce, size_t{1} << 30);
+  const Choice choice = tuner.plan({Collective::AllReduce}, size_t{1} << 30);
   ASSERT_EQ(programs.count_for(choice), 2);
   auto code =
       programs.code().subspan(programs.offset_of(Collective::AllReduce, Algorithm::Ring, 0));

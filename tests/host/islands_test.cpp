@@ -13,6 +13,7 @@ namespace {
 Settings forcing(const char* algorithm) {
   Settings settings;
   settings.algorithms = algorithm;
+  settings.deterministic = false;
   return settings;
 }
 

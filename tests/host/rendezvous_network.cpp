@@ -93,8 +93,8 @@ class RendezvousNetwork::End final : public Network {
     const Posted from = pipe.sends.front();
     const Posted to = pipe.receives.front();
     pipe.sends.pop_front();
-    if (from.label.call_number != to.label.call_number || !stamps_agree(from.label.stamp, to.label.stamp) ||
-        from.payload.bytes != to.payload.bytes) {
+    if (from.label.call_number != to.label.call_number ||
+        !stamps_agree(from.label.stamp, to.label.stamp) || from.payload.bytes != to.payload.bytes) {
       return Mismatch{to.label.call_number, std::get<0>(key), from.label.stamp, std::get<1>(key),
                       to.label.stamp};
     }

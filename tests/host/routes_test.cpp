@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 
 #include "host/rig.h"
 #include "host/submit/host_executor.h"
@@ -129,6 +130,10 @@ Settings forcing(const char* algorithm, const char* protocol) {
   return settings;
 }
 
+Tuner& tuner_of(Rig& rig, int rank) {
+  return const_cast<Tuner&>(static_cast<HostExecutor&>(rig.executor(rank)).lane().tuner());
+}
+
 class OnRoute : public testing::TestWithParam<Route> {
  protected:
   static Rig make_rig(int ranks) {
@@ -148,6 +153,10 @@ TEST_P(OnRoute, EveryCollectiveIsRight) {
       for (const Case& test : cases) check_rank(rig, rank, test, allocates(rank));
     });
     EXPECT_EQ(rig.requests() > 0, ranks > 1 && GetParam().memory != Memory::Plain);
+    if (*GetParam().algorithm == '\0' || ranks == 1) continue;
+    for (const SizeRange& range : tuner_of(rig, 0).table()[{Collective::AllReduce}]) {
+      EXPECT_STREQ(name_of(range.choice.algorithm), GetParam().algorithm);
+    }
   }
 }
 
@@ -241,7 +250,10 @@ TEST(Routes, EveryAlgorithmIsRightAcrossIslandsOverANetworkThatBuffersNothing) {
   constexpr std::array kProtocols{"Simple", "LL", "LL128"};
   size_t turn = 0;
   for (int algorithm = 0; algorithm < kAlgorithmCount; ++algorithm, ++turn) {
-    for (const Hosts& hosts : {Hosts{0, 1}, Hosts{0, 1, 2, 3, 4}, Hosts{0, 1, 0, 2, 1, 0}}) {
+    for (const Hosts& hosts : {Hosts{0, 1}, Hosts{0, 1, 2, 3, 4}, Hosts{0, 1, 0, 2, 1, 0},
+                               Hosts{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 3}}) {
+      // Only those that keep the order on many hosts treat more than eight differently.
+      if (hosts.size() > 8 && !keeps_order(Algorithm(algorithm), {11, 10})) continue;
       Settings settings = forcing(name_of(Algorithm(algorithm)), kProtocols[turn % 3]);
       const int channels = 1 + int(turn + hosts.size()) % 3;
       settings.min_ctas = settings.max_ctas = channels;
@@ -252,7 +264,12 @@ TEST(Routes, EveryAlgorithmIsRightAcrossIslandsOverANetworkThatBuffersNothing) {
         return test.count > 10000 || !implements(Algorithm(algorithm), test.kind);
       });
       rig.on_every_rank([&](int rank) {
+        std::set<Algorithm> ran;
+        tuner_of(rig, rank).set_observer(
+            [&](CallClass, size_t, const Choice& choice) { ran.insert(choice.algorithm); });
         for (const Case& test : cases) check_rank(rig, rank, test, false);
+        tuner_of(rig, rank).set_observer({});
+        EXPECT_EQ(ran, std::set{Algorithm(algorithm)});
       });
       EXPECT_EQ(rig.network().lanes_used, channels);
     }
@@ -264,11 +281,11 @@ TEST(Routes, CallsWithFewAndWithManyChannelsAlternate) {
   Rig rig(Hosts{0, 1, 0, 1}, forcing("Ring", ""));
   rig.on_every_rank([&](int rank) {
     // The cost model's own number of channels depends on the machine's cores.
-    auto& tuner = const_cast<Tuner&>(static_cast<HostExecutor&>(rig.executor(rank)).lane().tuner());
+    Tuner& tuner = tuner_of(rig, rank);
     ChoiceTable table = tuner.table();
-    table[size_t(Collective::AllReduce)] = {
-        {4096, {Algorithm::Ring, Protocol::Simple, 1, 4096}},
-        {SIZE_MAX, {Algorithm::Ring, Protocol::Simple, 3, 4096}}};
+    table[{Collective::AllReduce, true}] =
+        table[{Collective::AllReduce}] = {{4096, {Algorithm::Ring, Protocol::Simple, 1, 4096}},
+                                          {SIZE_MAX, {Algorithm::Ring, Protocol::Simple, 3, 4096}}};
     tuner.adopt(std::move(table));
     for (int turn = 0; turn < 6; ++turn) {
       const size_t count = turn % 2 == 0 ? 100'000 : 900;

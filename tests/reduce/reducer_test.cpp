@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cfenv>
 #include <cstring>
 #include <random>
@@ -96,11 +97,13 @@ class OnIsa : public testing::TestWithParam<CpuIsa> {
     SCOPED_TRACE(testing::Message() << name_of(type) << " " << name_of(op) << ", " << inputs.size()
                                     << " sources of " << expected.size());
     const size_t bytes = expected.size() * width_of(type);
+    const float scale = is_float(type) ? 1 / float(std::bit_ceil(unsigned(divisor))) : 1;
+    const std::vector<float> weights(inputs.size(), scale);
     for (const size_t target_count : {1, 2}) {
       std::fill_n(targets[0], bytes, kGuard);
       reducer_.combine(type, op,
                        {sources.data(), sources.size(), targets.data(), target_count, bytes,
-                        divisor, placement.bypass_cache});
+                        placement.bypass_cache, float(divisor) * scale, weights.data()});
       EXPECT_TRUE(same_bytes(output, packed(type, expected, placement.offset)));
     }
     EXPECT_TRUE(same_bytes(buffers.back(), packed(type, expected, offset)));

@@ -63,11 +63,14 @@ Real apply_to_reals(ReduceOp op, Real a, Real b) {
 
 template <typename Decode>
 auto fold_reals(ReduceOp op, std::span<const uint64_t> elements, int divisor, Decode decode) {
-  auto total = decode(elements[0]);
+  using Real = decltype(decode(0));
+  // Avg scales by the power of two that keeps the sum no larger than its largest term.
+  const Real scale = op == ReduceOp::Avg ? 1 / Real(std::bit_ceil(unsigned(divisor))) : 1;
+  Real total = decode(elements[0]) * scale;
   for (size_t i = 1; i < elements.size(); ++i) {
-    total = apply_to_reals(op, total, decode(elements[i]));
+    total = apply_to_reals(op, total, decode(elements[i]) * scale);
   }
-  return total / decltype(total)(divisor);
+  return total / (Real(divisor) * scale);
 }
 
 template <typename Real, typename Bits>

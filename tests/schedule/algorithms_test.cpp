@@ -9,6 +9,11 @@
 namespace tutti::schedule_cases {
 namespace {
 
+bool runs_in_full() {
+  const char* const full = std::getenv("TUTTI_TEST_FULL");
+  return full != nullptr && std::atoi(full) != 0;
+}
+
 int remote_peers_of(const Schedule& schedule, const Layout& layout, int rank) {
   std::vector<bool> named(size_t(layout.ranks()));
   for (const Phase& phase : schedule.phases) {
@@ -95,6 +100,57 @@ TEST(Algorithms, TreesAndButterfliesAreRightAtEverySizeToSeventy) {
   }
 }
 
+// Those that keep the order on any number of hosts.
+void expect_nested_proven(const Layout& layout, int root, int channel) {
+  for (const Case& sample : cases_on(layout, root, channel)) {
+    if (keeps_order(sample.algorithm, {.ranks = 1000, .hosts = 500})) expect_proven(sample);
+  }
+}
+
+TEST(Algorithms, KeepTheOrderOnEveryNumberOfHostsToEighty) {
+  std::mt19937 random(6);
+  for (int hosts = 7; hosts <= 80; ++hosts) {
+    const Layout layout = even_layout(hosts, hosts < 36 ? 1 + hosts % 4 : 1 + hosts % 5 / 4);
+    expect_nested_proven(layout, int(random() % unsigned(layout.ranks())), int(random() % 16));
+  }
+  for (const int hosts : {9, 17, 33}) expect_nested_proven(even_layout(hosts, 8), hosts * 8 - 1, 3);
+}
+
+TEST(Algorithms, KeepTheOrderOnSeededUnevenHosts) {
+  std::mt19937 random(7);
+  for (int round = 0; round < (runs_in_full() ? 3000 : 30); ++round) {
+    const unsigned hosts = 2 + random() % (round % 3 == 0 ? 140 : 30);
+    const unsigned fewest = 1 + random() % (hosts > 30 ? 2 : 9);
+    Layout layout;
+    for (unsigned host = 0; host < hosts; ++host) {
+      const size_t ranks = fewest + (random() % 3 == 0 ? random() % 5 : 0);
+      layout.host_of_rank.insert(layout.host_of_rank.end(), ranks, int(host));
+    }
+    std::shuffle(layout.host_of_rank.begin(), layout.host_of_rank.end(), random);
+    expect_nested_proven(round % 2 == 0 ? layout : with_seeded_rings(layout, random),
+                         int(random() % unsigned(layout.ranks())), int(random() % 16));
+  }
+}
+
+TEST(Algorithms, SmallAllReducesKeepTheOrderOnEveryShapeOfGroups) {
+  const int step = runs_in_full() ? 1 : 13;
+  for (int ranks_per_host = 1; ranks_per_host <= 9; ++ranks_per_host) {
+    for (int hosts = 2 + ranks_per_host % step; hosts <= 150; hosts += step) {
+      const Layout layout = even_layout(hosts, ranks_per_host);
+      if (!runs_in_full() && layout.ranks() > 300) break;
+      expect_proven(case_of(Algorithm::NestedButterfly, Collective::AllReduce, layout));
+    }
+  }
+}
+
+TEST(Algorithms, KeepTheOrderThroughFourLevelsOfGroups) {
+  expect_nested_proven(even_layout(513, 1), 512, 1);
+  for (const Algorithm algorithm :
+       {Algorithm::Nested, Algorithm::NestedTree, Algorithm::NestedButterfly}) {
+    expect_proven(case_of(algorithm, Collective::AllReduce, even_layout(586, 2)));
+  }
+}
+
 TEST(Algorithms, AreRightAt1024Ranks) {
   std::mt19937 random(2);
   const Layout layout = seeded_layout(1024, random);
@@ -111,11 +167,6 @@ TEST(Algorithms, HierarchicalAllReduceIsRightAt1024Ranks) {
   GTEST_SKIP() << "two million steps are too slow unoptimized or under a sanitizer";
 #endif
   expect_proven(case_of(Algorithm::Hierarchical, Collective::AllReduce, even_layout(128, 8)));
-}
-
-bool runs_in_full() {
-  const char* const full = std::getenv("TUTTI_TEST_FULL");
-  return full != nullptr && std::atoi(full) != 0;
 }
 
 class At1024Ranks : public testing::TestWithParam<int> {};

@@ -59,11 +59,7 @@ struct Case {
 };
 
 inline Case case_of(Algorithm algorithm, Collective kind, const Layout& layout, int root = 0) {
-  using enum Algorithm;
-  ReductionOrder order = ReductionOrder::Any;
-  if (algorithm == Direct) order = ReductionOrder::ByRank;
-  if (algorithm == OneShot || algorithm == Hierarchical) order = ReductionOrder::ByHost;
-  return {algorithm, {kind, layout, root, order}};
+  return {algorithm, {kind, layout, root, keeps_order(algorithm, shape_of(layout))}};
 }
 
 // Every algorithm with every collective that it implements.
@@ -95,19 +91,22 @@ inline std::vector<std::vector<double>> traffic_of(const Case& sample) {
   return traffic;
 }
 
-// The most segments that any one host sends to the others, or takes from them.
-inline double busiest_host_traffic(const Case& sample) {
+// The most segments that any one host sends to the others, or takes from them, if the message is
+// split over so many channels.
+inline double busiest_host_traffic(Case sample, int channels = 1) {
   const std::vector<int>& host_of = sample.claim.layout.host_of_rank;
-  const auto traffic = traffic_of(sample);
   std::vector<double> load(2 * size_t(*std::max_element(host_of.begin(), host_of.end()) + 1));
-  for (size_t from = 0; from < host_of.size(); ++from) {
-    for (size_t to = 0; to < host_of.size(); ++to) {
-      if (host_of[from] == host_of[to]) continue;
-      load[2 * host_of[from]] += traffic[from][to];
-      load[2 * host_of[to] + 1] += traffic[from][to];
+  for (sample.channel = 0; sample.channel < channels; ++sample.channel) {
+    const auto traffic = traffic_of(sample);
+    for (size_t from = 0; from < host_of.size(); ++from) {
+      for (size_t to = 0; to < host_of.size(); ++to) {
+        if (host_of[from] == host_of[to]) continue;
+        load[2 * host_of[from]] += traffic[from][to];
+        load[2 * host_of[to] + 1] += traffic[from][to];
+      }
     }
   }
-  return *std::max_element(load.begin(), load.end());
+  return *std::max_element(load.begin(), load.end()) / channels;
 }
 
 }  // namespace tutti::schedule_cases

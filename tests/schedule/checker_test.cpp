@@ -66,8 +66,10 @@ TEST(Checker, FindsRanksThatWouldGetDifferentBits) {
 }
 
 TEST(Checker, FindsOneContributionStandingInForAnother) {
-  const Schedule root{1, {{{0, {input(), input()}, {output()}, true}}}};
-  EXPECT_THAT(flaw_of(Collective::Reduce, {root, {}}), HasSubstr("each contribution once"));
+  const Schedule root{
+      1, {{transfer(0, input(), peer(1))}, {{0, {input(), peer(1)}, {output()}, true}}}};
+  const Schedule echo{1, {{transfer(0, peer(0), peer(0))}}};
+  EXPECT_THAT(flaw_of(Collective::Reduce, {root, echo}), HasSubstr("each contribution once"));
 }
 
 TEST(Checker, FindsABufferThatTheRankLacks) {
@@ -76,17 +78,26 @@ TEST(Checker, FindsABufferThatTheRankLacks) {
   EXPECT_THAT(flaw_of(Collective::Reduce, {root, other}), HasSubstr("that the rank lacks"));
 }
 
-TEST(Checker, TellsTheOrdersApart) {
-  const auto holds = [](Algorithm algorithm, ReductionOrder order) {
-    Case sample = case_of(algorithm, Collective::ReduceScatter, even_layout(2, 2));
-    sample.claim.order = order;
+TEST(Checker, TellsTheOrderOfASumFromOthers) {
+  const auto keeps = [](Algorithm algorithm, const Layout& layout) {
+    Case sample = case_of(algorithm, Collective::ReduceScatter, layout);
+    sample.claim.keeps_order = true;
     return !find_flaw(sample.claim, sample.schedules());
   };
-  EXPECT_FALSE(holds(Algorithm::Ring, ReductionOrder::ByRank));
-  EXPECT_FALSE(holds(Algorithm::Ring, ReductionOrder::ByHost));
-  EXPECT_FALSE(holds(Algorithm::Hierarchical, ReductionOrder::ByRank));
-  EXPECT_FALSE(holds(Algorithm::Direct, ReductionOrder::ByHost));
-  EXPECT_TRUE(holds(Algorithm::Direct, ReductionOrder::Any));
+  EXPECT_FALSE(keeps(Algorithm::Ring, Layout::on_one_host(3)));
+  EXPECT_FALSE(keeps(Algorithm::Direct, even_layout(2, 2)));
+  EXPECT_TRUE(keeps(Algorithm::Direct, even_layout(8, 1)));
+  EXPECT_FALSE(keeps(Algorithm::Direct, even_layout(9, 1)));
+  EXPECT_TRUE(keeps(Algorithm::Hierarchical, even_layout(8, 2)));
+  EXPECT_FALSE(keeps(Algorithm::Hierarchical, even_layout(9, 2)));
+}
+
+TEST(Checker, FindsASourceThatMiscountsItsInputs) {
+  Case sample = case_of(Algorithm::Ring, Collective::Reduce, Layout::on_one_host(3));
+  std::vector<Schedule> schedules = sample.schedules();
+  schedules[0].phases[0][0].sources[1].terms = 1;
+  EXPECT_EQ(find_flaw(sample.claim, schedules),
+            "rank 0: phase 0 is wrong about how many inputs a source holds");
 }
 
 enum class Mutation {
@@ -101,8 +112,9 @@ enum class Mutation {
   ShiftSource,
   ShiftTarget,
   SwapSources,
+  MiscountTerms,
 };
-constexpr int kMutationCount = 11;
+constexpr int kMutationCount = 12;
 
 // False if the mutation would do no harm at the step that it picked.
 bool mutate(Schedule& schedule, Mutation mutation, const Claim& claim, std::mt19937& random) {
@@ -147,7 +159,10 @@ bool mutate(Schedule& schedule, Mutation mutation, const Claim& claim, std::mt19
       break;
     case Mutation::SwapSources:
       std::swap(step->sources.front(), step->sources.back());
-      return step->sources.size() > 1 && claim.order != ReductionOrder::Any;
+      return step->sources.size() > 1 && claim.keeps_order;
+    case Mutation::MiscountTerms:
+      ++pick(step->sources)->terms;
+      return step->sources.size() > 1;
   }
   return true;
 }

@@ -62,7 +62,11 @@ SplitArguments random_split(Random& random, int size) {
 }
 
 Environment forcing(const char* algorithm, const char* protocol, const char* channels) {
+  const std::string_view name = algorithm;
+  const bool keeps_order =
+      name == "OneShot" || name == "Hierarchical" || name.starts_with("Nested");
   return {{"NCCL_ALGO", algorithm},
+          {"TUTTI_DETERMINISTIC", keeps_order ? "1" : "0"},
           {"NCCL_PROTO", protocol},
           {"NCCL_MIN_NCHANNELS", channels},
           {"NCCL_MAX_NCHANNELS", channels}};

@@ -88,32 +88,62 @@ Real combine_floats(Operator op, Real a, Real b) {
   return a_is_less == (op == Operator::Min) ? a : b;
 }
 
+// A rank, or the members that one level of the order combines.
+struct Term {
+  const Contribution* rank = nullptr;
+  std::vector<Term> members = {};
+  size_t ranks = 1;
+};
+
+Term term_of(std::span<const Term> members) {
+  if (members.size() == 1) return members[0];
+  Term term{nullptr, {members.begin(), members.end()}, 0};
+  for (const Term& member : members) term.ranks += member.ranks;
+  return term;
+}
+
+Term whole_sum(std::span<const Contribution> ranks) {
+  std::map<int, std::vector<Term>> islands;
+  for (const Contribution& rank : ranks) islands[rank.island].push_back({&rank});
+  std::vector<Term> level;
+  for (const auto& [number, members] : islands) level.push_back(term_of(members));
+  while (level.size() > 1) {
+    std::vector<Term> above;
+    for (size_t first = 0; first < level.size(); first += 8) {
+      above.push_back(
+          term_of(std::span(level).subspan(first, std::min<size_t>(8, level.size() - first))));
+    }
+    level = std::move(above);
+  }
+  return level[0];
+}
+
+// Element i of a term. For Avg it is divided by the least power of two that is at least the number
+// of its ranks, and at the top by that number itself.
+template <typename Bits, typename Codec>
+Bits float_of(const Codec& codec, Operator op, const Term& term, size_t i, bool is_top) {
+  if (term.rank != nullptr) {
+    const auto bits = load_as<Bits>(term.rank->elements, i);
+    if (!is_scaled(op)) return bits;
+    return Bits(codec.narrow(codec.widen(bits) * codec.widen(Bits(term.rank->scalar))));
+  }
+  using Real = decltype(codec.widen(0));
+  const auto room = Real(std::bit_ceil(term.ranks));
+  Real total = 0;
+  for (const Term& member : term.members) {
+    Real value = codec.widen(float_of<Bits>(codec, op, member, i, false));
+    if (op == Operator::Avg) value *= Real(std::bit_ceil(member.ranks)) / room;
+    total = &member == term.members.data() ? value : combine_floats(op, total, value);
+  }
+  if (op == Operator::Avg && is_top) total /= Real(term.ranks) / room;
+  return Bits(codec.narrow(total));
+}
+
 template <typename Bits>
 void reduce_floats(const auto& codec, Operator op, std::span<const Contribution> ranks,
                    size_t count, std::byte* output) {
-  std::map<int, std::vector<Contribution>> by_number;
-  for (const Contribution& rank : ranks) by_number[rank.island].push_back(rank);
-  std::vector<std::span<const Contribution>> islands;
-  for (const auto& entry : by_number) islands.emplace_back(entry.second);
-
-  for (size_t i = 0; i < count; ++i) {
-    const auto term = [&](const Contribution& rank) {
-      const auto value = codec.widen(load_as<Bits>(rank.elements, i));
-      if (!is_scaled(op)) return value;
-      return codec.widen(codec.narrow(value * codec.widen(Bits(rank.scalar))));
-    };
-    const auto within = [&](std::span<const Contribution> island) {
-      auto part = term(island[0]);
-      for (const Contribution& rank : island.subspan(1))
-        part = combine_floats(op, part, term(rank));
-      return islands.size() > 1 && island.size() > 1 ? codec.widen(codec.narrow(part)) : part;
-    };
-    auto total = within(islands[0]);
-    for (size_t k = 1; k < islands.size(); ++k)
-      total = combine_floats(op, total, within(islands[k]));
-    if (op == Operator::Avg) total /= decltype(total)(ranks.size());
-    store_as(output, i, Bits(codec.narrow(total)));
-  }
+  const Term whole = whole_sum(ranks);
+  for (size_t i = 0; i < count; ++i) store_as(output, i, float_of<Bits>(codec, op, whole, i, true));
 }
 
 template <typename T>

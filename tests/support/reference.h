@@ -56,8 +56,9 @@ struct Contribution {
   int island = 0;
 };
 
-// Combines each island's elements in rank order and rounds, and then does the same with the
-// islands' results. `output` may be one of the inputs.
+// Combines each island's elements in rank order and rounds. It then does the same with the islands'
+// results in groups of eight, with those groups' results, and so on. `output` may be one of the
+// inputs.
 void reduce_serially(ncclDataType_t type, Operator op, std::span<const Contribution> ranks,
                      size_t count, std::byte* output);
 

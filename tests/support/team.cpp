@@ -52,11 +52,8 @@ int Team::island_of(int position) const {
 }
 
 bool Team::keeps_order() const {
-  if (has("TUTTI_DETERMINISTIC")) return true;
-  for (int position = 0; position < size(); ++position) {
-    if (island_of(position) != 0) return false;
-  }
-  return !has("NCCL_ALGO") && !has("NCCL_PROTO");
+  const Environment::value_type given_up{"TUTTI_DETERMINISTIC", "0"};
+  return std::find(settings_.begin(), settings_.end(), given_up) == settings_.end();
 }
 
 Operation Team::made_predictable(Operation operation) const {
@@ -65,6 +62,7 @@ Operation Team::made_predictable(Operation operation) const {
   if (!traits_of(operation.verb).reduces || !format.is_float() || selects || keeps_order()) {
     return operation;
   }
+  if (operation.values == Values::Constant) return operation;  // The caller picks an exact level.
   const bool holds_every_sum = uint64_t(size()) <= uint64_t{2} << format.mantissa_bits();
   if (holds_every_sum && operation.reads_back == 0) {
     operation.values = Values::Exact;

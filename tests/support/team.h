@@ -39,7 +39,7 @@ class Team {
 
   // The lowest position that shares memory with this one.
   int island_of(int position) const;
-  // Whether Tutti promises an order of reduction: by position in an island, and then by island.
+  // Whether Tutti promises the order of reduction that the reference follows.
   bool keeps_order() const;
   // The call, or where no order is promised, one like it whose result depends on none.
   Operation made_predictable(Operation operation) const;

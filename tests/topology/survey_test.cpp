@@ -135,15 +135,15 @@ TEST(TunerPlugin, EveryVersionSteersToTheByte) {
   for (int version = 3; version <= 6; ++version) {
     std::optional<Tuner> tuner = tuner_with([&](int) { return mock_path(version); });
     for (const size_t bytes : {1000, 4001, 70'004}) {
-      const Choice& choice = tuner->plan(AllReduce, bytes);
+      const Choice& choice = tuner->plan({AllReduce}, bytes);
       EXPECT_EQ(choice, (Choice{Tree, Protocol::LL, 3, version == 6 ? 6144 : choice.chunk_bytes}));
     }
     for (const size_t bytes : {999, 70'005, 1 << 30}) {
-      EXPECT_EQ(tuner->plan(AllReduce, bytes), own.plan(AllReduce, bytes));
+      EXPECT_EQ(tuner->plan({AllReduce}, bytes), own.plan({AllReduce}, bytes));
     }
-    EXPECT_EQ(tuner->plan(AllGather, 70'004 / 4).algorithm,
+    EXPECT_EQ(tuner->plan({AllGather}, 70'004 / 4).algorithm,
               Ring);  // It sees the size of all segments.
-    EXPECT_EQ(tuner->plan(AllGather, 70'008 / 4), own.plan(AllGather, 70'008 / 4));
+    EXPECT_EQ(tuner->plan({AllGather}, 70'008 / 4), own.plan({AllGather}, 70'008 / 4));
     EXPECT_STREQ(log::last_error(), "nothing");
     const auto* contexts = static_cast<const int*>(
         dlsym(dlopen(mock_path(version).c_str(), RTLD_NOW), "mock_tuner_contexts"));
@@ -155,16 +155,16 @@ TEST(TunerPlugin, EveryVersionSteersToTheByte) {
 
 TEST(TunerPlugin, StaysWithinNcclAlgo) {
   EXPECT_EQ(
-      tuner_with([](int) { return mock_path(6); }, 0, "^Tree").plan(AllReduce, 4096).algorithm,
+      tuner_with([](int) { return mock_path(6); }, 0, "^Tree").plan({AllReduce}, 4096).algorithm,
       Ring);
   EXPECT_EQ(
-      tuner_with([](int) { return mock_path(6); }, 0, "Direct").plan(AllReduce, 4096).algorithm,
+      tuner_with([](int) { return mock_path(6); }, 0, "Direct").plan({AllReduce}, 4096).algorithm,
       Direct);
 }
 
 TEST(TunerPlugin, WhatCannotBeFollowedWarnsAndLeavesTheModelsChoice) {
   const auto expect_ignored = [](const Tuner& tuner, const char* warning) {
-    tuner.plan(AllReduce, 123'456);
+    tuner.plan({AllReduce}, 123'456);
     EXPECT_EQ(tuner.table(), Tuner(fabric(), {}).table());
     EXPECT_THAT(log::last_error(), HasSubstr(warning));
   };
@@ -189,10 +189,10 @@ TEST(TuningFile, CountsOnlyWhereAllRanksGetTheSameFromIt) {
     return on_all_ranks<Algorithm>(4, 0, [&](Session& session) {
       Settings settings;
       if (session.rank() != left_out) settings.tuning_file = path;
-      return agree_on_tuner(session, fabric(), settings).plan(AllReduce, 8).algorithm;
+      return agree_on_tuner(session, fabric(), settings).plan({AllReduce}, 8).algorithm;
     });
   };
-  const Algorithm usual = Tuner(fabric(), {}).plan(AllReduce, 8).algorithm;
+  const Algorithm usual = Tuner(fabric(), {}).plan({AllReduce}, 8).algorithm;
   ASSERT_NE(usual, Tree);
   append("tutti-tuning 1\nAllReduce 1 99 Tree auto cpu 4 2 Z80\n");
   EXPECT_THAT(algorithm_without_rank(-1), testing::Each(usual));

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "schedule/cases.h"
-#include "tuning/slice_profile.h"
+#include "schedule/profile.h"
 
 namespace tutti::cost_model_test {
 namespace {
@@ -19,16 +19,46 @@ Cluster limited_by(const LinkCosts& network, const Layout& layout) {
 TEST(CostModel, ChargesTheBytesThatTheSchedulesSendBetweenHosts) {
   constexpr size_t kBytes = size_t{1} << 36;
   for (const Layout& layout : {schedule_cases::even_layout(2, 8), schedule_cases::even_layout(6, 4),
-                               schedule_cases::even_layout(9, 1)}) {
+                               schedule_cases::even_layout(4, 1)}) {
     const Cluster cluster = limited_by({0, 0, double(kBytes)}, layout);
     for (const auto& sample : schedule_cases::cases_on(layout, 0)) {
-      const double sent = schedule_cases::busiest_host_traffic(sample);
-      const double charged =
-          predict_best(cluster, sample.algorithm, sample.claim.kind, kBytes).seconds;
+      const auto [choice, charged] =
+          predict_best(cluster, sample.algorithm, sample.claim.kind, kBytes);
+      const double sent = schedule_cases::busiest_host_traffic(sample, choice.channels);
       EXPECT_GE(charged, 0.999 * sent) << sample.name();
       // A tree also pays for levels that wait for each other.
       if (sample.algorithm == Algorithm::Tree) continue;
       EXPECT_LE(charged, 1.001 * sent) << sample.name();
+    }
+  }
+}
+
+// These profiles are worked out from the sizes of the groups, which need not be full.
+TEST(CostModel, KnowsTheBusiestLinkOfTheNestedAlgorithms) {
+  using enum Algorithm;
+  for (const auto& [hosts, ranks_per_host] : {std::pair(9, 8),
+                                              {10, 1},
+                                              {12, 4},
+                                              {16, 1},
+                                              {16, 2},
+                                              {20, 4},
+                                              {27, 3},
+                                              {64, 1},
+                                              {73, 2},
+                                              {100, 1},
+                                              {128, 2}}) {
+    const Layout layout = schedule_cases::even_layout(hosts, ranks_per_host);
+    for (const auto& sample : schedule_cases::cases_on(layout, 0)) {
+      const Algorithm algorithm = sample.algorithm;
+      if (algorithm != Nested && algorithm != NestedTree && algorithm != NestedButterfly) continue;
+      for (const int channels : {1, 8}) {
+        const SliceProfile profile =
+            profile_of(shape_of(layout), algorithm, sample.claim.kind, 1 << 30, channels);
+        const double sent = schedule_cases::busiest_host_traffic(sample, channels);
+        EXPECT_NEAR(profile.busiest.carried / profile.parts / sent, 1, 0.2)
+            << name_of(algorithm) << " " << name_of(sample.claim.kind) << " on " << hosts << " x "
+            << ranks_per_host << ", " << channels << " channels";
+      }
     }
   }
 }
@@ -59,7 +89,8 @@ TEST(CostModel, CountsTheMessagesOfAllHostsButNotThoseOfEmptyParts) {
     for (const auto& sample : schedule_cases::cases_on(layout, 0)) {
       for (const size_t bytes : {8, 300, 1 << 20}) {
         const double counted =
-            profile_of(cluster, sample.algorithm, sample.claim.kind, bytes).sent_by_mean_host;
+            profile_of(cluster.shape(), sample.algorithm, sample.claim.kind, bytes)
+                .sent_by_mean_host;
         EXPECT_NEAR(counted * cluster.hosts / messages_between_hosts(sample, bytes), 1, 0.35)
             << sample.name() << ", " << bytes << " bytes";
       }

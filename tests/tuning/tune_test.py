@@ -19,6 +19,9 @@ class TuneCommand(ScriptCase):
             table.write(f"AllReduce 1024 1024 Tree LL {report['key']}\n")
         settings = "TUTTI_TUNING_FILE=table NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING"
         log = self.run_script(f"{settings} tutti bench --sizes 1K -n 1")
+        self.assertIn("TUTTI_TUNING_FILE is overruled for floating-point AllReduce", log)
+        self.assertNotIn("Algo TREE", log)
+        log = self.run_script(f"TUTTI_DETERMINISTIC=0 {settings} tutti bench --sizes 1K -n 1")
         self.assertIn("AllReduce: 1024 Bytes -> Algo TREE proto LL ", log)
 
     def test_leaves_no_file_if_it_cannot_measure(self) -> None:

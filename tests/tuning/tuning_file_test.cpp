@@ -49,19 +49,18 @@ TEST(TuningFile, SeededMergesChangeOnlyWhatWasMeasured) {
     const std::vector<TuningRow> rows = parse_tuning_file(text).rows;
     const ChoiceTable table = apply_rows(tuner, std::span(rows).subspan(1));
     for (size_t bytes = 1; bytes <= 100; ++bytes) {
-      ASSERT_EQ(look_up(table[size_t(AllReduce)], bytes).algorithm, expected[bytes])
-          << text << bytes;
+      ASSERT_EQ(look_up(table[{AllReduce}], bytes).algorithm, expected[bytes]) << text << bytes;
     }
   }
 }
 
 TEST(TuningFile, YieldsToSettingsAndBuffers) {
-  Settings settings;
-  settings.deterministic = true;
-  const Tuner tuner({Medium::CpuMemory, Layout::on_one_host(4), 100'000}, settings);
+  const Tuner tuner({Medium::CpuMemory, Layout::on_one_host(4), 100'000}, {});
   const TuningRow rows[] = {{AllReduce, 1, 1 << 20, OneShot, {}, key()},
                             {AllReduce, 1, 1 << 20, Ring, {}, key()}};
-  const SizeRanges ranges = apply_rows(tuner, rows)[size_t(AllReduce)];
+  const ChoiceTable table = apply_rows(tuner, rows);
+  EXPECT_EQ(look_up(table[{AllReduce}], 100'000).algorithm, Ring);
+  const SizeRanges& ranges = table[{AllReduce, true}];
   EXPECT_EQ(look_up(ranges, 100'000).algorithm, OneShot);
   EXPECT_EQ(look_up(ranges, 100'001).algorithm, Direct);
 }

@@ -1,6 +1,8 @@
 #include "control/setup/survey_log.h"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 
 #include "base/log.h"
 #include "control/messages/wording.h"
@@ -18,8 +20,10 @@ log::Subsystem shared_lines(int rank, log::Subsystem subsystem) {
 
 int channels_in_use(const Tuner& tuner) {
   int most = 1;
-  for (const SizeRanges& ranges : tuner.table()) {
-    for (const SizeRange& range : ranges) most = std::max(most, range.choice.channels);
+  for (int kind = 0; kind < kScheduledCollectiveCount; ++kind) {
+    for (const Choice& choice : tuner.choices(Collective(kind))) {
+      most = std::max(most, choice.channels);
+    }
   }
   return most;
 }
@@ -140,21 +144,40 @@ void log_choices(int rank, const Tuner& tuner) {
               cluster.network.bandwidth / 1e9);
   }
   for (const std::string& reason : tuner.rules().reasons) log::info(lines, "Tuning: {}", reason);
-  for (int kind = 0; kind < kScheduledCollectiveCount; ++kind) {
+  const ChoiceTable& table = tuner.table();
+  for (const CallClass calls : kCallClasses) {
+    if (calls.order_matters && table[calls] == table[{calls.kind}]) continue;
     std::string text;
-    for (const SizeRange& range : tuner.ranges(Collective(kind))) {
+    for (const SizeRange& range : table[calls]) {
       text += (text.empty() ? "" : "; ") + spell_range(range, cluster.hosts > 1);
     }
-    log::info(lines, "Tuning: {} {}", name_of(Collective(kind)), text);
+    log::info(lines, "Tuning: {}{} {}", name_of(calls.kind),
+              calls.order_matters ? " of floating-point sums" : "", text);
+  }
+}
+
+void log_overruling(int rank, std::string_view source, const Tuner& tuner,
+                    const ChoiceTable& before, const ChoiceTable& after) {
+  for (const CallClass calls : kCallClasses) {
+    if (!tuner.rules().calls[calls].keeps_order) continue;
+    // Calls that may take any order show what the source asked for.
+    const SizeRanges& asked = after[{calls.kind}];
+    const auto is_overruled = [&](const SizeRange& range) {
+      return !keeps_order(range.choice.algorithm, tuner.cluster().shape()) &&
+             look_up(before[{calls.kind}], range.up_to_bytes) != range.choice;
+    };
+    if (std::none_of(asked.begin(), asked.end(), is_overruled)) continue;
+    log::info(shared_lines(rank, log::Subsystem::Tuning), "Tuning: {}",
+              overruling(source, name_of(calls.kind)));
   }
 }
 
 void log_choice_of_call(Collective kind, size_t segment_bytes, const Choice& choice) noexcept {
-  constexpr const char* kAlgorithms[] = {"ONESHOT", "DIRECT",       "RING",
-                                         "TREE",    "HIERARCHICAL", "BUTTERFLY"};
-  static_assert(std::size(kAlgorithms) == kAlgorithmCount);
+  const std::string_view name = name_of(choice.algorithm);
+  std::array<char, 32> capitals{};
+  std::transform(name.begin(), name.end(), capitals.begin(), ::toupper);
   log::info(log::Subsystem::Tuning, "{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{0..{}}}",
-            name_of(kind), segment_bytes, kAlgorithms[size_t(choice.algorithm)],
+            name_of(kind), segment_bytes, capitals.data(),
             choice.protocol == Protocol::Simple ? "SIMPLE" : name_of(choice.protocol),
             choice.channels - 1);
 }

@@ -16,6 +16,9 @@ void log_own_routes(const topology::Machine& machine, const topology::HostRoutes
 
 void log_channels(int rank, const Fabric& fabric, const Tuner& tuner);
 void log_choices(int rank, const Tuner& tuner);
+// Says where `source`, in turning one table into the other, could not have its way with sums.
+void log_overruling(int rank, std::string_view source, const Tuner& tuner,
+                    const ChoiceTable& before, const ChoiceTable& after);
 void log_choice_of_call(Collective kind, size_t segment_bytes, const Choice& choice) noexcept;
 
 }  // namespace tutti

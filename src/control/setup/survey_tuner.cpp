@@ -20,8 +20,8 @@ struct TableDigests {
 
 uint64_t digest_of(const ChoiceTable& table) {
   std::vector<uint64_t> words;
-  for (const SizeRanges& ranges : table) {
-    for (const auto& [up_to_bytes, choice] : ranges) {
+  for (const CallClass calls : kCallClasses) {
+    for (const auto& [up_to_bytes, choice] : table[calls]) {
       words.insert(words.end(), {up_to_bytes, uint64_t(choice.algorithm), uint64_t(choice.protocol),
                                  uint64_t(choice.channels), choice.chunk_bytes});
     }
@@ -49,15 +49,17 @@ class CallWatcher {
   void stop_consulting() { consultation_.reset(); }
   void expect(const ChoiceTable& agreed) { agreed_ = agreed; }
 
-  void see(Collective kind, size_t bytes, const Choice& choice) noexcept {
-    const uint64_t key = (uint64_t(bytes) << 4 | uint64_t(kind)) + 1;
+  void see(CallClass calls, size_t bytes, const Choice& choice) noexcept {
+    const Collective kind = calls.kind;
+    const uint64_t key =
+        (uint64_t(bytes) << 5 | uint64_t(calls.order_matters) << 4 | uint64_t(kind)) + 1;
     std::atomic<uint64_t>& seen = seen_[key % seen_.size()];
     if (seen.load(std::memory_order_relaxed) == key) return;
     seen.store(key, std::memory_order_relaxed);
     log_choice_of_call(kind, bytes, choice);
     const std::lock_guard guard(mutex_);
     if (!consultation_ || bytes == 0) return;
-    if (consultation_->decide(kind, bytes) == look_up(agreed_[size_t(kind)], bytes)) return;
+    if (consultation_->decide(calls, bytes) == look_up(agreed_[calls], bytes)) return;
     if (std::exchange(has_warned_, true)) return;
     log::alert(
         "TUNER/Plugin: its answer for {} of {} bytes is not what it gave for the sizes around at "
@@ -134,7 +136,9 @@ Tuner agree_on_tuner(Session& session, const Fabric& fabric, const Settings& set
       session,
       {digest_of(own), digest_of(tuner.table()), digest_of(advised.value_or(tuner.table()))});
   if (agreement == TableAgreement::OnOwn) tuner.adopt(own);
+  log_overruling(session.rank(), "TUTTI_TUNING_FILE", tuner, own, tuner.table());
   if (agreement == TableAgreement::OnAdvised && advised) {
+    log_overruling(session.rank(), "the tuner plugin", tuner, tuner.table(), *advised);
     tuner.adopt(*advised);
     watcher->expect(*advised);
   } else {
@@ -144,8 +148,8 @@ Tuner agree_on_tuner(Session& session, const Fabric& fabric, const Settings& set
   log_channels(session.rank(), fabric, tuner);
   log_choices(session.rank(), tuner);
   if (consultation != nullptr || log::enabled(log::Subsystem::Tuning)) {
-    tuner.set_observer([watcher](Collective kind, size_t bytes, const Choice& choice) {
-      watcher->see(kind, bytes, choice);
+    tuner.set_observer([watcher](CallClass calls, size_t bytes, const Choice& choice) {
+      watcher->see(calls, bytes, choice);
     });
   }
   return tuner;

@@ -81,9 +81,7 @@ class Fitter {
 ChoiceTable fit_to_proxy(const ChoiceTable& table, const Fabric& fabric, int network_threads) {
   Fitter fitter(fabric, network_threads);
   ChoiceTable fitted;
-  for (size_t kind = 0; kind < table.size(); ++kind) {
-    fitted[kind] = fitter.fit(Collective(kind), table[kind]);
-  }
+  for (const CallClass calls : kCallClasses) fitted[calls] = fitter.fit(calls.kind, table[calls]);
   return fitted;
 }
 

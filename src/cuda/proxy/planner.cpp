@@ -95,7 +95,7 @@ Planner::Courses Planner::find_or_build(uint64_t key, Build&& build) {
 PlannedCall Planner::plan_collective(const Call& call) {
   // A barrier is an AllReduce of empty messages.
   const Collective kind = call.kind == Collective::Barrier ? Collective::AllReduce : call.kind;
-  const Choice choice = tuner_.plan(call.kind, call.segment_bytes());
+  const Choice choice = tuner_.plan(call);
   const int channels = choice.channels;
   const uint64_t key = uint64_t(call.root) << 24 | uint64_t(channels) << 16 |
                        uint64_t(choice.algorithm) << 8 | uint64_t(kind);

@@ -84,7 +84,8 @@ std::byte* Post::find(const Arrival& arrival, Label label) const noexcept {
   const auto notice = near_.peek(route, arrival.number);
   // A message of another call is left to the comparison of journals, which knows both calls.
   if (!notice || notice->label.call_number != label.call_number) return nullptr;
-  if (stamps_agree(notice->label.stamp, label.stamp)) return staging_of(route.peer) + notice->offset;
+  if (stamps_agree(notice->label.stamp, label.stamp))
+    return staging_of(route.peer) + notice->offset;
   island_.raise(
       Mismatch{label.call_number, route.peer, notice->label.stamp, island_.rank(), label.stamp});
   return nullptr;

@@ -89,8 +89,7 @@ Shape Encoder::encode(const Call& call, Work& work) const noexcept {
   work = work_of(call, rank_);
   if (view_.gated) return encode_rounds(call, work);
 
-  const size_t bytes = call.segment_bytes();
-  const Choice& choice = tuner_.plan(call.kind, bytes);
+  const Choice& choice = tuner_.plan(call);
   const Algorithm algorithm = choice.algorithm;
   if (algorithm == Algorithm::OneShot) return encode_one_shot(call, work);
 

@@ -81,9 +81,9 @@ Programs::Programs(const Tuner& tuner, const Layout& layout, int rank)
     const Pattern pattern = pattern_of(kind);
     const int roots = pattern.root_gives || pattern.root_gets ? layout.ranks() : 1;
     std::array<int, kAlgorithmCount> counts{};
-    for (const SizeRange& range : tuner.ranges(kind)) {
-      int& count = counts[size_t(range.choice.algorithm)];
-      count = std::max(count, count_for(range.choice));
+    for (const Choice& choice : tuner.choices(kind)) {
+      int& count = counts[size_t(choice.algorithm)];
+      count = std::max(count, count_for(choice));
     }
     counts[size_t(Algorithm::OneShot)] = 0;
     for (size_t algorithm = 0; algorithm < counts.size(); ++algorithm) {

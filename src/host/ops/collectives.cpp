@@ -71,7 +71,7 @@ Collectives::Collectives(Context& context, PeerMemory& peer_memory, const Settin
 const Choice& Collectives::choose(const Call& call, size_t bytes) const noexcept {
   const bool shares_the_arithmetic = call.kind == Collective::AllReduce && chooses_freely_ &&
                                      converts_too_much(context_, call.type, bytes);
-  return shares_the_arithmetic ? kPlainDirect : tuner_.plan(call.kind, bytes);
+  return shares_the_arithmetic ? kPlainDirect : tuner_.plan(class_of(call), bytes);
 }
 
 void Collectives::close() noexcept {

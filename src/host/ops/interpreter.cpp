@@ -11,7 +11,8 @@ Interpreter::Interpreter(Context& context, PeerMemory& peer_memory, int channel)
       peer_memory_(peer_memory),
       channel_(channel),
       slot_links_(context, queues_of_channel(channel)),
-      line_links_(context, channel) {
+      line_links_(context, channel),
+      averager_(context.all_ranks) {
   if (context.remote) wire_.emplace(context.remote->network(), channel);
   sources_.reserve(size_t(context.ranks));
 }
@@ -128,11 +129,10 @@ bool Interpreter::compute(const PlanStep& step, ByteRange slice) {
   }
   if (target_count == 0) return true;
 
-  const bool divides = step.completes && call_->op == ReduceOp::Avg;
-  context_.reducer.combine(
-      call_->type, call_->op,
-      {sources_.data(), sources_.size(), targets.data(), target_count, slice.bytes,
-       divides ? context_.all_ranks : 1, bypass_cache_ && writes_output});
+  reduce::Job job{sources_.data(), sources_.size(), targets.data(),
+                  target_count,    slice.bytes,     bypass_cache_ && writes_output};
+  if (call_->op == ReduceOp::Avg) averager_.prepare(job, call_->type, step);
+  context_.reducer.combine(call_->type, call_->op, job);
   return true;
 }
 

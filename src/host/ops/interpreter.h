@@ -7,6 +7,7 @@
 #include "host/links/line_links.h"
 #include "host/links/slot_links.h"
 #include "host/links/wire.h"
+#include "host/ops/average.h"
 #include "host/progress.h"
 #include "host/rank/peer_memory.h"
 
@@ -53,6 +54,7 @@ class Interpreter {
   int channel_;
   SlotLinks slot_links_;
   LineLinks line_links_;
+  Averager averager_;
   std::optional<Wire> wire_;
   std::vector<const std::byte*> sources_;
   const std::byte* outgoing_ = nullptr;  // What the step sends to other islands.

@@ -90,9 +90,9 @@ bool OneShot::get(const Call& call, const Shape& shape) noexcept {
     }
   }
   if (!pattern.reduces) return true;
-  context_.reducer.combine(
-      call.type, call.op,
-      {sources, size_t(ranks), &output, 1, bytes, call.op == ReduceOp::Avg ? ranks : 1});
+  reduce::Job job{sources, size_t(ranks), &output, 1, bytes};
+  if (call.op == ReduceOp::Avg) averager_.prepare(job, call.type);
+  context_.reducer.combine(call.type, call.op, job);
   return true;
 }
 

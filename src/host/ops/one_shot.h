@@ -6,6 +6,7 @@
 
 #include "host/links/board.h"
 #include "host/links/stager.h"
+#include "host/ops/average.h"
 
 namespace tutti::host {
 
@@ -26,6 +27,7 @@ class OneShot {
       : context_(context),
         board_(board),
         stager_(context.reducer),
+        averager_(context.ranks),
         sources_(size_t(context.ranks)) {}
 
   // The board must have room. Returns true if the call needs nothing from other ranks, and so is
@@ -42,6 +44,7 @@ class OneShot {
   Context& context_;
   Board& board_;
   Stager stager_;
+  Averager averager_;
   std::vector<const std::byte*> sources_;
 };
 

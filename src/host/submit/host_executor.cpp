@@ -44,7 +44,7 @@ void HostExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char
 }
 
 double HostExecutor::predict_seconds(const Call& call) const noexcept {
-  return lane_.tuner().predict_seconds(call.kind, call.segment_bytes());
+  return lane_.tuner().predict_seconds(class_of(call), call.segment_bytes());
 }
 
 // Ranks that ran ahead may all have returned from calls that do not match.
