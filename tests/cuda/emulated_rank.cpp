@@ -60,9 +60,11 @@ void carry_out(const Order& order, std::span<std::byte*> operands) {
       std::memcpy(target, scaled.data(), order.bytes);
     }
   } else {
+    const std::vector<float> ones(order.sources, 1);
     reducer.combine(order.type, order.op,
                     {operands.data(), order.sources, operands.data() + order.sources, order.targets,
-                     order.bytes, order.kind == OrderKind::Average ? int(order.divisor) : 1});
+                     order.bytes, false,
+                     order.kind == OrderKind::Average ? float(order.divisor) : 1, ones.data()});
   }
 }
 

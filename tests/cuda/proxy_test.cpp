@@ -79,6 +79,7 @@ TEST(Proxy, RunsEveryAlgorithmOnUnevenHosts) {
   for (const char* algorithms : {"", "Ring", "Tree", "Hierarchical", "OneShot", "Butterfly"}) {
     Settings settings;
     settings.algorithms = algorithms;
+    settings.deterministic = false;
     SCOPED_TRACE(algorithms);
     run_emulated({0, 1, 2, 1, 1}, settings,
                  [seed = ++seed](EmulatedRank& self) { check_random_collectives(self, seed); });
@@ -90,6 +91,7 @@ TEST(Proxy, PacksMessagesWithinAHostWhereTheProtocolAsks) {
   for (const char* algorithms : {"Ring", "Tree", "Hierarchical", "OneShot"}) {
     Settings settings;
     settings.algorithms = algorithms;
+    settings.deterministic = false;
     settings.protocols = ++seed % 2 == 0 ? "LL" : "LL128";
     SCOPED_TRACE(algorithms);
     run_emulated({0, 1, 1, 1}, settings, [seed](EmulatedRank& self) {
