@@ -25,14 +25,18 @@ struct Index {
 [[gnu::const]] unsigned lane_index();
 
 // A weak store may stay unseen until a fence or the kernel's end. A relaxed one arrives by itself,
-// in any order. Loads are never reordered here, so an acquiring load is a relaxed one of its scope.
-enum class Order { Weak, RelaxedInGpu, Relaxed };
+// in any order. Virtual GPUs never reorder loads, so only the model checker tells an acquiring load
+// from a relaxed one, and a full fence from another.
+enum class Order { Weak, Relaxed, AcquireInGpu, Acquire };
 enum class Scope { Warp, Block, Gpu, System };
 
 using Bits = __uint128_t;
 Bits load_bits(const void* place, size_t bytes, Order order);
 void store_bits(void* place, Bits value, size_t bytes, Order order);
-void fence(Scope scope);
+void fence(Scope scope, bool is_full = false);
+// For a lane that takes no part in its warp's relaxed load or store of 16 bytes. It stays in step.
+void pass_load();
+void pass_store();
 
 // Replaces a word by change(word, a, b) in one step, and returns the old word.
 using Change = uint64_t (*)(uint64_t word, uint64_t a, uint64_t b);

@@ -10,6 +10,8 @@
 namespace vgpu {
 namespace {
 
+constexpr std::chrono::milliseconds kLongWait{30};
+
 Index index_in(Index size, uint64_t number) {
   return {unsigned(number % size.x), unsigned(number / size.x % size.y),
           unsigned(number / size.x / size.y)};
@@ -71,6 +73,7 @@ Block::Block(Chip& its_chip, Grid& its_grid, uint64_t number)
   shared_storage_.resize(std::max(shared_storage_.size(), bytes / sizeof(Bits) + 1), ~Bits{0} / 5);
   shared = std::as_writable_bytes(std::span(shared_storage_)).first(bytes);
 
+  ++chip.blocks;
   const uint64_t serial = ++chip.serials;
   for (int first = 0; first < living_; first += 32) {
     Warp& warp = *warps_.emplace_back(chip.spare_warps.empty() ? std::make_unique<Warp>()
@@ -91,6 +94,7 @@ Block::Block(Chip& its_chip, Grid& its_grid, uint64_t number)
 }
 
 Block::~Block() {
+  --chip.blocks;
   std::ranges::move(warps_, std::back_inserter(chip.spare_warps));
   chip.spare_shared_memory.push_back(std::move(shared_storage_));
 }
@@ -150,14 +154,17 @@ void Block::open_if_full(int barrier) {
 void Block::take_turn() {
   const Clock::time_point start = Clock::now();
   if (start < next_turn_) return;
-  // Kernels count their polls to know when to look for an abort, so rare turns have many polls.
-  const Clock::duration pause = pause_after(start - last_progress_);
+  const Clock::duration waited = start - last_progress_;
+  const Clock::duration pause = pause_after(waited);
+  // Kernels count their polls to know when to look for an abort. So in a long wait the blocks of a
+  // GPU spend a sixth of its time on polling.
+  const Clock::duration stint = waited < kLongWait ? pause / 128 : pause / 5 / chip.blocks;
   const bool had_progressed = std::exchange(chip.has_progressed, false);
   Clock::time_point end;
   do {
     run_warps();
     end = Clock::now();
-  } while (!chip.has_progressed && !chip.has_trapped && end - start < pause / 128);
+  } while (!chip.has_progressed && !chip.has_trapped && end - start < stint);
   if (chip.has_progressed) last_progress_ = end;
   next_turn_ = chip.has_progressed ? end : end + pause;
   chip.has_progressed |= had_progressed;
@@ -234,8 +241,9 @@ void Block::finish_meetings(Warp& warp) {
 // Another GPU's thread may run at any moment. So a line is written upwards and read downwards, and
 // whoever finds its last word new finds all of it new.
 void Block::store_together(Warp& warp) {
-  chip.stores.note_flag(warp.author);
+  chip.stores.note_flag(warp.author, true);
   for_each_lane(warp, warp.storing, [&](Thread& thread) {
+    if (thread.place == nullptr) return;
     running = &thread;
     commit_store(thread, chip.pages.find(thread.place), thread.place, thread.value, 16, false);
   });
@@ -243,15 +251,18 @@ void Block::store_together(Warp& warp) {
 }
 
 void Block::load_together(Warp& warp) {
+  bool has_loaded = false;
   bool has_news = false;
   for (uint32_t lanes = warp.loading; lanes != 0; lanes ^= std::bit_floor(lanes)) {
     Thread& thread = *(running = &warp.threads[std::bit_width(lanes) - 1]);
+    if (thread.place == nullptr) continue;
+    has_loaded = true;
     chip.stores.make_way(thread.place, 16, warp.author, false);
     thread.value = read_now(thread.place, 16);
     has_news |= thread.sees_news(thread.place, thread.value);
   }
   chip.has_progressed |= has_news;
-  (has_news ? warp.ready : warp.napping) |= std::exchange(warp.loading, 0);
+  (has_loaded && !has_news ? warp.napping : warp.ready) |= std::exchange(warp.loading, 0);
 }
 
 }  // namespace vgpu

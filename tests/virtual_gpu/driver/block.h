@@ -26,6 +26,7 @@ struct Chip {
   PageTable pages;
   LateStores stores;
   uint64_t serials = 0;
+  int blocks = 0;
   bool has_progressed = false;  // Something has happened that is not the same poll again.
   bool has_trapped = false;
   std::vector<std::unique_ptr<Warp>> spare_warps;

@@ -11,7 +11,7 @@ using Clock = std::chrono::steady_clock;
 
 // How long to leave alone what has waited in vain for so long.
 inline Clock::duration pause_after(Clock::duration waited) {
-  return std::min<Clock::duration>(waited / 4, std::chrono::milliseconds(2));
+  return std::min<Clock::duration>(waited / 4, std::chrono::milliseconds(1));
 }
 
 // A GPU's choices. With seed 0 it always takes the first, which is the plainest.

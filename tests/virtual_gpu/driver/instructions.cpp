@@ -76,7 +76,7 @@ void check_scope(const PageTable::Entry* region, const void* place, size_t bytes
 void note_flag_store(const PageTable::Entry* region, const void* place) {
   Chip& chip = running->block->chip;
   if (uint8_t* writer = flag_writer(region, place)) *writer = uint8_t(chip.gpu + 1);
-  if (region != nullptr) chip.stores.note_flag(running->warp->author);
+  if (region != nullptr) chip.stores.note_flag(running->warp->author, false);
 }
 
 void note_progress(Thread& thread) {
@@ -124,7 +124,7 @@ std::byte* shared_memory() { return running == nullptr ? nullptr : running->bloc
 Bits load_bits(const void* place, size_t bytes, Order order) {
   Thread& thread = *running;
   const PageTable::Entry* region = check_access(place, bytes, bytes, Access::Load);
-  if (order == Order::RelaxedInGpu) check_scope(region, place, bytes, Access::Load);
+  if (order == Order::AcquireInGpu) check_scope(region, place, bytes, Access::Load);
   if (order != Order::Weak && bytes == 16) {
     thread.place = static_cast<std::byte*>(const_cast<void*>(place));
     thread.block->wait_in(thread.warp->loading);
@@ -139,7 +139,6 @@ Bits load_bits(const void* place, size_t bytes, Order order) {
 void store_bits(void* place, Bits value, size_t bytes, Order order) {
   Thread& thread = *running;
   const PageTable::Entry* region = check_access(place, bytes, bytes, Access::Store);
-  if (order == Order::RelaxedInGpu) check_scope(region, place, bytes, Access::Store);
   if (order != Order::Weak && bytes == 16) {
     thread.place = static_cast<std::byte*>(place);
     thread.value = value;
@@ -151,8 +150,8 @@ void store_bits(void* place, Bits value, size_t bytes, Order order) {
 
 void commit_store(Thread& thread, const PageTable::Entry* region, std::byte* place, Bits value,
                   size_t bytes, bool is_weak) {
-  // A waiting thread may keep setting a mark.
-  if (is_weak || read_now(place, bytes) != value) note_progress(thread);
+  // Only data counts, as a waiting thread may keep writing marks and times.
+  if (is_weak || bytes == 16) note_progress(thread);
   if (region == nullptr) return write_now(place, value, bytes);
   if (region->drops_writes) return;
   thread.block->chip.stores.store(place, value, bytes, thread.warp->author, is_weak,
@@ -168,15 +167,21 @@ uint64_t update_bits(void* place, size_t bytes, Scope scope, Change change, uint
   thread.block->chip.stores.make_way(place, bytes, thread.warp->author, true);
   const uint64_t old =
       (bytes == 4 ? update_word<uint32_t> : update_word<uint64_t>)(place, change, a, b);
-  if (change(old, a, b) == old) {
-    after_poll(place, old);
-  } else {
-    note_progress(thread);
-  }
+  if (change(old, a, b) == old) after_poll(place, old);
   return old;
 }
 
-void fence(Scope scope) {
+void pass_load() {
+  running->place = nullptr;
+  running->block->wait_in(running->warp->loading);
+}
+
+void pass_store() {
+  running->place = nullptr;
+  running->block->wait_in(running->warp->storing);
+}
+
+void fence(Scope scope, bool /*is_full*/) {
   while (!running->block->chip.stores.fence(running->warp->author, scope)) nap();
   if (scope == Scope::System) std::atomic_thread_fence(std::memory_order_seq_cst);
 }

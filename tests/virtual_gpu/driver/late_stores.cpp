@@ -79,7 +79,7 @@ LateStores::Held* LateStores::hold(uintptr_t line, const Author& author, bool is
   if (!chance_.one_in(is_full ? 128 : is_weak ? 4 : 8)) return nullptr;
   if (is_full) land(held_[chance_.below(count_)]);
   ++count_near(line);
-  Held& held = held_[count_++] = {line, 0, author, is_weak, Scope::Warp, {}, {}};
+  Held& held = held_[count_++] = {line, 0, author, is_weak, false, Scope::Warp, {}, {}};
   if (!is_weak) {
     held.due = Clock::now() + std::chrono::microseconds(chance_.below(kLongestDelayMicroseconds));
   }
@@ -127,7 +127,7 @@ bool LateStores::fence(const Author& author, Scope scope) {
   for (Held& held : std::span(held_.data(), count_)) {
     if (!is_covered(held)) continue;
     if (scope != Scope::System) held.released_to = std::max(held.released_to, scope);
-    if (scope == Scope::System && held.is_weak && held.due > Clock::now()) return false;
+    if (scope == Scope::System && held.is_overtaken && held.due > Clock::now()) return false;
   }
   return scope != Scope::System || land_where(is_covered);
 }
@@ -142,11 +142,13 @@ bool LateStores::end_launch(uint64_t launch) {
       [&](const Held& held) { return is_its(held) || held.released_to == Scope::Gpu; });
 }
 
-void LateStores::note_flag(const Author& author) {
+// Lines that carry their own flags overtake each other all the time, and would make every call
+// slow.
+void LateStores::note_flag(const Author& author, bool is_in_line) {
   for (Held& held : std::span(held_.data(), count_)) {
-    if (!held.is_weak || held.author.block != author.block || held.due != Clock::time_point{}) {
-      continue;
-    }
+    if (held.author.block != author.block || held.is_overtaken) continue;
+    if (!held.is_weak && (is_in_line || held.author.warp != author.warp)) continue;
+    held.is_overtaken = true;
     held.due = Clock::now() + std::chrono::microseconds(chance_.below(kLongestLingerMicroseconds));
   }
 }

@@ -33,11 +33,11 @@ class LateStores {
     }
   }
 
-  // A weak store that a flag has overtaken lingers, so that the flag's reader gets its turn to run.
+  // A store that a flag has overtaken lingers, so that the flag's reader gets its turn to run.
   // Meanwhile these two return false, and are to be called again.
   bool fence(const Author& author, Scope scope);
   bool end_launch(uint64_t launch);
-  void note_flag(const Author& author);
+  void note_flag(const Author& author, bool is_in_line);
   void note_barrier(uint64_t block);
 
   void land_those_due();
@@ -50,9 +50,9 @@ class LateStores {
     uintptr_t line;  // Its address over kLine.
     Bits mask;       // Of the bytes that are set.
     Author author;
-    bool is_weak;
+    bool is_weak, is_overtaken;
     Scope released_to;      // A fence by any thread of this scope covers it.
-    Clock::time_point due;  // When a relaxed store lands, and until when a weak one lingers.
+    Clock::time_point due;  // When a relaxed store lands, and until when an overtaken one lingers.
     std::array<std::byte, kLine> data;
   };
 

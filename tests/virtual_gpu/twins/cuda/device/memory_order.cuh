@@ -16,7 +16,7 @@ void store_relaxed(T& place, Value value) {
 }
 
 inline uint32_t load_acquire(const uint32_t& place, bool system_scope = true) {
-  return vgpu::load(&place, system_scope ? vgpu::Order::Relaxed : vgpu::Order::RelaxedInGpu);
+  return vgpu::load(&place, system_scope ? vgpu::Order::Acquire : vgpu::Order::AcquireInGpu);
 }
 
 inline Line load_line(const Line* place) { return load_relaxed(*place); }
@@ -55,7 +55,9 @@ inline bool any_in_warp(bool condition) { return __any_sync(~0U, int(condition))
 inline void fence(bool system_scope) {
   vgpu::fence(system_scope ? vgpu::Scope::System : vgpu::Scope::Gpu);
 }
-inline void full_fence(bool system_scope) { fence(system_scope); }
+inline void full_fence(bool system_scope) {
+  vgpu::fence(system_scope ? vgpu::Scope::System : vgpu::Scope::Gpu, true);
+}
 
 inline void follow_previous_kernel() { vgpu::follow_previous_kernel(); }
 inline void let_next_kernel_start() { vgpu::let_next_kernel_start(); }
