@@ -71,7 +71,8 @@ ncclResult_t tuttiBarrier(ncclComm_t comm, cudaStream_t stream);
 
 /* ---- Host streams ----
  * Pass one as the stream of a call on a host communicator, and the call returns at once. A stream's
- * calls run in order, on a thread of its own. */
+ * calls run in order, on a thread of its own. After one has failed, so do those that are queued
+ * before the program has learned of the fault. */
 
 typedef cudaStream_t tuttiStream_t;
 /* `status` is ncclSuccess, or the first error among the stream's calls. */
@@ -103,6 +104,9 @@ ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int capacity, 
 
 /* ---- For bindings to other languages ---- */
 
+/* As the kind for tuttiCommInitRank or tuttiCommInitFromEnv, where the binding could not select the
+ * GPU that it was asked for. The call fails with ncclInvalidUsage, and tells the ranks that wait. */
+#define TUTTI_KIND_WITHOUT_GPU 0x100
 /* Why this thread's latest failed call failed, whatever other threads did since. *culprit is the
  * rank at fault, or -1 where no one rank is. `culprit` may be NULL. */
 const char* tuttiGetThreadError(int* culprit);
@@ -118,10 +122,12 @@ ncclResult_t tuttiCommSetInterruptCheck(ncclComm_t comm, tuttiInterruptCheck_t c
  * receiving from any rank. They are slower than ncclSend, independent of all other calls, and
  * arrive in order for each pair of ranks. Any thread may post or take. */
 #define TUTTI_MAX_NOTE_BYTES 131072
-/* Copies the note and returns at once. One to a rank that has left is dropped. */
+/* Copies the note and returns at once. One to a rank that has left is dropped. Destroy and Finalize
+ * wait until the notes have been sent. */
 ncclResult_t tuttiCommPostNote(ncclComm_t comm, int peer, const void* note, size_t bytes);
 /* Takes the oldest note, or returns ncclInProgress after `milliseconds`. `note` must have room for
- * TUTTI_MAX_NOTE_BYTES. An empty note is the last from a rank that has left with no fault. */
+ * TUTTI_MAX_NOTE_BYTES. An empty note is the last from a rank that has left with no fault. If it
+ * left notes unsent, ncclRemoteError comes in its place. */
 ncclResult_t tuttiCommTakeNote(ncclComm_t comm, int milliseconds, int* peer, void* note,
                                size_t* bytes);
 

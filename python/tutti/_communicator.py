@@ -13,7 +13,7 @@ from tutti._collectives import Collectives
 from tutti._errors import ArgumentError, TuttiError
 from tutti._group import wait_for_gpu
 from tutti._handle import Handle, create_handle
-from tutti._library import DEVICE, HOST, UniqueId, check, library
+from tutti._library import DEVICE, HOST, WITHOUT_GPU, UniqueId, check, library
 
 _NO_COLOR = -1
 _SHRINK_ABORT = 1
@@ -34,7 +34,13 @@ def _connect(create: Callable[[Any, int], int], device: object, timeout: float |
         raise ArgumentError(f"timeout is {timeout}; give seconds above 0, or None")
     kind, ordinal = HOST, None
     if named[0] != "cpu":
-        kind, ordinal = DEVICE, int(named[1]) if named[1] else _cuda.current_device()
+        try:
+            kind, ordinal = DEVICE, int(named[1]) if named[1] else _cuda.current_device()
+            with contextlib.nullcontext() if ordinal is None else _cuda.on_device(ordinal):
+                pass
+        except TuttiError:
+            create(ctypes.byref(ctypes.c_void_p()), WITHOUT_GPU)  # It tells the other ranks.
+            raise
 
     def create_on_device(slot: Any) -> int:
         with contextlib.nullcontext() if ordinal is None else _cuda.on_device(ordinal):

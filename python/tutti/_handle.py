@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from tutti import _interrupts
 from tutti._errors import TimedOutError, UsageError
 from tutti._library import IN_PROGRESS, check, error_of, library
+from tutti._stopwatch import Stopwatch
 
 Function = Callable[..., int]
 
@@ -213,7 +214,7 @@ def create_handle(
     creation = _Creation(create, parent)
     try:
         creation.start()
-        if not creation.over.wait(timeout and min(timeout, threading.TIMEOUT_MAX)):
+        if not Stopwatch().wait(creation.over.wait, timeout):
             raise TimedOutError(f"timed out: not all ranks joined within {timeout:g} s")
     except BaseException:
         creation.give_up()

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "api/boundary.h"
+#include "base/per_thread.h"
 #include "comm/communicator.h"
 #include "comm/handle.h"
 #include "control/session/attendance.h"
@@ -15,7 +16,10 @@ namespace {
 static_assert(TUTTI_MAX_NOTE_BYTES == kMaxNoteBytes);
 
 constinit thread_local int last_culprit = -1;
-constinit thread_local std::array<char, 4096> last_cause{};
+
+struct LastCause {
+  std::array<char, 4096> text{};
+};
 
 template <typename Action>
 ncclResult_t with_own_rank(const char* call, ncclComm_t handle, Action action) noexcept {
@@ -35,14 +39,19 @@ ncclResult_t with_own_rank(const char* call, ncclComm_t handle, Action action) n
 
 void remember_for_this_thread(const comm::Failure& failure) noexcept {
   last_culprit = failure.culprit;
-  std::snprintf(last_cause.data(), last_cause.size(), "%s", failure.message);
+  try {
+    auto& text = PerThread<LastCause>::get().text;
+    std::snprintf(text.data(), text.size(), "%s", failure.message);
+  } catch (const std::exception&) {  // ncclGetLastError still has the text.
+  }
 }
 
 extern "C" {
 
 const char* tuttiGetThreadError(int* culprit) {
   if (culprit != nullptr) *culprit = last_culprit;
-  return last_cause.data();
+  const LastCause* cause = PerThread<LastCause>::find();
+  return cause != nullptr ? cause->text.data() : "";
 }
 
 ncclResult_t tuttiCommSetTimeout(ncclComm_t handle, double seconds) {

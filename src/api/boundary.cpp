@@ -17,12 +17,4 @@ ncclResult_t report_failure(const char* call, Role role) noexcept {
   return failure.code;
 }
 
-tuttiKind_t checked_kind(int kind) {
-  if (kind < tuttiKindDefault || kind > tuttiKindDevice) {
-    fail(ncclInvalidArgument, "kind is {}; give tuttiKindDefault, tuttiKindHost or tuttiKindDevice",
-         kind);
-  }
-  return tuttiKind_t(kind);
-}
-
 }  // namespace tutti::api

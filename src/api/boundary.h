@@ -6,6 +6,7 @@
 
 #include <type_traits>
 
+#include "api/foreign_caller.h"
 #include "base/error.h"
 #include "comm/failure.h"
 
@@ -46,7 +47,5 @@ T& required(T* pointer, const char* argument) {
   if (pointer == nullptr) fail(ncclInvalidArgument, "{} is NULL", argument);
   return *pointer;
 }
-
-tuttiKind_t checked_kind(int kind);
 
 }  // namespace tutti::api

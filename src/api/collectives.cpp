@@ -17,6 +17,7 @@ extern "C" {
 TUTTI_WITH_TWIN(ncclAllReduce)
 ncclResult_t ncclAllReduce(const void* send, void* receive, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t handle, cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclAllReduce, send, receive, count, type, op, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::AllReduce, send, receive, count, type, op, 0, stream});
 }
@@ -25,6 +26,7 @@ TUTTI_WITH_TWIN(ncclAllReduceConfig)
 ncclResult_t ncclAllReduceConfig(const void* send, void* receive, size_t count, ncclDataType_t type,
                                  ncclRedOp_t op, ncclComm_t handle, cudaStream_t stream,
                                  const ncclCollConfig_t* config) {
+  TUTTI_HAND_BACK(ncclAllReduceConfig, send, receive, count, type, op, handle, stream, config);
   return enqueue(__func__, handle,
                  {Collective::AllReduce, send, receive, count, type, op, 0, stream, config});
 }
@@ -32,6 +34,7 @@ ncclResult_t ncclAllReduceConfig(const void* send, void* receive, size_t count, 
 TUTTI_WITH_TWIN(ncclReduce)
 ncclResult_t ncclReduce(const void* send, void* receive, size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t handle, cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclReduce, send, receive, count, type, op, root, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::Reduce, send, receive, count, type, op, root, stream});
 }
@@ -40,6 +43,7 @@ TUTTI_WITH_TWIN(ncclReduceConfig)
 ncclResult_t ncclReduceConfig(const void* send, void* receive, size_t count, ncclDataType_t type,
                               ncclRedOp_t op, int root, ncclComm_t handle, cudaStream_t stream,
                               const ncclCollConfig_t* config) {
+  TUTTI_HAND_BACK(ncclReduceConfig, send, receive, count, type, op, root, handle, stream, config);
   return enqueue(__func__, handle,
                  {Collective::Reduce, send, receive, count, type, op, root, stream, config});
 }
@@ -47,6 +51,7 @@ ncclResult_t ncclReduceConfig(const void* send, void* receive, size_t count, ncc
 TUTTI_WITH_TWIN(ncclBroadcast)
 ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDataType_t type,
                            int root, ncclComm_t handle, cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclBroadcast, send, receive, count, type, root, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::Broadcast, send, receive, count, type, ncclSum, root, stream});
 }
@@ -55,6 +60,7 @@ TUTTI_WITH_TWIN(ncclBroadcastConfig)
 ncclResult_t ncclBroadcastConfig(const void* send, void* receive, size_t count, ncclDataType_t type,
                                  int root, ncclComm_t handle, cudaStream_t stream,
                                  const ncclCollConfig_t* config) {
+  TUTTI_HAND_BACK(ncclBroadcastConfig, send, receive, count, type, root, handle, stream, config);
   return enqueue(
       __func__, handle,
       {Collective::Broadcast, send, receive, count, type, ncclSum, root, stream, config});
@@ -63,6 +69,7 @@ ncclResult_t ncclBroadcastConfig(const void* send, void* receive, size_t count, 
 TUTTI_WITH_TWIN(ncclAllGather)
 ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type,
                            ncclComm_t handle, cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclAllGather, send, receive, count, type, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::AllGather, send, receive, count, type, ncclSum, 0, stream});
 }
@@ -71,6 +78,7 @@ TUTTI_WITH_TWIN(ncclAllGatherConfig)
 ncclResult_t ncclAllGatherConfig(const void* send, void* receive, size_t count, ncclDataType_t type,
                                  ncclComm_t handle, cudaStream_t stream,
                                  const ncclCollConfig_t* config) {
+  TUTTI_HAND_BACK(ncclAllGatherConfig, send, receive, count, type, handle, stream, config);
   return enqueue(__func__, handle,
                  {Collective::AllGather, send, receive, count, type, ncclSum, 0, stream, config});
 }
@@ -78,6 +86,7 @@ ncclResult_t ncclAllGatherConfig(const void* send, void* receive, size_t count, 
 TUTTI_WITH_TWIN(ncclReduceScatter)
 ncclResult_t ncclReduceScatter(const void* send, void* receive, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t handle, cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclReduceScatter, send, receive, count, type, op, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::ReduceScatter, send, receive, count, type, op, 0, stream});
 }
@@ -86,6 +95,7 @@ TUTTI_WITH_TWIN(ncclReduceScatterConfig)
 ncclResult_t ncclReduceScatterConfig(const void* send, void* receive, size_t count,
                                      ncclDataType_t type, ncclRedOp_t op, ncclComm_t handle,
                                      cudaStream_t stream, const ncclCollConfig_t* config) {
+  TUTTI_HAND_BACK(ncclReduceScatterConfig, send, receive, count, type, op, handle, stream, config);
   return enqueue(__func__, handle,
                  {Collective::ReduceScatter, send, receive, count, type, op, 0, stream, config});
 }
@@ -93,6 +103,7 @@ ncclResult_t ncclReduceScatterConfig(const void* send, void* receive, size_t cou
 TUTTI_WITH_TWIN(ncclAlltoAll)
 ncclResult_t ncclAlltoAll(const void* send, void* receive, size_t count, ncclDataType_t type,
                           ncclComm_t handle, cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclAlltoAll, send, receive, count, type, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::AlltoAll, send, receive, count, type, ncclSum, 0, stream});
 }
@@ -101,6 +112,7 @@ TUTTI_WITH_TWIN(ncclAlltoAllConfig)
 ncclResult_t ncclAlltoAllConfig(const void* send, void* receive, size_t count, ncclDataType_t type,
                                 ncclComm_t handle, cudaStream_t stream,
                                 const ncclCollConfig_t* config) {
+  TUTTI_HAND_BACK(ncclAlltoAllConfig, send, receive, count, type, handle, stream, config);
   return enqueue(__func__, handle,
                  {Collective::AlltoAll, send, receive, count, type, ncclSum, 0, stream, config});
 }
@@ -108,6 +120,7 @@ ncclResult_t ncclAlltoAllConfig(const void* send, void* receive, size_t count, n
 TUTTI_WITH_TWIN(ncclGather)
 ncclResult_t ncclGather(const void* send, void* receive, size_t count, ncclDataType_t type,
                         int root, ncclComm_t handle, cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclGather, send, receive, count, type, root, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::Gather, send, receive, count, type, ncclSum, root, stream});
 }
@@ -116,6 +129,7 @@ TUTTI_WITH_TWIN(ncclGatherConfig)
 ncclResult_t ncclGatherConfig(const void* send, void* receive, size_t count, ncclDataType_t type,
                               int root, ncclComm_t handle, cudaStream_t stream,
                               const ncclCollConfig_t* config) {
+  TUTTI_HAND_BACK(ncclGatherConfig, send, receive, count, type, root, handle, stream, config);
   return enqueue(__func__, handle,
                  {Collective::Gather, send, receive, count, type, ncclSum, root, stream, config});
 }
@@ -123,6 +137,7 @@ ncclResult_t ncclGatherConfig(const void* send, void* receive, size_t count, ncc
 TUTTI_WITH_TWIN(ncclScatter)
 ncclResult_t ncclScatter(const void* send, void* receive, size_t count, ncclDataType_t type,
                          int root, ncclComm_t handle, cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclScatter, send, receive, count, type, root, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::Scatter, send, receive, count, type, ncclSum, root, stream});
 }
@@ -131,6 +146,7 @@ TUTTI_WITH_TWIN(ncclScatterConfig)
 ncclResult_t ncclScatterConfig(const void* send, void* receive, size_t count, ncclDataType_t type,
                                int root, ncclComm_t handle, cudaStream_t stream,
                                const ncclCollConfig_t* config) {
+  TUTTI_HAND_BACK(ncclScatterConfig, send, receive, count, type, root, handle, stream, config);
   return enqueue(__func__, handle,
                  {Collective::Scatter, send, receive, count, type, ncclSum, root, stream, config});
 }
@@ -138,6 +154,7 @@ ncclResult_t ncclScatterConfig(const void* send, void* receive, size_t count, nc
 TUTTI_WITH_TWIN(ncclBcast)
 ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t handle,
                        cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclBcast, buffer, count, type, root, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::Broadcast, buffer, buffer, count, type, ncclSum, root, stream});
 }
@@ -145,6 +162,7 @@ ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root
 TUTTI_WITH_TWIN(ncclSend)
 ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t handle, cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclSend, send, count, type, peer, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::Send, send, nullptr, count, type, ncclSum, peer, stream});
 }
@@ -152,6 +170,7 @@ ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int p
 TUTTI_WITH_TWIN(ncclRecv)
 ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer, ncclComm_t handle,
                       cudaStream_t stream) {
+  TUTTI_HAND_BACK(ncclRecv, receive, count, type, peer, handle, stream);
   return enqueue(__func__, handle,
                  {Collective::Recv, nullptr, receive, count, type, ncclSum, peer, stream});
 }

@@ -4,6 +4,7 @@
 
 #include "api/boundary.h"
 #include "base/log.h"
+#include "base/memory_reserve.h"
 #include "comm/communicator.h"
 #include "comm/ending.h"
 #include "comm/failure.h"
@@ -27,6 +28,7 @@ ncclResult_t answer(const char* call, ncclComm_t handle, T* result, const char* 
 ncclResult_t end_with(const char* call, ncclResult_t (*ending)(ncclComm_t),
                       ncclComm_t handle) noexcept {
   if (handle == nullptr) return ncclSuccess;
+  const ReserveAccess reserve;  // Ending a communicator is how a program gets memory back.
   return at_c_boundary(call, Role::Work, [&] { return ending(handle); });
 }
 
@@ -51,16 +53,19 @@ extern "C" {
 
 TUTTI_WITH_TWIN(ncclCommCount)
 ncclResult_t ncclCommCount(ncclComm_t handle, int* count) {
+  TUTTI_HAND_BACK(ncclCommCount, handle, count);
   return answer(__func__, handle, count, "count", [](auto& asked) { return asked.size(); });
 }
 
 TUTTI_WITH_TWIN(ncclCommUserRank)
 ncclResult_t ncclCommUserRank(ncclComm_t handle, int* rank) {
+  TUTTI_HAND_BACK(ncclCommUserRank, handle, rank);
   return answer(__func__, handle, rank, "rank", [](auto& asked) { return asked.rank(); });
 }
 
 TUTTI_WITH_TWIN(ncclCommCuDevice)
 ncclResult_t ncclCommCuDevice(ncclComm_t handle, int* device) {
+  TUTTI_HAND_BACK(ncclCommCuDevice, handle, device);
   return answer(__func__, handle, device, "device",
                 [](auto& asked) { return asked.setup().binding.device; });
 }
@@ -83,6 +88,7 @@ ncclResult_t tuttiCommGetFailedRanks(ncclComm_t handle, int* ranks, int capacity
 
 TUTTI_WITH_TWIN(ncclCommGetAsyncError)
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
+  TUTTI_HAND_BACK(ncclCommGetAsyncError, handle, state);
   return at_c_boundary(__func__, Role::Query, [&] {
     const comm::Visit polled(handle);
     required(state, "asyncError");
@@ -96,20 +102,27 @@ ncclResult_t tuttiCommSynchronize(ncclComm_t handle) {
 
 TUTTI_WITH_TWIN(ncclCommFinalize)
 ncclResult_t ncclCommFinalize(ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclCommFinalize, handle);
   return end_with(__func__, comm::finalize, handle);
 }
 
 TUTTI_WITH_TWIN(ncclCommDestroy)
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclCommDestroy, handle);
   return end_with(__func__, comm::destroy, handle);
 }
 
 TUTTI_WITH_TWIN(ncclCommAbort)
-ncclResult_t ncclCommAbort(ncclComm_t handle) { return end_with(__func__, comm::abort, handle); }
+ncclResult_t ncclCommAbort(ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclCommAbort, handle);
+  return end_with(__func__, comm::abort, handle);
+}
 
 TUTTI_WITH_TWIN(ncclCommRevoke)
 ncclResult_t ncclCommRevoke(ncclComm_t handle, int flags) {
+  TUTTI_HAND_BACK(ncclCommRevoke, handle, flags);
   if (handle == nullptr) return ncclSuccess;
+  const ReserveAccess reserve;
   return at_c_boundary(__func__, Role::Work, [&] {
     if (flags != NCCL_REVOKE_DEFAULT) {
       fail(ncclInvalidArgument, "revokeFlags is {}; give NCCL_REVOKE_DEFAULT", flags);

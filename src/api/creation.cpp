@@ -19,7 +19,7 @@ ncclResult_t init_one_rank(const char* call, ncclComm_t* result, int size, const
                            int rank, int kind, const ncclConfig_t* config) noexcept {
   return at_c_boundary(call, Role::Work, [&] {
     cleared(result, "comm");
-    return comm::init_rank(call, result, {&id, 1}, rank, size, checked_kind(kind), config);
+    return comm::init_rank(call, result, {&id, 1}, rank, size, kind, config);
   });
 }
 
@@ -27,7 +27,7 @@ ncclResult_t init_all_ranks(const char* call, ncclComm_t* results, int size, con
                             int kind, const ncclConfig_t* config) noexcept {
   return at_c_boundary(call, Role::Work, [&] {
     required(results, "the array of communicators");
-    return comm::init_all(call, results, size, devices, checked_kind(kind), config);
+    return comm::init_all(call, results, size, devices, comm::checked_kind(kind), config);
   });
 }
 
@@ -37,6 +37,7 @@ extern "C" {
 
 TUTTI_WITH_TWIN(ncclGetUniqueId)
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  TUTTI_HAND_BACK(ncclGetUniqueId, id);
   return at_c_boundary(__func__, Role::Query, [&] {
     required(id, "uniqueId");
     *id = make_unique_id(comm::current_settings());
@@ -45,12 +46,14 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 TUTTI_WITH_TWIN(ncclCommInitRank)
 ncclResult_t ncclCommInitRank(ncclComm_t* result, int size, ncclUniqueId id, int rank) {
+  TUTTI_HAND_BACK(ncclCommInitRank, result, size, id, rank);
   return init_one_rank(__func__, result, size, id, rank, tuttiKindDefault, nullptr);
 }
 
 TUTTI_WITH_TWIN(ncclCommInitRankConfig)
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
+  TUTTI_HAND_BACK(ncclCommInitRankConfig, result, size, id, rank, config);
   return init_one_rank(__func__, result, size, id, rank, tuttiKindDefault, config);
 }
 
@@ -62,6 +65,7 @@ ncclResult_t tuttiCommInitRank(ncclComm_t* result, int size, ncclUniqueId id, in
 TUTTI_WITH_TWIN(ncclCommInitRankScalable)
 ncclResult_t ncclCommInitRankScalable(ncclComm_t* result, int size, int rank, int id_count,
                                       ncclUniqueId* ids, ncclConfig_t* config) {
+  TUTTI_HAND_BACK(ncclCommInitRankScalable, result, size, rank, id_count, ids, config);
   const char* call = __func__;
   return at_c_boundary(call, Role::Work, [&] {
     cleared(result, "newcomm");
@@ -77,6 +81,7 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* result, int size, int rank, in
 
 TUTTI_WITH_TWIN(ncclCommInitAll)
 ncclResult_t ncclCommInitAll(ncclComm_t* results, int size, const int* devices) {
+  TUTTI_HAND_BACK(ncclCommInitAll, results, size, devices);
   return init_all_ranks(__func__, results, size, devices, tuttiKindDefault, nullptr);
 }
 
@@ -88,6 +93,7 @@ ncclResult_t tuttiCommInitAll(ncclComm_t* results, int size, const int* devices,
 TUTTI_WITH_TWIN(ncclCommSplit)
 ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* result,
                            ncclConfig_t* config) {
+  TUTTI_HAND_BACK(ncclCommSplit, parent, color, key, result, config);
   return at_c_boundary(__func__, Role::Work, [&] {
     return comm::split(parent, color, key, cleared(result, "newcomm"), config);
   });
@@ -96,6 +102,7 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* re
 TUTTI_WITH_TWIN(ncclCommShrink)
 ncclResult_t ncclCommShrink(ncclComm_t parent, int* excluded, int excluded_count,
                             ncclComm_t* result, ncclConfig_t* config, int flags) {
+  TUTTI_HAND_BACK(ncclCommShrink, parent, excluded, excluded_count, result, config, flags);
   return at_c_boundary(__func__, Role::Work, [&] {
     cleared(result, "newcomm");
     if (excluded_count < 1) {
@@ -109,6 +116,7 @@ ncclResult_t ncclCommShrink(ncclComm_t parent, int* excluded, int excluded_count
 
 TUTTI_WITH_TWIN(ncclCommGetUniqueId)
 ncclResult_t ncclCommGetUniqueId(ncclComm_t parent, ncclUniqueId* id) {
+  TUTTI_HAND_BACK(ncclCommGetUniqueId, parent, id);
   return at_c_boundary(__func__, Role::Query, [&] {
     required(id, "uniqueId");
     *id = comm::make_growth_id(parent);
@@ -118,6 +126,7 @@ ncclResult_t ncclCommGetUniqueId(ncclComm_t parent, ncclUniqueId* id) {
 TUTTI_WITH_TWIN(ncclCommGrow)
 ncclResult_t ncclCommGrow(ncclComm_t parent, int size, const ncclUniqueId* id, int rank,
                           ncclComm_t* result, ncclConfig_t* config) {
+  TUTTI_HAND_BACK(ncclCommGrow, parent, size, id, rank, result, config);
   return at_c_boundary(__func__, Role::Work, [&] {
     cleared(result, "newcomm");
     if (parent == nullptr) {

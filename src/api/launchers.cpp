@@ -10,7 +10,7 @@ extern "C" ncclResult_t tuttiCommInitFromEnv(ncclComm_t* result, tuttiKind_t kin
   const char* call = __func__;
   return at_c_boundary(call, Role::Work, [&, wanted = int(kind)] {
     comm::store_handle(&required(result, "comm"), nullptr);
-    return comm::init_launched(call, result, checked_kind(wanted), config);
+    return comm::init_launched(call, result, wanted, config);
   });
 }
 

@@ -9,6 +9,7 @@ extern "C" {
 
 TUTTI_WITH_TWIN(ncclGetVersion)
 ncclResult_t ncclGetVersion(int* version) {
+  TUTTI_HAND_BACK(ncclGetVersion, version);
   return at_c_boundary(__func__, Role::Query,
                        [&] { required(version, "version") = NCCL_VERSION_CODE; });
 }
@@ -27,6 +28,7 @@ ncclResult_t tuttiGetDefaultKind(tuttiKind_t* kind) {
 
 TUTTI_WITH_TWIN(ncclGetErrorString)
 const char* ncclGetErrorString(ncclResult_t result) {
+  TUTTI_HAND_BACK(ncclGetErrorString, result);
   // Each opens with NCCL's words, which programs and log searches match.
   switch (int(result)) {
     case ncclSuccess:
@@ -53,10 +55,14 @@ const char* ncclGetErrorString(ncclResult_t result) {
 }
 
 TUTTI_WITH_TWIN(ncclGetLastError)
-const char* ncclGetLastError(ncclComm_t /*comm*/) { return log::last_error(); }
+const char* ncclGetLastError(ncclComm_t comm) {
+  TUTTI_HAND_BACK(ncclGetLastError, comm);
+  return log::last_error();
+}
 
 TUTTI_WITH_TWIN(ncclResetDebugInit)
 void ncclResetDebugInit() {
+  TUTTI_HAND_BACK(ncclResetDebugInit);
   load_environment();
   log::reset();
 }

@@ -1,6 +1,7 @@
 // Entry points for allocating, registering and suspending memory.
 #include "api/boundary.h"
 #include "base/log.h"
+#include "base/standard_descriptors.h"
 #include "comm/communicator.h"
 #include "comm/ending.h"
 #include "comm/handle.h"
@@ -15,9 +16,10 @@ constexpr int kWindowFlags =
 ncclResult_t allocate(const char* call, void** result, size_t bytes, int wanted) noexcept {
   return at_c_boundary(call, Role::Query, [&] {
     required(result, "ptr") = nullptr;
-    const comm::Kind kind = comm::choose_kind(checked_kind(wanted), comm::current_settings());
+    const comm::Kind kind = comm::choose_kind(comm::checked_kind(wanted), comm::current_settings());
     if (bytes == 0) return;
     if (bytes > PTRDIFF_MAX) fail(ncclInvalidArgument, "size {} is beyond any memory", bytes);
+    const StandardDescriptorGuard guard;
     *result =
         kind == comm::Kind::Host ? host::allocate_memory(bytes) : cuda::allocate_memory(bytes);
     log::info(log::Subsystem::Alloc, "{}: {} bytes of {} memory at {}", call, bytes, name_of(kind),
@@ -26,6 +28,7 @@ ncclResult_t allocate(const char* call, void** result, size_t bytes, int wanted)
 }
 
 void* register_buffer(comm::Communicator& owner, void* buffer, size_t bytes) {
+  owner.require_own();
   const auto address = reinterpret_cast<uintptr_t>(buffer);
   if (buffer == nullptr || bytes == 0 || address + bytes < address) {
     owner.refuse(ncclInvalidArgument, "buff {} of {} bytes is no buffer", buffer, bytes);
@@ -45,7 +48,7 @@ void* register_buffer(comm::Communicator& owner, void* buffer, size_t bytes) {
 ncclResult_t deregister(const char* call, ncclComm_t handle, const void* registration) noexcept {
   return at_c_boundary(call, Role::Query, [&] {
     const comm::Visit owner(handle);
-    if (registration == nullptr) return;
+    if (registration == nullptr || owner->is(comm::Communicator::Inherited)) return;
     owner->require_started();
     bool found = true;
     try {
@@ -81,6 +84,7 @@ extern "C" {
 
 TUTTI_WITH_TWIN(ncclMemAlloc)
 ncclResult_t ncclMemAlloc(void** result, size_t bytes) {
+  TUTTI_HAND_BACK(ncclMemAlloc, result, bytes);
   return allocate(__func__, result, bytes, tuttiKindDefault);
 }
 
@@ -90,6 +94,7 @@ ncclResult_t tuttiMemAlloc(void** result, size_t bytes, tuttiKind_t kind) {
 
 TUTTI_WITH_TWIN(ncclMemFree)
 ncclResult_t ncclMemFree(void* memory) {
+  TUTTI_HAND_BACK(ncclMemFree, memory);
   return at_c_boundary(__func__, Role::Query, [&] {
     if (memory == nullptr || host::free_memory(memory) || cuda::free_memory(memory)) return;
     fail(ncclInvalidArgument, "ptr {} is already freed, or did not come from ncclMemAlloc", memory);
@@ -98,6 +103,7 @@ ncclResult_t ncclMemFree(void* memory) {
 
 TUTTI_WITH_TWIN(ncclCommRegister)
 ncclResult_t ncclCommRegister(ncclComm_t handle, void* buffer, size_t bytes, void** registration) {
+  TUTTI_HAND_BACK(ncclCommRegister, handle, buffer, bytes, registration);
   return at_c_boundary(__func__, Role::Query, [&] {
     const comm::Visit owner(handle);
     required(registration, "handle") = nullptr;
@@ -108,6 +114,7 @@ ncclResult_t ncclCommRegister(ncclComm_t handle, void* buffer, size_t bytes, voi
 
 TUTTI_WITH_TWIN(ncclCommDeregister)
 ncclResult_t ncclCommDeregister(ncclComm_t handle, void* registration) {
+  TUTTI_HAND_BACK(ncclCommDeregister, handle, registration);
   return deregister(__func__, handle, registration);
 }
 
@@ -115,6 +122,7 @@ ncclResult_t ncclCommDeregister(ncclComm_t handle, void* registration) {
 TUTTI_WITH_TWIN(ncclCommWindowRegister)
 ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* buffer, size_t bytes,
                                     ncclWindow_t* window, int flags) {
+  TUTTI_HAND_BACK(ncclCommWindowRegister, handle, buffer, bytes, window, flags);
   return at_c_boundary(__func__, Role::Work, [&] {
     const comm::Visit owner(handle);
     required(window, "win") = nullptr;
@@ -129,15 +137,18 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* buffer, size_t byte
 
 TUTTI_WITH_TWIN(ncclCommWindowDeregister)
 ncclResult_t ncclCommWindowDeregister(ncclComm_t handle, ncclWindow_t window) {
+  TUTTI_HAND_BACK(ncclCommWindowDeregister, handle, window);
   return deregister(__func__, handle, window);
 }
 
 TUTTI_WITH_TWIN(ncclWinGetUserPtr)
 ncclResult_t ncclWinGetUserPtr(ncclComm_t handle, ncclWindow_t window, void** result) {
+  TUTTI_HAND_BACK(ncclWinGetUserPtr, handle, window, result);
   return at_c_boundary(__func__, Role::Query, [&] {
     const comm::Visit owner(handle);
     required(result, "outUserPtr");
     owner->require_started();
+    owner->require_own();
     const std::optional<void*> buffer = owner->registrations().buffer_of(window);
     if (!buffer) refuse_registration(*owner, window);
     *result = *buffer;
@@ -146,6 +157,7 @@ ncclResult_t ncclWinGetUserPtr(ncclComm_t handle, ncclWindow_t window, void** re
 
 TUTTI_WITH_TWIN(ncclCommSuspend)
 ncclResult_t ncclCommSuspend(ncclComm_t handle, int flags) {
+  TUTTI_HAND_BACK(ncclCommSuspend, handle, flags);
   return at_c_boundary(__func__, Role::Work, [&] {
     if (flags == NCCL_SUSPEND_MEM) return comm::suspend(handle);
     comm::Visit(handle)->require_settled();
@@ -156,11 +168,13 @@ ncclResult_t ncclCommSuspend(ncclComm_t handle, int flags) {
 
 TUTTI_WITH_TWIN(ncclCommResume)
 ncclResult_t ncclCommResume(ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclCommResume, handle);
   return at_c_boundary(__func__, Role::Work, [&] { return comm::resume(handle); });
 }
 
 TUTTI_WITH_TWIN(ncclCommMemStats)
 ncclResult_t ncclCommMemStats(ncclComm_t handle, ncclCommMemStat_t statistic, uint64_t* value) {
+  TUTTI_HAND_BACK(ncclCommMemStats, handle, statistic, value);
   return at_c_boundary(__func__, Role::Query, [&] {
     const comm::Visit owner(handle);
     required(value, "value");

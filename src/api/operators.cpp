@@ -40,6 +40,7 @@ extern "C" {
 TUTTI_WITH_TWIN(ncclRedOpCreatePreMulSum)
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t datatype,
                                       ncclScalarResidence_t residence, ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclRedOpCreatePreMulSum, op, scalar, datatype, residence, handle);
   return at_c_boundary(__func__, Role::Query, [&] {
     const comm::Turn owner(handle);
     owner->require_started();
@@ -51,6 +52,7 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTyp
 
 TUTTI_WITH_TWIN(ncclRedOpDestroy)
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclRedOpDestroy, op, handle);
   return at_c_boundary(__func__, Role::Query, [&] {
     const comm::Turn owner(handle);
     owner->require_started();

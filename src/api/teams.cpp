@@ -57,6 +57,7 @@ int ncclTeamRankToLsa(ncclComm_t handle, Team team, int rank);
 
 TUTTI_WITH_TWIN(ncclCommQueryProperties)
 ncclResult_t ncclCommQueryProperties(ncclComm_t handle, Properties* properties) {
+  TUTTI_HAND_BACK(ncclCommQueryProperties, handle, properties);
   return at_c_boundary(__func__, Role::Query, [&] {
     const comm::Visit asked(handle);
     const size_t size = required(properties, "props").size;
@@ -74,30 +75,47 @@ ncclResult_t ncclCommQueryProperties(ncclComm_t handle, Properties* properties) 
 }
 
 TUTTI_WITH_TWIN(ncclTeamWorld)
-Team ncclTeamWorld(ncclComm_t handle) { return world_of(__func__, handle); }
+Team ncclTeamWorld(ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclTeamWorld, handle);
+  return world_of(__func__, handle);
+}
 
 // A rail takes one rank from each load-store team, and each of those is a single rank.
 TUTTI_WITH_TWIN(ncclTeamRail)
-Team ncclTeamRail(ncclComm_t handle) { return world_of(__func__, handle); }
+Team ncclTeamRail(ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclTeamRail, handle);
+  return world_of(__func__, handle);
+}
 
 TUTTI_WITH_TWIN(ncclTeamLsa)
-Team ncclTeamLsa(ncclComm_t /*handle*/) { return kOnlyTheCaller; }
+Team ncclTeamLsa(ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclTeamLsa, handle);
+  return kOnlyTheCaller;
+}
 
 TUTTI_WITH_TWIN(ncclTeamCft)
-Team ncclTeamCft(ncclComm_t /*handle*/, int /*mode*/) { return kOnlyTheCaller; }
+Team ncclTeamCft(ncclComm_t handle, int mode) {
+  TUTTI_HAND_BACK(ncclTeamCft, handle, mode);
+  return kOnlyTheCaller;
+}
 
 TUTTI_WITH_TWIN(ncclTeamCftMultimem)
-Team ncclTeamCftMultimem(ncclComm_t /*handle*/) { return kOnlyTheCaller; }
+Team ncclTeamCftMultimem(ncclComm_t handle) {
+  TUTTI_HAND_BACK(ncclTeamCftMultimem, handle);
+  return kOnlyTheCaller;
+}
 
 TUTTI_WITH_TWIN(ncclTeamRankToWorld)
 int ncclTeamRankToWorld(ncclComm_t handle, Team team, int rank) {
+  TUTTI_HAND_BACK(ncclTeamRankToWorld, handle, team, rank);
   const Team world = world_of(__func__, handle);
   const int64_t found = world.rank + (int64_t{rank} - team.rank) * team.stride;
   return found >= 0 && found < world.size ? int(found) : -1;
 }
 
 TUTTI_WITH_TWIN(ncclTeamRankToLsa)
-int ncclTeamRankToLsa(ncclComm_t /*handle*/, Team team, int rank) {
+int ncclTeamRankToLsa(ncclComm_t handle, Team team, int rank) {
+  TUTTI_HAND_BACK(ncclTeamRankToLsa, handle, team, rank);
   return rank == team.rank ? 0 : -1;
 }
 

@@ -8,6 +8,8 @@ constexpr char kOneSided[] = "Tutti has no one-sided calls; use ncclSend and ncc
 constexpr char kDeviceApi[] = "Tutti has no device API, as ncclCommQueryProperties says";
 constexpr char kParams[] = "Tutti has no parameter calls; `tutti config` shows the settings";
 
+using Word = uintptr_t;
+
 ncclResult_t refuse_call(const char* call, Role role, const char* reason) noexcept {
   return at_c_boundary(call, role, [&] { fail(ncclInvalidUsage, "{}", reason); });
 }
@@ -17,10 +19,15 @@ ncclResult_t refuse_call(const char* call, Role role, const char* reason) noexce
 #define TUTTI_UNSUPPORTED(name, role, reason, ...) \
   TUTTI_WITH_TWIN(name)                            \
   ncclResult_t name(__VA_ARGS__) { return refuse_call(#name, Role::role, reason); }
-// nccl.h does not declare these. A function that reads no argument need not know them.
-#define TUTTI_NO_DEVICE_API(name) \
-  ncclResult_t name();            \
-  TUTTI_UNSUPPORTED(name, Query, kDeviceApi)
+// nccl.h does not declare these. Their arguments are only ever handed back, and those of the ones
+// that NVIDIA's library calls fit in six registers.
+#define TUTTI_NO_DEVICE_API(name)                                     \
+  ncclResult_t name(Word, Word, Word, Word, Word, Word);              \
+  TUTTI_WITH_TWIN(name)                                               \
+  ncclResult_t name(Word a, Word b, Word c, Word d, Word e, Word f) { \
+    TUTTI_HAND_BACK(name, a, b, c, d, e, f);                          \
+    return refuse_call(#name, Role::Query, kDeviceApi);               \
+  }
 
 extern "C" {
 
@@ -62,9 +69,10 @@ TUTTI_NO_DEVICE_API(ncclGinBarrierCreateRequirement)
 TUTTI_NO_DEVICE_API(ncclGinInboxA2ACreateRequirement)
 TUTTI_NO_DEVICE_API(ncclGinOutboxCreateRequirement)
 
-int ncclLLA2ACalcSlots();
+int ncclLLA2ACalcSlots(int, int);
 TUTTI_WITH_TWIN(ncclLLA2ACalcSlots)
-int ncclLLA2ACalcSlots() {
+int ncclLLA2ACalcSlots(int elements, int element_bytes) {
+  TUTTI_HAND_BACK(ncclLLA2ACalcSlots, elements, element_bytes);
   refuse_call(__func__, Role::Query, kDeviceApi);
   return 0;
 }

@@ -25,7 +25,20 @@ template <typename... Args>
   throw Error(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
-// Throws ncclSystemError for errno, naming the limit where one was hit.
+// For callers that pass a failure on to other ranks: makes an Error of std::bad_alloc.
+template <typename Body>
+auto with_errors_only(Body&& body) try {
+  return body();
+} catch (const std::bad_alloc&) {
+  throw Error(ncclSystemError, "out of host memory");
+}
+
+// Whether an errno value means that the process or the kernel has run out of something.
+bool is_shortage(int error) noexcept;
+
+// "action: cause", naming the limit where one was hit.
+std::string describe_errno(std::string_view action, int error);
+// Throws that for errno, as ncclSystemError.
 [[noreturn]] void fail_with_errno(std::string_view action);
 
 }  // namespace tutti

@@ -10,6 +10,8 @@
 
 #include "base/fork_safe_lock.h"
 #include "base/log_output.h"
+#include "base/memory_reserve.h"
+#include "base/per_thread.h"
 
 namespace tutti::log {
 namespace {
@@ -40,10 +42,12 @@ LogState& log_state() {
 template <typename Body>
 void run_unnoticed(Body body) noexcept {
   const int saved = errno;
+  const ReserveAccess reserve;
   try {
     body();
   } catch (...) {
-    write_whole(STDERR_FILENO, "NCCL WARN a log line was lost, as it could not be formatted\n");
+    write_or_queue({STDERR_FILENO},
+                   "NCCL WARN a log line was lost, as it could not be formatted\n");
   }
   errno = saved;
 }
@@ -66,14 +70,14 @@ std::string site_text(const Site& site) {
   return named ? fmt::format("{} ({})", place, site.function) : place;
 }
 
-void write_line(int fd, std::string line) {
+void write_line(const Destination& destination, std::string line) {
   constexpr std::string_view kCut = "...";
   if (line.size() >= kMaxLineBytes) line.erase(kMaxLineBytes - kCut.size() - 1).append(kCut);
-  write_whole(fd, line + '\n');
+  write_or_queue(destination, line + '\n');
 }
 
 void write_to_stderr(std::string_view message) {
-  write_line(STDERR_FILENO, fmt::format("{} NCCL WARN {}", thread_prefix(), message));
+  write_line({STDERR_FILENO}, fmt::format("{} NCCL WARN {}", thread_prefix(), message));
 }
 
 Level current_level() {
@@ -83,13 +87,14 @@ Level current_level() {
 }
 
 void write_to_log(Level level, std::string_view text) {
-  const std::lock_guard guard(output_lock);
+  std::unique_lock lock(output_lock);
   LogState& state = log_state();
   std::string problem;
-  const int fd = state.file.descriptor(state.options.file_pattern, problem);
+  const Destination destination = state.file.destination(state.options.file_pattern, problem);
+  const std::string time = time_prefix(state.options, level);
+  lock.unlock();
   if (!problem.empty()) write_to_stderr(problem);
-  write_line(fd, fmt::format("{}{}{}", level == Level::Warn ? "\n" : "",
-                             time_prefix(state.options, level), text));
+  write_line(destination, fmt::format("{}{}{}", level == Level::Warn ? "\n" : "", time, text));
 }
 
 void remember_warning(std::string_view message) {
@@ -155,11 +160,17 @@ void version(fmt::string_view text) noexcept {
   });
 }
 
-const char* last_error() noexcept {
-  thread_local ErrorText copy;
+const char* last_error() noexcept try {
+  struct Copy {
+    ErrorText text;
+  };
+  const ReserveAccess reserve;
+  ErrorText& copy = PerThread<Copy>::get().text;
   const std::lock_guard guard(last_error_lock);
   copy = latest_warning;
   return copy.data();
+} catch (const std::exception&) {
+  return "out of host memory";
 }
 
 // Host ranks have device -1, but scripts look for digits in the brackets.

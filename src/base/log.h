@@ -1,4 +1,5 @@
-// Log lines in NCCL's shapes. Each function is thread-safe, writes whole lines and never throws.
+// Log lines in NCCL's shapes. Each function is thread-safe, writes whole lines, and neither throws
+// nor waits for a reader.
 #pragma once
 
 #include <fmt/core.h>

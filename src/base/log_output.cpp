@@ -1,7 +1,6 @@
 #include "base/log_output.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/file.h>
 
 #include <algorithm>
@@ -13,7 +12,7 @@
 
 #include "base/log.h"
 #include "base/settings_source.h"
-#include "base/thread.h"
+#include "base/standard_descriptors.h"
 
 namespace tutti::log {
 namespace {
@@ -66,7 +65,9 @@ void truncate_unless_in_use(int fd) {
 
 Fd open_log_file(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe that nobody reads would hang.
-  Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666));
+  Fd file = open_descriptor([&] {
+    return open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666);
+  });
   if (file) truncate_unless_in_use(file.get());
   return file;
 }
@@ -114,9 +115,9 @@ std::string short_host_name() {
   return name.data();
 }
 
-int LogFile::descriptor(const std::string& pattern, std::string& problem) {
-  if (pattern.empty() || pattern == "/dev/stdout") return STDOUT_FILENO;
-  if (pattern == "/dev/stderr") return STDERR_FILENO;
+Destination LogFile::destination(const std::string& pattern, std::string& problem) {
+  if (pattern.empty() || pattern == "/dev/stdout") return {STDOUT_FILENO};
+  if (pattern == "/dev/stderr") return {STDERR_FILENO};
   // Expanded for each line, since %p changes in a forked child.
   if (std::string path = expand_file_pattern(pattern); path != path_) {
     Fd file = open_log_file(path);
@@ -124,51 +125,10 @@ int LogFile::descriptor(const std::string& pattern, std::string& problem) {
       problem = fmt::format("NCCL_DEBUG_FILE: cannot open {}: {}; logging to standard output", path,
                             std::generic_category().message(errno));
     }
-    file_ = std::move(file);
+    file_ = file ? std::make_shared<const Fd>(std::move(file)) : nullptr;
     path_ = std::move(path);
   }
-  return file_ ? file_.get() : STDOUT_FILENO;
-}
-
-namespace {
-
-// A log line into a closed pipe must not end the program.
-class PipeSignalMuted {
- public:
-  PipeSignalMuted() noexcept {
-    sigemptyset(&pipe_);
-    sigaddset(&pipe_, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
-  }
-  PipeSignalMuted(const PipeSignalMuted&) = delete;
-  PipeSignalMuted& operator=(const PipeSignalMuted&) = delete;
-  ~PipeSignalMuted() {
-    // Where the program blocks the signal itself, a pending one may be its own.
-    const timespec at_once{};
-    if (sigismember(&before_, SIGPIPE) == 0) sigtimedwait(&pipe_, nullptr, &at_once);
-    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
-  }
-
- private:
-  sigset_t pipe_{}, before_{};
-};
-
-}  // namespace
-
-void write_whole(int fd, std::string_view text) noexcept {
-  const Uncancellable uncancellable;
-  const PipeSignalMuted muted;
-  constexpr int kPatienceMilliseconds = 1000;
-  while (!text.empty()) {
-    const ssize_t written = write(fd, text.data(), text.size());
-    pollfd writable{fd, POLLOUT, 0};
-    if (written > 0) {
-      text.remove_prefix(size_t(written));
-    } else if (written == 0 || (errno != EINTR && errno != EAGAIN) ||
-               poll(&writable, 1, kPatienceMilliseconds) == 0) {
-      return;
-    }
-  }
+  return {file_ ? file_->get() : STDOUT_FILENO, file_};
 }
 
 }  // namespace tutti::log

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/fd.h"
+#include "base/log_writer.h"
 
 namespace tutti::log {
 
@@ -32,16 +32,13 @@ std::string short_host_name();
 
 class LogFile {
  public:
-  // The descriptor for this process's lines. It is standard output if the pattern is empty, or
+  // Where this process's lines go. That is standard output if the pattern is empty, or
   // if the file cannot be opened; `problem` then says why, once.
-  int descriptor(const std::string& pattern, std::string& problem);
+  Destination destination(const std::string& pattern, std::string& problem);
 
  private:
   std::string path_;
-  Fd file_;
+  std::shared_ptr<const Fd> file_;
 };
-
-// One write where the system allows, so that lines of different processes do not mix.
-void write_whole(int fd, std::string_view text) noexcept;
 
 }  // namespace tutti::log

@@ -8,12 +8,13 @@
 #include <cstring>
 
 #include "base/fd.h"
+#include "base/standard_descriptors.h"
 
 namespace tutti {
 namespace {
 
 std::string read_process_file(pid_t process, const char* name) {
-  const Fd file(open(fmt::format("/proc/{}/{}", process, name).c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file = open_for_reading(fmt::format("/proc/{}/{}", process, name).c_str());
   std::string text;
   std::array<char, 4096> bytes{};
   for (ssize_t got = 0; file && (got = read(file.get(), bytes.data(), bytes.size())) > 0;) {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/standard_descriptors.h"
 
 namespace tutti {
 namespace {
@@ -19,7 +20,8 @@ sockaddr_un run_socket_address(const char* name) noexcept {
 }
 
 Fd open_datagram_socket() noexcept {
-  return Fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  return open_descriptor(
+      [] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/poll_until.h"
+#include "base/standard_descriptors.h"
 #include "comm/agreement.h"
 #include "comm/failure.h"
 #include "host/host.h"
@@ -36,6 +37,7 @@ void Communicator::establish(std::unique_ptr<Membership> session, Meeting& meeti
   meeting.watch(session.get());
   std::unique_ptr<Executor> executor;
   try {
+    const StandardDescriptorGuard guard;  // For drivers, plugins and hwloc.
     agree(*session, setup_);
     executor = kind() == Kind::Host
                    ? host::create_executor(*session, setup_.settings)
@@ -118,6 +120,7 @@ void Communicator::synchronize() const {
 
 void Communicator::require_started() const {
   if (!is(Starting)) return;
+  require_own();
   throw_if_broken();
   fail(ncclInvalidArgument,
        "comm {} is still being created; end its group, and poll ncclCommGetAsyncError until that "
@@ -125,11 +128,14 @@ void Communicator::require_started() const {
        static_cast<void*>(handle_));
 }
 
+void Communicator::require_own() const {
+  if (!is(Inherited)) return;
+  refuse(ncclInvalidUsage, "a forked child cannot use its parent's communicator; create its own");
+}
+
 void Communicator::require_settled() const {
   require_started();
-  if (is(Inherited)) {
-    refuse(ncclInvalidUsage, "a forked child cannot use its parent's communicator; create its own");
-  }
+  require_own();
   if (is(Pending)) {
     refuse(ncclInvalidArgument,
            "an earlier non-blocking call is still in progress; poll ncclCommGetAsyncError until "
@@ -152,6 +158,7 @@ void Communicator::explain_refusal(uint32_t tolerated) const {
 }
 
 ncclResult_t Communicator::async_state() const {
+  require_own();
   const uint32_t conditions = conditions_.load();
   if ((conditions & Pending) != 0) return ncclInProgress;
   throw_if_broken();

@@ -52,6 +52,7 @@ class Communicator {
       explain_refusal(tolerated);
     }
   }
+  void require_own() const;  // This process is not a forked child.
   // Throws the fault, looking first for one that asynchronous work has found.
   void require_no_fault() const {
     executor_->poll();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comm/appointment.h"
 #include "comm/group.h"
 #include "comm/handle.h"
 #include "control/session/attendance.h"
@@ -24,22 +25,17 @@ void check_rank(int rank, int size) {
   }
 }
 
-// After a mistake in the call, the program may correct it and use the id again. After any other
-// failure, such as a broken GPU, the other ranks would wait in vain.
-Setup prepare_or_decline(const ncclUniqueId& id, int rank, int size, tuttiKind_t kind,
-                         const ncclConfig_t* config) try {
-  return prepare_setup(kind, config);
-} catch (const Error& error) {
-  if (error.code() != ncclInvalidArgument && error.code() != ncclInvalidUsage) {
-    decline_invitation(id, rank, size, current_settings(), error, "init");
-  }
-  throw;
+auto excuse_for(const ncclUniqueId& id, int rank, int size) {
+  return [=](const Settings& settings, const Error& error) {
+    decline_invitation(id, rank, size, settings, error, "init");
+  };
 }
 
 Job joining(const char* call, Setup setup, ncclComm_t* result, std::span<const ncclUniqueId> ids,
-            int rank, int size) {
+            int rank, int size, const std::shared_ptr<Appointment>& appointment) {
   auto work = [=, own_ids = std::vector(ids.begin(), ids.end())](Communicator& comm,
                                                                  Meeting& meeting) {
+    appointment->keep();
     comm.establish(join(own_ids, rank, size, comm.setup().settings, meeting.cancellation()),
                    meeting, call);
   };
@@ -92,10 +88,12 @@ void check_excluded(const Communicator& parent, std::span<const int> excluded) {
 }  // namespace
 
 ncclResult_t init_rank(const char* call, ncclComm_t* result, std::span<const ncclUniqueId> ids,
-                       int rank, int size, tuttiKind_t kind, const ncclConfig_t* config) {
-  check_rank(rank, size);
-  Setup setup = prepare_or_decline(ids.front(), rank, size, kind, config);
-  return schedule_job(joining(call, std::move(setup), result, ids, rank, size));
+                       int rank, int size, int kind, const ncclConfig_t* config) {
+  return with_appointment(excuse_for(ids.front(), rank, size), [&](const auto& appointment) {
+    check_rank(rank, size);
+    Setup setup = prepare_setup(checked_kind(kind), config);
+    return schedule_job(joining(call, std::move(setup), result, ids, rank, size, appointment));
+  });
 }
 
 ncclResult_t init_all(const char* call, ncclComm_t* results, int size, const int* devices,
@@ -108,12 +106,19 @@ ncclResult_t init_all(const char* call, ncclComm_t* results, int size, const int
     setups.back().settings.comm_id.clear();  // These ranks are all here, wherever that points.
   }
   const ncclUniqueId id = make_unique_id(setups.front().settings);
-  std::vector<Job> jobs;
-  jobs.reserve(size);
-  for (int rank = 0; rank < size; ++rank) {
-    jobs.push_back(joining(call, std::move(setups[rank]), results + rank, {&id, 1}, rank, size));
-  }
-  return schedule_jobs(std::move(jobs));
+  // Nobody else waits for these ranks, but an id that is never used would keep its listener open.
+  const auto use_up_id = [id](const Settings& settings, const Error& error) {
+    decline_invitation(id, 0, 1, settings, Error(ncclSystemError, error.what()), "init");
+  };
+  return with_appointment(use_up_id, [&](const auto& appointment) {
+    std::vector<Job> jobs;
+    jobs.reserve(size);
+    for (int rank = 0; rank < size; ++rank) {
+      jobs.push_back(joining(call, std::move(setups[rank]), results + rank, {&id, 1}, rank, size,
+                             appointment));
+    }
+    return schedule_jobs(std::move(jobs));
+  });
 }
 
 ncclResult_t split(ncclComm_t parent, int color, int key, ncclComm_t* result,
@@ -189,10 +194,13 @@ ncclResult_t grow(ncclComm_t parent, int size, const ncclUniqueId* id, ncclComm_
 
 ncclResult_t join_growth(const ncclUniqueId& id, int rank, int size, ncclComm_t* result,
                          const ncclConfig_t* config) {
-  check_rank(rank, size);
-  Setup setup = prepare_or_decline(id, rank, size, tuttiKindDefault, config);
-  setup.may_become_host = setup.settings.device == DeviceChoice::Auto;
-  return schedule_job(joining("ncclCommGrow", std::move(setup), result, {&id, 1}, rank, size));
+  return with_appointment(excuse_for(id, rank, size), [&](const auto& appointment) {
+    check_rank(rank, size);
+    Setup setup = prepare_setup(tuttiKindDefault, config);
+    setup.may_become_host = setup.settings.device == DeviceChoice::Auto;
+    return schedule_job(
+        joining("ncclCommGrow", std::move(setup), result, {&id, 1}, rank, size, appointment));
+  });
 }
 
 }  // namespace tutti::comm

@@ -12,7 +12,7 @@ namespace tutti::comm {
 inline constexpr int kMaxRanksAtOnce = 1024;
 
 ncclResult_t init_rank(const char* call, ncclComm_t* result, std::span<const ncclUniqueId> ids,
-                       int rank, int size, tuttiKind_t kind, const ncclConfig_t* config);
+                       int rank, int size, int kind, const ncclConfig_t* config);
 ncclResult_t init_all(const char* call, ncclComm_t* results, int size, const int* devices,
                       tuttiKind_t kind, const ncclConfig_t* config);
 

@@ -33,9 +33,9 @@ void flush_before_destroy(Communicator& comm) {
   try {
     comm.executor().drain();
     comm.require_no_fault();
+    is_busy = true;  // If this throws, a peer may never get what this rank has sent.
+    comm.session().wind_up();
     is_busy = false;
-    comm.session().finalize();
-    comm.session().settle();
     comm.require_no_fault();
   } catch (...) {
     if (!comm.session().failed()) comm.abort();
@@ -70,8 +70,7 @@ ncclResult_t finalize(ncclComm_t handle) {
   return schedule_step(handle, refuse_if_ended, [](Communicator& comm) {
     comm.set(Communicator::Finalized);
     comm.executor().drain();
-    comm.session().finalize();
-    comm.session().settle();
+    comm.session().wind_up();
     if (!comm.is(Communicator::Retired)) comm.require_no_fault();
     log_ending(comm.describe(), "Finalize");
   });

@@ -1,10 +1,9 @@
 #include "comm/group.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstdio>
 
+#include "base/per_thread.h"
 #include "comm/batch.h"
 
 namespace tutti::comm {
@@ -18,31 +17,20 @@ struct Group {
   char reason[1024] = {};
 };
 
-// A thread_local with a destructor would be gone before exit handlers, which may still end
-// communicators in a group. A pthread key's value is freed only when its thread ends.
-constinit thread_local Group* own_group = nullptr;
-
-[[gnu::noinline]] Group& create_group() {
-  static const pthread_key_t key = [] {
-    pthread_key_t created{};
-    errno = pthread_key_create(&created, [](void* group) {
-      own_group = nullptr;
-      delete static_cast<Group*>(group);
-    });
-    if (errno != 0) fail_with_errno("create a thread-specific key");
-    return created;
-  }();
-  own_group = new Group;
-  pthread_setspecific(key, own_group);
-  return *own_group;
-}
-
-Group& this_group() { return own_group != nullptr ? *own_group : create_group(); }
+Group& this_group() { return PerThread<Group>::get(); }
 
 // In a shared library each look at a thread_local is a call, so this is the only one.
 Group* open_group() noexcept {
-  Group* const group = own_group;
+  Group* const group = PerThread<Group>::find();
   return group != nullptr && group->depth > 0 ? group : nullptr;
+}
+
+// A forked child that ended its parent's group would join, or end, communicators in its place.
+void disown_group_in_child() noexcept {
+  Group* const group = open_group();
+  if (group == nullptr || group->jobs.empty()) return;
+  std::construct_at(&group->jobs);  // Even destroying a job speaks to other ranks.
+  spoil_group("fork", {ncclInvalidUsage, "a forked child cannot end its parent's group"});
 }
 
 void refuse_mixed_modes(const std::vector<Job>& held, const Job& job) {
@@ -120,6 +108,8 @@ void issue_together(ncclComm_t handle, std::span<const Request> requests) {
 ncclResult_t schedule_jobs(std::vector<Job> jobs) {
   Group* const group = open_group();
   if (group == nullptr) return run_jobs(std::move(jobs));
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, disown_group_in_child);
   for (Job& job : jobs) {
     refuse_mixed_modes(group->jobs, job);
     group->jobs.push_back(std::move(job));

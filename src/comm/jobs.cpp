@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/log.h"
+#include "base/memory_reserve.h"
 #include "comm/failure.h"
 #include "comm/handle.h"
 
@@ -15,6 +16,7 @@ namespace {
 struct Chain {
   std::vector<Job> jobs;
   Meeting meeting;
+  std::thread thread;  // Where it has one of its own.
 };
 
 std::list<Chain> take_chains(std::vector<Job>& jobs, bool background) {
@@ -30,6 +32,7 @@ std::list<Chain> take_chains(std::vector<Job>& jobs, bool background) {
 }
 
 void tear_down(const Job& job, Meeting& meeting) {
+  const ReserveAccess reserve;
   std::optional<Visit> subject;
   try {
     subject.emplace(job.subject);
@@ -76,12 +79,10 @@ class BlockingRun {
   explicit BlockingRun(std::list<Chain> chains) : chains_(std::move(chains)) {}
 
   void finish() {
-    std::vector<std::thread> threads;
-    threads.reserve(chains_.size());
     for (Chain& chain : chains_) {
       try {
         if (&chain != &chains_.back()) {
-          threads.push_back(start_thread([this, &chain] { run(chain); }));
+          chain.thread = start_thread([this, &chain] { run(chain); });
           continue;
         }
       } catch (...) {
@@ -89,7 +90,9 @@ class BlockingRun {
       }
       run(chain);
     }
-    for (std::thread& thread : threads) thread.join();
+    for (Chain& chain : chains_) {
+      if (chain.thread.joinable()) chain.thread.join();
+    }
     if (error_) std::rethrow_exception(error_);
     for (Chain& chain : chains_) {
       for (Job& job : chain.jobs) job.created.keep();
@@ -156,8 +159,10 @@ void NewHandle::keep() noexcept {
 
 ncclResult_t run_jobs(std::vector<Job> jobs) {
   const Uncancellable uncancellable;
+  std::optional<ReserveAccess> reserve(std::in_place);  // No teardown may be dropped.
   std::list<Chain> background = take_chains(jobs, true);
   BlockingRun blocking(take_chains(jobs, false));
+  reserve.reset();
   std::exception_ptr error;
   for (Chain& chain : background) {
     try {

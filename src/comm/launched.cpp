@@ -1,5 +1,6 @@
 #include "comm/launched.h"
 
+#include "comm/appointment.h"
 #include "comm/group.h"
 #include "comm/jobs.h"
 #include "control/launch/launch_meeting.h"
@@ -21,15 +22,23 @@ Setup setup_for_launch(const Launch& launch, tuttiKind_t kind, const ncclConfig_
 
 }  // namespace
 
-ncclResult_t init_launched(const char* call, ncclComm_t* result, tuttiKind_t kind,
+ncclResult_t init_launched(const char* call, ncclComm_t* result, int kind,
                            const ncclConfig_t* config) {
+  std::optional<ReserveAccess> reserve(std::in_place);  // Until there is someone to tell.
   const Launch launch = require_launch();
-  Setup setup = setup_for_launch(launch, kind, config);
-  auto work = [call, ranks = LaunchMeeting(launch, setup.settings)](Communicator& comm,
-                                                                    Meeting& meeting) {
-    comm.establish(ranks.join(comm.setup().settings, meeting.cancellation()), meeting, call);
+  const auto excuse = [launch](const Settings& settings, const Error& error) {
+    LaunchMeeting::decline(launch, settings, error);
   };
-  return schedule_job(starting(std::move(setup), result, std::move(work)));
+  reserve.reset();
+  return with_appointment(excuse, [&](const auto& appointment) {
+    Setup setup = setup_for_launch(launch, checked_kind(kind), config);
+    auto work = [call, appointment, ranks = LaunchMeeting(launch, setup.settings)](
+                    Communicator& comm, Meeting& meeting) {
+      appointment->keep();
+      comm.establish(ranks.join(comm.setup().settings, meeting.cancellation()), meeting, call);
+    };
+    return schedule_job(starting(std::move(setup), result, std::move(work)));
+  });
 }
 
 }  // namespace tutti::comm

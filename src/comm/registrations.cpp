@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "base/standard_descriptors.h"
+
 namespace tutti::comm {
 
 void* Registrations::add(Executor& executor, void* buffer, size_t bytes) {
@@ -9,9 +11,18 @@ void* Registrations::add(Executor& executor, void* buffer, size_t bytes) {
   auto* handle = reinterpret_cast<void*>(last_handle += alignof(std::max_align_t));
   const Range range{buffer, bytes};
   const std::lock_guard lock(mutex_);
-  if (!uses_.contains(range)) executor.register_buffer(buffer, bytes);
-  ++uses_[range];
-  ranges_.emplace(handle, range);
+  const auto entry = ranges_.emplace(handle, range).first;
+  try {
+    const StandardDescriptorGuard guard;  // The driver may export the memory as a file.
+    auto& uses = uses_[range];
+    if (uses == 0) executor.register_buffer(buffer, bytes);
+    ++uses;
+  } catch (...) {
+    if (const auto uses = uses_.find(range); uses != uses_.end() && uses->second == 0)
+      uses_.erase(uses);
+    ranges_.erase(entry);
+    throw;
+  }
   return handle;
 }
 

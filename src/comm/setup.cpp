@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/settings_agreement.h"
+#include "base/standard_descriptors.h"
 #include "driver/probe.h"
 #include "plugin/environment.h"
 
@@ -41,12 +42,24 @@ Kind insist_on_device(const char* who_asks) {
 const char* name_of(Kind kind) noexcept { return kind == Kind::Host ? "host" : "device"; }
 
 Settings current_settings() {
+  const StandardDescriptorGuard guard;
   load_environment();
   return read_settings();
 }
 
+tuttiKind_t checked_kind(int kind) {
+  if (kind == TUTTI_KIND_WITHOUT_GPU)
+    fail(ncclInvalidUsage, "the GPU that it was given is missing or unusable");
+  if (kind < tuttiKindDefault || kind > tuttiKindDevice) {
+    fail(ncclInvalidArgument, "kind is {}; give tuttiKindDefault, tuttiKindHost or tuttiKindDevice",
+         kind);
+  }
+  return tuttiKind_t(kind);
+}
+
 Kind choose_kind(tuttiKind_t wanted, const Settings& settings) {
   if (wanted == tuttiKindHost) return Kind::Host;
+  const StandardDescriptorGuard guard;  // The driver opens its devices.
   if (wanted == tuttiKindDevice) return insist_on_device("tuttiKindDevice");
   if (settings.device == DeviceChoice::Host) return Kind::Host;
   if (settings.device == DeviceChoice::Gpu) return insist_on_device("TUTTI_DEVICE");
@@ -54,6 +67,7 @@ Kind choose_kind(tuttiKind_t wanted, const Settings& settings) {
 }
 
 Setup prepare_setup(tuttiKind_t wanted, const ncclConfig_t* config, std::optional<int> device) {
+  const StandardDescriptorGuard guard;
   Setup setup = setup_with(read_config(config));
   setup.kind = choose_kind(wanted, setup.settings);
   if (setup.kind == Kind::Device) {

@@ -28,6 +28,8 @@ struct Setup {
 };
 
 Settings current_settings();
+// A C caller may pass any number.
+tuttiKind_t checked_kind(int kind);
 Kind choose_kind(tuttiKind_t wanted, const Settings& settings);
 
 // A device rank takes `device`, or the thread's current one.

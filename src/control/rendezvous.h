@@ -61,6 +61,9 @@ class Membership : public Session {
   // Gives the ranks that compare journals with this one half a second at most to confirm its calls,
   // so that a rank which never had to wait learns of a mismatch before it leaves.
   virtual void settle() noexcept = 0;
+  // Does both, and waits for peers that have yet to make room for this rank's notes and data, which
+  // could otherwise be lost. That is a wait like any other, and throws a fault that cuts it short.
+  virtual void wind_up() = 0;
 
   // The three below block like join(), and work on a failed or revoked session as long as the
   // ranks that take part live. This session is unchanged, and may be destroyed before the new one.
@@ -103,7 +106,9 @@ ncclUniqueId make_unique_id(const Settings& settings);
 std::unique_ptr<Membership> join(std::span<const ncclUniqueId> ids, int rank, int size,
                                  const Settings& settings, const Cancellation& cancellation);
 
-// Tells those who wait in join() that this rank will never come, as `error` ended its `purpose`.
+// Tells those who wait in join() that this rank will not come, as `error` ended its `purpose`.
+// After a mistake in the call, the id still works if the rank comes again before it has kept
+// another waiting for half a second. This takes a second or two at most.
 void decline_invitation(const ncclUniqueId& id, int rank, int size, const Settings& settings,
                         const Error& error, std::string_view purpose) noexcept;
 

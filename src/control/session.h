@@ -28,6 +28,7 @@ struct Fault {
   ncclResult_t code;
   int culprit;  // -1 where no one rank is at fault.
   std::string message;
+  bool is_own_wish = false;  // This rank aborted or revoked the communicator. It never travels.
 };
 
 // Two ranks disagree about a call.

@@ -32,9 +32,10 @@ struct CommonState {
   };
 
   alignas(kApartBytes) std::atomic<uint32_t> sleepers;
-  std::atomic<bool> withdrawn;  // A rank has failed and taken its buffers back.
-  std::atomic<int> suspended;   // How many ranks are, or kReleasing while the last frees pages.
-  std::array<Core, 64> cores;   // Larger machines wrap around.
+  std::atomic<bool> withdrawn;       // A rank has failed and taken its buffers back.
+  std::atomic<bool> kernel_refused;  // process_vm_readv worked at init, and has since been refused.
+  std::atomic<int> suspended;  // How many ranks are, or kReleasing while the last frees pages.
+  std::array<Core, 64> cores;  // Larger machines wrap around.
 
   static constexpr int kReleasing = -1;
 };

@@ -8,8 +8,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/memory_reserve.h"
 #include "base/run_socket.h"
 #include "base/settings_source.h"
+#include "base/standard_descriptors.h"
 #include "plugin/conf_file.h"
 #include "plugin/library.h"
 #include "plugin/logger.h"
@@ -121,6 +123,8 @@ void announce_environment(const EnvironmentReport& report) {
 }
 
 void load_environment_once() {
+  const ReserveAccess reserve;  // This happens only once, so it had better work.
+  const StandardDescriptorGuard guard;
   report_to_run_socket();
   hold_plugin_lines();
   const std::vector<std::string> warnings = choose_setting_source();

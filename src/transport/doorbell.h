@@ -10,13 +10,20 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/standard_descriptors.h"
+#include "transport/poll_set.h"
 
 namespace tutti {
+
+// An eventfd that never blocks. Empty, with errno set, if there is none.
+inline Fd open_event() noexcept {
+  return open_descriptor([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+}
 
 // Ends one thread's wait for descriptors. Ringing costs a system call only while that thread waits.
 class Doorbell {
  public:
-  Doorbell() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  Doorbell() : event_(open_event()) {
     if (!event_) fail_with_errno("opening the network");
   }
 
@@ -29,10 +36,8 @@ class Doorbell {
   bool wait(std::vector<pollfd>& waits, std::chrono::microseconds at_most) noexcept {
     const bool needed = state_.exchange(State::Waiting) != State::Rung;
     if (needed) {
-      const int64_t micros = std::max<int64_t>(0, at_most.count());
-      const timespec limit{micros / 1'000'000, micros % 1'000'000 * 1000};
       waits.back() = {event_.get(), POLLIN, 0};
-      ppoll(waits.data(), waits.size(), &limit, nullptr);
+      wait_for_descriptors(waits, at_most);
       eventfd_t rings = 0;
       if (waits.back().revents != 0) eventfd_read(event_.get(), &rings);
     }

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/settings_forms.h"
+#include "base/standard_descriptors.h"
 #include "topology/nearest.h"
 
 namespace tutti {
@@ -91,6 +92,7 @@ std::string reason_for(Reach reach, const Settings& settings) {
 
 std::vector<Interface> list_interfaces() {
   ifaddrs* first = nullptr;
+  const StandardDescriptorGuard guard;
   while (getifaddrs(&first) != 0) {
     if (errno != EINTR) fail_with_errno("listing network interfaces");
   }

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "base/standard_descriptors.h"
 #include "transport/plugin_stream.h"
 #include "transport/route_table.h"
 
@@ -149,7 +150,7 @@ NetworkMemory PluginNetwork::register_memory(std::byte* data, size_t bytes, Memo
     if (!reaches_gpu_memory_ || !(by_descriptor || all_devices_take(NCCL_PTR_CUDA))) {
       fail(ncclSystemError, "the network {} cannot reach this GPU memory", name());
     }
-    if (by_descriptor) copy = Fd(fcntl(dma_buffer, F_DUPFD_CLOEXEC, 0));
+    if (by_descriptor) copy = Fd(fcntl(dma_buffer, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     if (by_descriptor && !copy) fail_with_errno("registering GPU memory");
   }
   commons_.regions.push_back({data, bytes, place, std::move(copy)});
@@ -214,11 +215,13 @@ void PluginNetwork::open_sender(PluginRoute& state) {
     offered.out.ticket = inbox.note.ticket;
     moved_ = true;
   }
+  const StandardDescriptorGuard guard;
   state.out.open(commons_.plugin->connect(device_of(state.route), *state.peer_handle));
 }
 
 void PluginNetwork::open_receiver(PluginRoute& state) {
   NetPlugin& plugin = *commons_.plugin;
+  const StandardDescriptorGuard guard;
   if (!state.listener) {
     state.listener = plugin.listen(device_of(state.route), state.own_note.handle);
     state.own_note.lane = state.route.lane;

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/fork_safe_lock.h"
+#include "base/standard_descriptors.h"
 
 namespace tutti {
 
@@ -29,7 +30,7 @@ void resize_shared_memory(int memory, size_t bytes) {
 }
 
 Fd create_shared_memory(const char* purpose, size_t bytes) {
-  Fd memory(memfd_create(purpose, MFD_CLOEXEC));
+  Fd memory = open_descriptor([&] { return memfd_create(purpose, MFD_CLOEXEC); });
   if (!memory) fail_with_errno("creating shared memory");
   resize_shared_memory(memory.get(), bytes);
   return memory;

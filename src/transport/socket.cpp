@@ -14,6 +14,8 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/memory_reserve.h"
+#include "base/standard_descriptors.h"
 
 namespace tutti {
 namespace {
@@ -33,6 +35,7 @@ struct OpenSockets {
 OpenSockets& open_sockets() {
   // Never destroyed: the control thread may run while the process exits.
   static OpenSockets* const sockets = [] {
+    const ReserveAccess reserve;
     pthread_atfork([] { open_sockets().mutex.lock(); }, [] { open_sockets().mutex.unlock(); },
                    [] {
                      OpenSockets& inherited = open_sockets();
@@ -68,6 +71,13 @@ std::optional<SocketAddress> query_address(int fd, Query query) noexcept {
   socklen_t length = sizeof storage;
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   return query(fd, address, &length) == 0 ? from_sockaddr(address) : std::nullopt;
+}
+
+std::optional<tcp_info> tcp_info_of(int fd) noexcept {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 ? std::optional(info)
+                                                                    : std::nullopt;
 }
 
 // One buffer, and room for one descriptor.
@@ -113,11 +123,17 @@ Socket Socket::adopt(bool is_tcp, Open open) noexcept {
   OpenSockets& sockets = open_sockets();
   const std::lock_guard lock(sockets.mutex);
   Socket socket;
-  socket.fd_ = open();
+  socket.fd_ = open_descriptor(open).release();
   if (!socket) return socket;
   socket.is_tcp_ = is_tcp;
   socket.generation_ = sockets.generation;
-  sockets.descriptors.insert(socket.fd_);
+  try {
+    sockets.descriptors.insert(socket.fd_);
+  } catch (const std::bad_alloc&) {
+    ::close(std::exchange(socket.fd_, -1));
+    errno = ENOMEM;
+    return socket;
+  }
   if (is_tcp) set_option(socket.fd_, IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
 }
@@ -223,11 +239,17 @@ size_t Socket::unacknowledged_bytes() const noexcept {
   return is_tcp_ && ioctl(fd_, SIOCOUTQ, &bytes) == 0 ? size_t(bytes) : 0;
 }
 
+bool has_unsent_bytes(int fd) noexcept {
+  const std::optional<tcp_info> info = tcp_info_of(fd);
+  const bool is_open =
+      info && (info->tcpi_state == TCP_ESTABLISHED || info->tcpi_state == TCP_CLOSE_WAIT);
+  int bytes = 0;
+  return is_open && ioctl(fd, SIOCOUTQNSD, &bytes) == 0 && bytes > 0;
+}
+
 double Socket::seconds_unanswered() const noexcept {
-  tcp_info info{};
-  socklen_t length = sizeof info;
-  if (!is_tcp_ || getsockopt(fd_, IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return 0;
-  return info.tcpi_retransmits > 0 ? info.tcpi_last_ack_recv / 1e3 : 0;
+  const std::optional<tcp_info> info = is_tcp_ ? tcp_info_of(fd_) : std::nullopt;
+  return info && info->tcpi_retransmits > 0 ? info->tcpi_last_ack_recv / 1e3 : 0;
 }
 
 Transfer Socket::send(std::span<const std::byte> bytes, int descriptor) const noexcept {
@@ -243,7 +265,10 @@ Transfer Socket::send(std::span<const std::byte> bytes, int descriptor) const no
 }
 
 Transfer Socket::receive(std::span<std::byte> bytes, Fd* descriptor) const noexcept {
-  Envelope envelope(bytes.data(), bytes.size(), descriptor != nullptr && !is_tcp_);
+  const bool with_descriptor = descriptor != nullptr && !is_tcp_;
+  std::optional<StandardDescriptorGuard> guard;
+  if (with_descriptor) guard.emplace();
+  Envelope envelope(bytes.data(), bytes.size(), with_descriptor);
   const Transfer result =
       transfer_once([&] { return recvmsg(fd_, &envelope.header, MSG_CMSG_CLOEXEC); });
   const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);

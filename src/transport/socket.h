@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "base/error.h"
 #include "base/fd.h"
 #include "transport/socket_address.h"
 
@@ -20,6 +21,17 @@ struct Transfer {
   size_t bytes = 0;
   int error = 0;  // An errno value; the end of the stream reads as ECONNRESET.
 };
+
+// Whether an error of a socket lies with this process or its host, and not with the peer or the
+// path.
+inline bool is_local_failure(int error) noexcept {
+  return is_shortage(error) || error == EPERM || error == EACCES || error == ENOSYS ||
+         error == EFAULT || error == EBADF || error == ENOTSOCK;
+}
+
+// Whether an open TCP connection holds bytes for which its peer has had no room yet. Once the
+// socket is closed, the kernel gives those only a few minutes.
+bool has_unsent_bytes(int fd) noexcept;
 
 // A forked child closes its copies of all sockets, so peers always see a process's death.
 class Socket {

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/standard_descriptors.h"
 
 namespace tutti {
 namespace {
@@ -106,6 +107,7 @@ SocketAddress resolve_comm_id(std::string_view text, SocketFamily family) {
   if (family != SocketFamily::Any)
     hints.ai_family = family == SocketFamily::Ipv4 ? AF_INET : AF_INET6;
   addrinfo* found = nullptr;
+  const StandardDescriptorGuard guard;
   const int status = getaddrinfo(parts->host.c_str(), nullptr, &hints, &found);
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
 

@@ -3,6 +3,7 @@
 #include <system_error>
 #include <thread>
 
+#include "base/error.h"
 #include "transport/route_table.h"
 #include "transport/tcp_connection.h"
 
@@ -140,9 +141,11 @@ void TcpNetwork::report(TcpRoute& state) noexcept try {
     return faults_.mismatch(state.route, state.receives.front().header, *arrived);
   }
   const bool sends = state.write_error() != 0;
+  errno = sends ? state.write_error() : state.read_error();
+  if (is_local_failure(errno)) fail_with_errno(sends ? "sending data" : "receiving data");
   faults_.lose(state.route, sends ? Direction::Send : Direction::Receive,
                (sends ? state.sends : state.receives).front().header,
-               std::generic_category().message(sends ? state.write_error() : state.read_error()));
+               std::generic_category().message(errno));
 } catch (const std::exception&) {
   faults_.fail_here();
 }
@@ -184,7 +187,8 @@ void TcpNetwork::find_ready() noexcept {
     return;
   }
   list_waits();
-  if (poll(waits_.data(), waits_.size(), 0) > 0) note_ready();
+  wait_for_descriptors(waits_, {});
+  note_ready();
 }
 
 void TcpNetwork::list_waits() noexcept {

@@ -70,6 +70,38 @@ class Faults(unittest.TestCase):
 
         run_communicators(2, body)
 
+    def test_a_rank_without_its_gpu_tells_the_others(self) -> None:
+        ids, told = os.pipe(), os.pipe()
+
+        def body(rank: int) -> None:
+            if rank == 0:
+                os.write(ids[1], tutti.unique_id() * 2)
+            id = os.read(ids[0], 128)
+            if rank == 1:
+                with raises(tutti.TuttiError):
+                    tutti.Communicator(id, rank=1, size=2, device="cuda:99")
+                os.read(told[0], 1)  # So it is not the exit that tells.
+            else:
+                with raises(tutti.RemoteError, "gave up during init.*GPU", rank=1):
+                    tutti.Communicator(id, rank=0, size=2)
+                os.write(told[1], b".")
+
+        run_forked(2, body)
+
+    @in_a_fork
+    def test_time_spent_stopped_counts_toward_no_timeout(self) -> None:
+        id = tutti.unique_id()
+        if (late := os.fork()) == 0:
+            time.sleep(0.2)
+            os.kill(os.getppid(), signal.SIGSTOP)
+            time.sleep(3)
+            os.kill(os.getppid(), signal.SIGCONT)
+            time.sleep(0.1)
+            tutti.Communicator(id, rank=1, size=2).close()
+            os._exit(0)
+        tutti.Communicator(id, rank=0, size=2, timeout=3).close()
+        os.waitpid(late, 0)
+
     def test_exit_during_a_daemon_threads_call(self) -> None:
         self.assertIn("culprit 1", run_launched(2, "-c", EXITS_DURING_A_CALL))
 

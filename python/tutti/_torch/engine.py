@@ -15,6 +15,7 @@ import torch
 from tutti._communicator import join, unique_id
 from tutti._errors import TimedOutError, TuttiError
 from tutti._handle import Handle
+from tutti._stopwatch import Stopwatch
 from tutti._torch.line import Line, QueuedWork
 from tutti._torch.post_office import PostOffice
 from tutti._torch.work import Work, seconds_of
@@ -28,9 +29,9 @@ _running: set["Engine"] = set()
 
 def _fetch(store: Any, key: str, timeout: float | None) -> bytes:
     """Polls, since Ctrl-C cannot end a wait in the store."""
-    start = time.monotonic()
+    stopwatch = Stopwatch()
     while not store.check([key]):
-        waited = time.monotonic() - start
+        waited = stopwatch.elapsed()
         if timeout is not None and waited > timeout:
             raise TimedOutError("timed out")
         time.sleep(min(0.0005 + waited / 10, 0.1))
@@ -97,7 +98,7 @@ class Engine:
         seconds = seconds_of(timeout) or group_seconds
         is_late = torch.zeros(self.handle.size, dtype=torch.bool, device="cpu")
         if self.handle.rank == 0:
-            self._take_attendance(is_late, tag, time.monotonic() + seconds)
+            self._take_attendance(is_late, tag, seconds)
         else:
             self.post_office.send(is_late[:0], 0, tag)
             self.post_office.receive(is_late, 0, tag).wait(timedelta(0, seconds + group_seconds))
@@ -125,12 +126,14 @@ class Engine:
             self.post_office.stop(_STOP_SECONDS)
             self._line.stop(_STOP_SECONDS)
 
-    def _take_attendance(self, is_late: torch.Tensor, tag: int, deadline: float) -> None:
+    def _take_attendance(self, is_late: torch.Tensor, tag: int, seconds: float) -> None:
+        stopwatch = Stopwatch()
         others = range(1, self.handle.size)
         reports = {rank: self.post_office.receive(is_late[:0], rank, tag) for rank in others}
         for rank, report in reports.items():
             try:
-                report.wait(timedelta(0, max(deadline - time.monotonic(), 1e-3)))
+                stopwatch.wait(report.ends_within, seconds)
+                report.wait(timedelta(milliseconds=1))
             except TuttiError:
                 self.handle.raise_fault()
                 is_late[rank] = True

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from tutti._errors import TimedOutError
+from tutti._stopwatch import Stopwatch
 
 _future_lock = threading.Lock()
 
@@ -89,6 +90,12 @@ class PendingWork(Work):
             raise self.error
         return True
 
+    def ends_within(self, seconds: float) -> bool:
+        if not self._latch.acquire(timeout=seconds):
+            return False
+        self._latch.release()
+        return True
+
     def is_completed(self) -> bool:
         return self._announced
 
@@ -104,9 +111,8 @@ class PendingWork(Work):
         return self._future
 
     def _wait(self, seconds: float | None) -> None:
-        if not self._latch.acquire(timeout=-1 if seconds is None else seconds):
+        if not Stopwatch().wait(self.ends_within, seconds):
             raise self._timed_out(seconds or 0)
-        self._latch.release()
 
     def _timed_out(self, seconds: float) -> TimedOutError:
         return TimedOutError(f"timed out after {seconds:g} s; the call is still in progress")

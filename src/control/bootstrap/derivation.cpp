@@ -69,28 +69,42 @@ ncclUniqueId agree_on_id(const Convocation& convocation, const ncclUniqueId* id)
 }  // namespace
 
 std::unique_ptr<Membership> RankSession::split(int color, int key, const Settings& settings,
-                                               const Cancellation& cancellation) try {
+                                               const Cancellation& cancellation) {
   struct Wish {
     int color;
     int key;
   };
+  const ReserveAccess reserve;
   const MeetingKey plenary = next_meeting(Occasion::Split);
-  std::vector<int> ranks = all_ranks_of(*this);
-  const std::vector<Wish> wishes = gather_values(
-      convene_within(*this, "Split", plenary, ranks, settings, cancellation), Wish{color, key});
-  if (color == NCCL_SPLIT_NOCOLOR) return nullptr;
+  const std::string title = fmt::format("Split {}", plenary.number);
+  const auto convene = [&](const MeetingKey& meeting, const std::vector<int>& ranks) {
+    Convocation convocation =
+        convene_within(*this, "Split", meeting, ranks, settings, cancellation);
+    convocation.excuse_mark = fmt::format(" during {}: ", title);
+    return convocation;
+  };
+  try {
+    return with_errors_only([&]() -> std::unique_ptr<Membership> {
+      std::vector<int> ranks = all_ranks_of(*this);
+      const std::vector<Wish> wishes = gather_values(convene(plenary, ranks), Wish{color, key});
+      if (color == NCCL_SPLIT_NOCOLOR) return nullptr;
 
-  std::erase_if(ranks, [&](int each) { return wishes[size_t(each)].color != color; });
-  std::stable_sort(ranks.begin(), ranks.end(),
-                   [&](int a, int b) { return wishes[size_t(a)].key < wishes[size_t(b)].key; });
-  const MeetingKey part{id(), Occasion::SplitPart, plenary.number << 32 | uint32_t(color)};
-  return found_communicator(
-      convene_within(*this, "Split", part, std::move(ranks), settings, cancellation));
-} catch (const FaultError& error) {
-  // Ranks that come late then learn the cause, and do not blame those who have left because of it.
-  const ControlLock lock = lock_control();
-  if (error.code() == ncclRemoteError && !site().blame_the_dead()) site().raise(error.fault());
-  throw;
+      std::erase_if(ranks, [&](int each) { return wishes[size_t(each)].color != color; });
+      std::stable_sort(ranks.begin(), ranks.end(),
+                       [&](int a, int b) { return wishes[size_t(a)].key < wishes[size_t(b)].key; });
+      const MeetingKey part{id(), Occasion::SplitPart, plenary.number << 32 | uint32_t(color)};
+      return found_communicator(convene(part, ranks));
+    });
+  } catch (const Error& error) {
+    // Ranks that come late then learn the cause, and do not blame those who have left because of
+    // it. So do those that wait for a rank which has no means to reach them.
+    const bool is_own = dynamic_cast<const FaultError*>(&error) == nullptr;
+    const ControlLock lock = lock_control();
+    if (error.code() == (is_own ? ncclSystemError : ncclRemoteError) && !site().blame_the_dead()) {
+      site().raise(fault_for_peers(error, rank_, member(rank_), title));
+    }
+    throw;
+  }
 }
 
 std::unique_ptr<Membership> RankSession::shrink(std::span<const int> excluded,

@@ -20,6 +20,7 @@ class Delegate {
 
   Gathering round(ByteString mine, bool last_round, SharedFd fd = nullptr) {
     Gathering gathering = attendance_.round(vigil_, std::move(mine), last_round, std::move(fd));
+    convocation_.has_met = true;
     vigil_.end_round();
     return gathering;
   }
@@ -29,7 +30,7 @@ class Delegate {
   template <typename Business>
   auto conduct(Business business) {
     try {
-      return business();
+      return with_errors_only(business);
     } catch (const Error& error) {
       const Member& self = convocation_.card.member;
       attendance_.call_off(fault_for_peers(error, convocation_.rank, self, convocation_.purpose));
@@ -171,6 +172,7 @@ class Founder {
 }  // namespace
 
 ByteString gather_at(const Convocation& convocation, ByteString mine) {
+  const ReserveAccess reserve;
   const HubUse hub;
   Delegate delegate(*hub, convocation);
   return announcing_failure(convocation, [&] {
@@ -179,6 +181,7 @@ ByteString gather_at(const Convocation& convocation, ByteString mine) {
 }
 
 std::unique_ptr<Membership> found_communicator(const Convocation& convocation) {
+  const ReserveAccess reserve;
   return announcing_failure(convocation, [&] { return Founder(convocation).found(); });
 }
 

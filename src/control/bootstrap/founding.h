@@ -18,6 +18,10 @@ struct Convocation {
   const RankSession* parent = nullptr;
   const Settings& settings;
   const Cancellation& cancellation;
+  // Stands in the parent's fault, if that is how a guest that cannot reach the venue excuses
+  // itself.
+  std::string excuse_mark = {};
+  mutable bool has_met = false;  // From then on, the venue sees this guest leave.
 };
 
 // One round, which gives all guests' contributions in seat order.

@@ -70,16 +70,20 @@ void FoundingVigil::check() {
     fail(ncclInvalidUsage, "{} was aborted", convocation_.purpose);
   }
   if (main_attendance_ != nullptr) main_attendance_->throw_if_called_off(*main_vigil_);
+  const ControlLock lock = lock_control();
+  hub_.throw_if_caller_missed(since_);  // That may have been a new neighbour, which now waits.
 }
 
 std::optional<Fault> FoundingVigil::departure_of(int rank) const {
   const RankSession* parent = convocation_.parent;
   if (parent == nullptr || !parent->roster().has(rank)) return std::nullopt;
   const HostBlock& block = parent->site().block();
+  auto first = block.fault();
+  const std::string& mark = convocation_.excuse_mark;
+  if (first && !mark.empty() && first->message.find(mark) != std::string::npos) return first;
   if (!block.standing(rank).gone()) return std::nullopt;
   // A rank that left because of the parent's fault only passes it on.
   const std::vector<int>& ranks = convocation_.ranks;
-  auto first = block.fault();
   if (first && size_t(seat_of(first->culprit, ranks)) < ranks.size()) {
     const Standing culprit = block.standing(first->culprit);
     // Another host's fault can arrive before this one has seen its own rank die.

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "control/bootstrap/excuse.h"
 #include "control/bootstrap/founding.h"
 
 namespace tutti {
@@ -87,41 +88,39 @@ std::unique_ptr<Membership> accept_invitation(const wire::Invitation& invitation
   if (rank < 0 || rank >= size) {
     fail(ncclInvalidArgument, "rank {} is outside a communicator of {} ranks", rank, size);
   }
-  Convocation convocation = convene_by_id(invitation, rank, size, settings, cancellation);
-  convocation.parent = parent;
-  const HubUse hub;
-  if (invitation.rank_zero_listens && rank == 0) {
-    const ControlLock lock = lock_control();
-    hub->meetings().announce(
-        invitation.endpoint.token,
-        hub->listen_on(invitation.endpoint.addresses, settings.unreachable_seconds),
-        settings.secret.empty() ? MeetingPoint::Access::Anyone
-                                : MeetingPoint::Access::HoldersOfSecret);
-  }
-  return found_communicator(convocation);
-}
-
-void decline_invitation(const ncclUniqueId& id, int rank, int size, const Settings& settings,
-                        const Error& error, std::string_view purpose) noexcept {
+  const ReserveAccess reserve;
+  std::optional<Convocation> convocation;
   try {
-    const Cancellation never;
-    const Convocation meeting =
-        convene_by_id(wire::parse_unique_id(id), rank, size, settings, never);
-    const HubUse hub;
-    Attendance(*hub, meeting.venue, {meeting.card.member.host_key, settings.unreachable_seconds},
-               make_ticket(meeting.key, meeting.ranks, rank, meeting.card.member, meeting.purpose))
-        .decline(fault_for_peers(error, rank, meeting.card.member, purpose));
-  } catch (const std::exception& obstacle) {
-    log::info(log::Subsystem::Bootstrap, "The other ranks were not told: {}", obstacle.what());
+    return with_errors_only([&] {
+      convocation.emplace(convene_by_id(invitation, rank, size, settings, cancellation));
+      convocation->parent = parent;
+      const HubUse hub;
+      if (invitation.rank_zero_listens && rank == 0) open_fixed_meeting(*hub, invitation, settings);
+      return found_communicator(*convocation);
+    });
+  } catch (const FaultError&) {
+    throw;
+  } catch (const Error& error) {
+    // By now the control thread has given back its descriptors, which may have been the last.
+    if (error.code() == ncclSystemError && !(convocation && convocation->has_met)) {
+      send_excuse(invitation, rank, size, settings, error, "init");
+    }
+    throw;
   }
 }
 
 std::unique_ptr<Membership> join(std::span<const ncclUniqueId> ids, int rank, int size,
                                  const Settings& settings, const Cancellation& cancellation) {
   if (ids.empty()) fail(ncclInvalidArgument, "rank {}: no unique id was given", rank);
+  const ReserveAccess reserve;
   give_notice_to_other_version(ids.front(), settings);
   std::vector<wire::Invitation> invitations;
-  for (const ncclUniqueId& id : ids) invitations.push_back(wire::parse_unique_id(id));
+  try {
+    for (const ncclUniqueId& id : ids) invitations.push_back(wire::parse_unique_id(id));
+  } catch (const Error& error) {
+    decline_invitation(ids.front(), rank, size, settings, error, "init");
+    throw;
+  }
   if (rank > 0 && size_t(rank) < ids.size()) {
     const wire::Invitation& spare = invitations[size_t(rank)];
     if (!spare.rank_zero_listens && spare.endpoint.token != invitations[0].endpoint.token) {

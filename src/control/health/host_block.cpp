@@ -39,7 +39,7 @@ Standing standing_after_exit(std::optional<int> wait_status) noexcept {
 }
 
 Standing standing_after_announced_exit(int code) noexcept {
-  if (code == kExitsInMidCall) return {Presence::Exited, kExitsInMidCall};
+  if ((code & 0xff) == 0) return {Presence::Exited, uint16_t(code)};
   return standing_after_exit((code & 0xff) << 8);
 }
 
@@ -147,6 +147,9 @@ void HostBlock::note_departure(int rank, Standing next) noexcept {
   if (by_choice && failed()) {
     // One that had finalized before the fault may be its cause.
     next = {standing(rank).presence == Presence::Finalized ? Presence::Destroyed : Presence::Quit};
+  } else if (const Slot* slot = slot_of(rank);
+             by_choice && slot != nullptr && slot->has_unsent_notes) {
+    next.wait_status |= kLeavesNotesUnsent;
   }
   advance_standing(rank, next);
 }

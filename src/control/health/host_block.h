@@ -30,6 +30,7 @@ class HostBlock {
       int culprit;
       std::array<char, 1000> text;
     } alarm;
+    std::atomic<bool> has_unsent_notes;  // Each rank's own.
   };
 
   static Fd create(int size, const std::vector<int>& host_ranks);
@@ -118,6 +119,8 @@ Standing standing_after_exit(std::optional<int> wait_status) noexcept;
 // Added to the exit code that a process announces, if a call of one of its ranks is unfinished.
 // With a code of 0 it is also the wait status of their standing.
 inline constexpr int kExitsInMidCall = 0x100;
+// The same, for notes that were posted and never sent. Any rank that leaves by choice can have it.
+inline constexpr int kLeavesNotesUnsent = 0x200;
 Standing standing_after_announced_exit(int code) noexcept;
 
 }  // namespace tutti

@@ -72,12 +72,14 @@ void Neighbours::befriend(const std::shared_ptr<Link>& link, int rank, bool answ
         learn(*news);
       },
       [this, &neighbour](const LinkEnd& end) {
-        if (neighbour.answered || end.cause == LinkEnd::Cause::Closed) {
+        if (end.cause == LinkEnd::Cause::Local) {
+          raise_({ncclSystemError, own_leader_,
+                  fmt::format("{}: {}", roster_.name(own_leader_), end.detail)});
+        } else if (neighbour.answered || end.cause == LinkEnd::Cause::Closed) {
           lose_contact(neighbour.rank, neighbour.fate, end);
         } else {
           raise_(
-              {end.cause == LinkEnd::Cause::Local ? ncclSystemError : ncclRemoteError,
-               neighbour.rank,
+              {ncclRemoteError, neighbour.rank,
                fmt::format("{} cannot connect to {}: {}; check NCCL_SOCKET_IFNAME and firewalls",
                            roster_.name(own_leader_), roster_.name(neighbour.rank), end.detail)});
         }

@@ -8,6 +8,7 @@
 #include "control/launch/id_desk_place.h"
 #include "control/messages/clock.h"
 #include "control/rpc/doorway.h"
+#include "control/session/attendance.h"
 #include "transport/poll_set.h"
 
 namespace tutti {
@@ -42,10 +43,10 @@ struct Incoming {
 
 class Clerk {
  public:
-  Clerk(const Launch& launch, const Settings& settings, const ncclUniqueId& id)
+  Clerk(const Launch& launch, const Settings& settings, const Reply& reply)
       : launch_(launch),
         token_(token_for(launch, settings)),
-        id_(id),
+        reply_(reply),
         listener_(open_listener(launch, settings)) {}
 
   void serve(const std::atomic<bool>& is_closing) {
@@ -83,13 +84,13 @@ class Clerk {
     if (is_granted && request.rank > 0 && request.rank < launch_.size) served_.insert(request.rank);
     // Before the last reply, so that no rank's next call can find this desk.
     if (served_.size() + 1 == size_t(launch_.size)) listener_.close();
-    say(visitor.socket, is_granted ? Reply{1, id_} : Reply{});
+    say(visitor.socket, is_granted ? reply_ : Reply{});
     return true;
   }
 
   Launch launch_;
   Token token_;
-  ncclUniqueId id_;
+  Reply reply_;
   Socket listener_;
   std::list<Visitor> visitors_;
   std::set<int64_t> served_;
@@ -102,6 +103,16 @@ bool is_new_id(const ncclUniqueId& id) {
   return latest.exchange(mark) != mark;
 }
 
+// Set while this process's last call failed before it could join. If rank 0 gave up as well, then
+// that is about the same call, and no news for the next.
+std::atomic<bool> has_failed_itself{false};
+
+Reply reply_for(const Error& error) {
+  Reply reply{Reply::Kind::GaveUp, {}};
+  std::string_view(error.what()).copy(reply.id.internal, sizeof reply.id.internal - 1);
+  return reply;
+}
+
 class Applicant {
  public:
   Applicant(const Launch& launch, const Settings& settings, const Cancellation& cancellation)
@@ -110,9 +121,14 @@ class Applicant {
         cancellation_(cancellation),
         next_report_seconds_(settings.stall_seconds) {}
 
-  ncclUniqueId fetch() {
+  // A glance takes any reply, and leaves the rank's turn at the desk unused.
+  Reply fetch(bool is_glance) {
+    is_glance_ = is_glance;
     for (;;) {
-      if (const auto id = try_all_places(); id && is_new_id(*id)) return *id;
+      if (const auto reply = try_all_places()) {
+        const bool is_granted = reply->kind == Reply::Kind::Granted;
+        if (is_glance || (is_granted ? is_new_id(reply->id) : !has_failed_itself)) return *reply;
+      }
       keep_time();
       std::this_thread::sleep_for(std::clamp<ControlClock::duration>(
           (ControlClock::now() - since_) / 4, std::chrono::milliseconds(1), kControlTick));
@@ -120,7 +136,7 @@ class Applicant {
   }
 
  private:
-  std::optional<ncclUniqueId> try_all_places() {
+  std::optional<Reply> try_all_places() {
     if (launch_.is_on_one_host) {
       const Socket socket = Socket::connect_locally(job_key_of(launch_));
       return socket && !is_other_user(socket) ? ask(socket) : std::nullopt;
@@ -133,23 +149,24 @@ class Applicant {
     }
     for (const SocketAddress& address : addresses_) {
       const Socket socket = Socket::connect_to(address);
-      if (const auto id = socket ? ask(socket) : std::nullopt) return id;
+      if (const auto reply = socket ? ask(socket) : std::nullopt) return reply;
     }
     return std::nullopt;
   }
 
-  std::optional<ncclUniqueId> ask(const Socket& socket) {
+  std::optional<Reply> ask(const Socket& socket) {
     // Another program on the port may never speak, and a distant desk may be slow to.
     const auto banner = hear<Banner>(socket, std::clamp(seconds_since(since_) / 4, 0.5, 5.0));
     if (!banner || banner->job_key != job_key_of(launch_)) return std::nullopt;
     socket.watch_peer(settings_.unreachable_seconds);
-    if (!say(socket, Request{token_for(launch_, settings_), launch_.rank})) return std::nullopt;
+    if (!say(socket, Request{token_for(launch_, settings_), is_glance_ ? 0 : launch_.rank}))
+      return std::nullopt;
     const auto reply = hear<Reply>(socket, std::nullopt);
-    if (reply && reply->is_granted == 0) {
+    if (reply && reply->kind == Reply::Kind::Refused) {
       fail(ncclInvalidUsage, "rank {}: TUTTI_SECRET differs from that of rank 0; set one for all",
            launch_.rank);
     }
-    return reply ? std::optional(reply->id) : std::nullopt;
+    return reply;
   }
 
   template <typename Message>
@@ -186,18 +203,28 @@ class Applicant {
   const Launch& launch_;
   const Settings& settings_;
   const Cancellation& cancellation_;
+  const PauseWatch pause_watch_;
   const Moment since_ = ControlClock::now();
   double next_report_seconds_;
   std::vector<SocketAddress> addresses_;
+  bool is_glance_ = false;
 };
 
 }  // namespace
 }  // namespace desk
 
 IdDesk::IdDesk(const Launch& launch, const Settings& settings, const ncclUniqueId& id)
-    : clerk_(start_thread([this, clerk = desk::Clerk(launch, settings, id)]() mutable {
+    : IdDesk(launch, settings, desk::Reply{desk::Reply::Kind::Granted, id}) {}
+
+IdDesk::IdDesk(const Launch& launch, const Settings& settings, const Error& error)
+    : IdDesk(launch, settings, desk::reply_for(error)) {}
+
+IdDesk::IdDesk(const Launch& launch, const Settings& settings, const desk::Reply& reply)
+    : clerk_(start_thread([this, clerk = desk::Clerk(launch, settings, reply)]() mutable {
         try {
+          const ReserveAccess reserve;
           clerk.serve(is_closing_);
+          is_closing_ = true;
         } catch (const std::exception& error) {
           log::alert("rank 0 can no longer hand out the unique id: {}", error.what());
         }
@@ -210,7 +237,22 @@ IdDesk::~IdDesk() {
 
 ncclUniqueId fetch_id_from_desk(const Launch& launch, const Settings& settings,
                                 const Cancellation& cancellation) {
-  return desk::Applicant(launch, settings, cancellation).fetch();
+  desk::Reply reply = desk::Applicant(launch, settings, cancellation).fetch(false);
+  desk::has_failed_itself = false;
+  if (reply.kind == desk::Reply::Kind::Granted) return reply.id;
+  reply.id.internal[sizeof reply.id.internal - 1] = '\0';
+  throw FaultError(
+      {ncclRemoteError, 0, fmt::format("rank 0 gave up during init: {}", reply.id.internal)});
+}
+
+std::optional<ncclUniqueId> glance_at_desk(const Launch& launch, const Settings& settings) {
+  desk::has_failed_itself = true;
+  Settings impatient = settings;
+  impatient.timeout_seconds = 1;
+  impatient.stall_seconds = 0;
+  const Cancellation never;
+  const desk::Reply reply = desk::Applicant(launch, impatient, never).fetch(true);
+  return reply.kind == desk::Reply::Kind::Granted ? std::optional(reply.id) : std::nullopt;
 }
 
 }  // namespace tutti

@@ -6,9 +6,11 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <thread>
 
 #include "base/launch.h"
+#include "control/launch/id_desk_place.h"
 #include "control/rendezvous.h"
 
 namespace tutti {
@@ -17,9 +19,15 @@ namespace tutti {
 class IdDesk {
  public:
   IdDesk(const Launch& launch, const Settings& settings, const ncclUniqueId& id);
+  // Tells the ranks that rank 0 has failed, in place of an id.
+  IdDesk(const Launch& launch, const Settings& settings, const Error& error);
   ~IdDesk();
 
+  bool has_served_all() const noexcept { return is_closing_; }
+
  private:
+  IdDesk(const Launch& launch, const Settings& settings, const desk::Reply& reply);
+
   std::atomic<bool> is_closing_{false};
   std::thread clerk_;
 };
@@ -27,5 +35,8 @@ class IdDesk {
 // Waits for rank 0 to open its desk, with stall reports, and until TUTTI_TIMEOUT.
 ncclUniqueId fetch_id_from_desk(const Launch& launch, const Settings& settings,
                                 const Cancellation& cancellation);
+
+// For a rank that has failed, and wants to say so. It waits a second at most.
+std::optional<ncclUniqueId> glance_at_desk(const Launch& launch, const Settings& settings);
 
 }  // namespace tutti

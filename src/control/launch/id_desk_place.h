@@ -17,11 +17,12 @@ struct Banner {
 };
 struct Request {
   Token token;
-  int64_t rank;
+  int64_t rank;  // 0 for one that wants the id only to excuse itself, and may ask again.
 };
 struct Reply {
-  uint64_t is_granted;
-  ncclUniqueId id;
+  enum class Kind : uint64_t { Refused, Granted, GaveUp };
+  Kind kind;
+  ncclUniqueId id;  // With GaveUp, the start of the text of rank 0's error.
 };
 
 // Also the name of the Unix socket.

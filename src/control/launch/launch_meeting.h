@@ -21,6 +21,9 @@ class LaunchMeeting {
   std::unique_ptr<Membership> join(const Settings& settings,
                                    const Cancellation& cancellation) const;
 
+  // Like decline_invitation(), for a rank that fails before it has one of these, or before join().
+  static void decline(const Launch& launch, const Settings& settings, const Error& error) noexcept;
+
  private:
   Launch launch_;
   std::shared_ptr<std::atomic<bool>> is_over_;

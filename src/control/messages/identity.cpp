@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "base/error.h"
+#include "base/standard_descriptors.h"
 #include "transport/socket.h"
 
 namespace tutti {
@@ -55,11 +56,13 @@ uint64_t hash_bytes(std::span<const std::byte> bytes, uint64_t seed) noexcept {
 }
 
 std::string read_boot_id() {
-  const Fd file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  const Fd file = open_for_reading("/proc/sys/kernel/random/boot_id");
   // Going on without it would put this rank on a host of its own.
-  if (!file && (errno == EMFILE || errno == ENFILE)) fail_with_errno("reading the boot id");
+  if (!file && is_shortage(errno)) fail_with_errno("reading the boot id");
   std::array<char, 64> text{};
-  return file && read(file.get(), text.data(), text.size() - 1) > 0 ? text.data() : "";
+  if (file && read(file.get(), text.data(), text.size() - 1) < 0)
+    fail_with_errno("reading the boot id");
+  return text.data();
 }
 
 Card identify_this_process(const Settings& settings) {

@@ -43,7 +43,9 @@ struct Attend {
   bool last_round = true;
   bool has_descriptor = false;
   ByteString contribution;
-  std::optional<Fault> excuse = {};  // The guest has come only to say why it cannot take part.
+  // The guest has come only to say why it cannot take part. Unless this is its last round, it may
+  // correct its call and come again.
+  std::optional<Fault> excuse = {};
 };
 
 // Travels with the hello of a rank that dials a unique id, so its death is known from its first

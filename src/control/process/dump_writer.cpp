@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/log.h"
+#include "base/standard_descriptors.h"
 #include "base/thread.h"
 #include "control/process/hub.h"
 
@@ -14,7 +15,8 @@ constexpr std::chrono::milliseconds kDumpPatience{500};
 void write_dump_file(const std::string& folder, const std::string& name,
                      std::span<const std::byte> bytes) {
   const std::string draft = fmt::format("{}/.{}.{:x}", folder, name, random_key());
-  Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  Fd file = open_descriptor(
+      [&] { return open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); });
   if (!file) fail_with_errno("creating a file");
   for (ssize_t written = 0; !bytes.empty() && written >= 0;) {
     written = ::write(file.get(), bytes.data(), bytes.size());
@@ -40,7 +42,7 @@ void DumpWriter::write(const std::string& folder, const std::string& name, ByteS
   queue_->has_thread = true;
 }
 
-void DumpWriter::wait(ControlLock& control_lock) const {
+void DumpWriter::wait(std::unique_lock<std::mutex>& control_lock) const {
   const Moment deadline = queue_->deadline;
   queue_->emptied.wait_until(control_lock, deadline, [this] { return !queue_->has_thread; });
 }

@@ -24,6 +24,7 @@ ControlPlane& control_plane();
 
 void drop_hub_in_child() {
   ExitDelay::forget_all();
+  const ReserveAccess reserve;
   ControlPlane& plane = control_plane();
   if (plane.hub) plane.inherited_hubs.push_back(std::move(plane.hub));
   plane.mutex.unlock();
@@ -39,13 +40,20 @@ void announce_exit(int exit_code, void* /*unused*/) {
   }
   const std::shared_ptr<Hub> hub = plane.hub;
   if (!hub) return;
-  for (const auto& [key, resident] : hub->residents()) resident->process_is_exiting(exit_code);
+  for (const auto& [key, resident] : hub->residents()) {
+    try {
+      resident->process_is_exiting(exit_code);
+    } catch (const std::exception& error) {
+      log::warn("the other ranks were not told of the exit: {}", error.what());
+    }
+  }
   hub->desk().dumps().wait(lock);
 }
 
 ControlPlane& control_plane() {
   // Never destroyed: the control thread may run while the process exits.
   static ControlPlane* const plane = [] {
+    const ReserveAccess reserve;
     // fork() takes locks in reverse order of registration, and the sockets' nests inside this one.
     fork_generation();
     pthread_atfork([] { control_plane().mutex.lock(); }, [] { control_plane().mutex.unlock(); },
@@ -69,6 +77,12 @@ const SiteKey* destination_of(const wire::Message& message) {
 
 ControlLock lock_control() { return ControlLock(control_plane().mutex); }
 
+void at_fork_outside_control(void (*prepare)(), void (*parent)(), void (*child)()) {
+  control_plane();  // Its handlers must be registered earlier.
+  errno = pthread_atfork(prepare, parent, child);
+  if (errno != 0) fail_with_errno("preparing for fork()");
+}
+
 Hub::Hub()
     : doorway_(
           key_,
@@ -84,14 +98,22 @@ Hub::Hub()
                  serve(std::make_shared<SocketLink>(waker_, std::move(socket)),
                        token == token_ ? std::nullopt : std::optional(meeting_key_of(token)));
                },
-           .out_of_descriptors =
-               [this](const Error& error) {
-                 for (Annex* annex : annexes_) annex->out_of_descriptors(error);
-                 meetings_.fail_all(
-                     {error.code(), -1, fmt::format("pid {}: {}", getpid(), error.what())});
-               },
+           .out_of_descriptors = [this](const Error& error) { miss_caller(error, false); },
            .on_foreigner = [this](const Foreigner& foreigner,
-                                  const Socket& socket) { meetings_.refuse(foreigner, socket); }}) {
+                                  const Socket& socket) { meetings_.refuse(foreigner, socket); },
+           .on_dropped = [this](const Error& error) { miss_caller(error, true); }}) {}
+
+// Who called, and why, cannot be known. So whatever waits for a caller fails. If the connection is
+// lost, and not merely still in the backlog, so does a meeting whose other guests are yet to come.
+void Hub::miss_caller(const Error& error, bool is_lost) {
+  missed_caller_.emplace(ControlClock::now(), error);
+  for (Annex* annex : annexes_) annex->out_of_descriptors(error);
+  for (const auto& [key, resident] : residents_) resident->out_of_descriptors(error);
+  meetings_.fail_all(error, is_lost);
+}
+
+void Hub::throw_if_caller_missed(Moment since) const {
+  if (missed_caller_ && missed_caller_->first >= since) throw Error(missed_caller_->second);
 }
 
 Annex* Hub::annex_for(const Token& token) const noexcept {
@@ -150,15 +172,21 @@ std::shared_ptr<const ExitWatch> Hub::watch_exit_of(const Member& process) {
 
 void Hub::serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> only_meeting) {
   links_.push_back(link);
-  link->listen([this, only_meeting, self = link.get()](wire::Message& message, const SharedFd& fd) {
-    if (auto* knock = std::get_if<wire::Knock>(&message); knock && knock->key == only_meeting) {
-      return meetings_.note_knock(self->shared_from_this(), std::move(*knock));
-    }
-    const auto* attend = std::get_if<wire::Attend>(&message);
-    if (only_meeting && (attend == nullptr || attend->key != *only_meeting)) return self->close();
-    self->listen(nullptr);
-    dispatch(self->shared_from_this(), message, fd);
-  });
+  link->listen(
+      [this, only_meeting, self = link.get()](wire::Message& message, const SharedFd& fd) {
+        if (auto* knock = std::get_if<wire::Knock>(&message); knock && knock->key == only_meeting) {
+          return meetings_.note_knock(self->shared_from_this(), std::move(*knock));
+        }
+        const auto* attend = std::get_if<wire::Attend>(&message);
+        if (only_meeting && (attend == nullptr || attend->key != *only_meeting))
+          return self->close();
+        self->listen(nullptr);
+        dispatch(self->shared_from_this(), message, fd);
+      },
+      [this](const LinkEnd& end) {
+        if (end.cause == LinkEnd::Cause::Local)
+          miss_caller(Error(ncclSystemError, end.detail), true);
+      });
 }
 
 void Hub::dispatch(const std::shared_ptr<Link>& link, wire::Message& message, const SharedFd& fd) {
@@ -190,6 +218,7 @@ void Hub::run() {
   pthread_setname_np(pthread_self(), "tutti-control");
   ControlLock lock = lock_control();
   lifelines_.bind_to_this_thread();
+  const PauseWatch pause_watch;
   PollSet set;
   while (!retired_at_ || (!is_drained() && seconds_since(*retired_at_) < kLastWordsSeconds)) {
     try {
@@ -218,6 +247,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   lock.unlock();
   set.wait(std::chrono::ceil<std::chrono::milliseconds>(next_tick_ - ControlClock::now()));
   lock.lock();
+  PauseWatch::look();
 
   const bool tick = ControlClock::now() >= next_tick_;
   if (tick) next_tick_ = ControlClock::now() + kControlTick;

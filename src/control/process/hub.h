@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/memory_reserve.h"
 #include "control/messages/annex.h"
 #include "control/process/lifeline.h"
 #include "control/process/meeting_point.h"
@@ -14,9 +15,17 @@
 
 namespace tutti {
 
-// Guards the whole control plane of this process. Nothing blocks while holding it.
-using ControlLock = std::unique_lock<std::mutex>;
+// Guards the whole control plane of this process. Nothing blocks while holding it. A message that
+// was lost for want of memory would leave other ranks waiting, so the holder may use the reserve.
+struct ControlLock : std::unique_lock<std::mutex> {
+  using unique_lock::unique_lock;
+  ReserveAccess reserve{};
+};
 [[nodiscard]] ControlLock lock_control();
+
+// pthread_atfork, for a lock that may be held while the control mutex is taken. fork() takes it
+// first.
+void at_fork_outside_control(void (*prepare)(), void (*parent)(), void (*child)());
 
 // Work for the control thread to do once it has let go of the mutex.
 using Errands = std::vector<std::function<void()>>;
@@ -31,6 +40,8 @@ class Resident {
   // Each time that the thread wakes; `tick` is true about every 50 ms.
   virtual void look_around(bool tick, Errands& errands) = 0;
   virtual void process_is_exiting(int exit_code) = 0;
+  // Some process calls this one, which cannot accept the connection.
+  virtual void out_of_descriptors(const Error& error) = 0;
   // This process waits for something else. That counts as over unless it is noted again soon.
   virtual void note_distraction(const Distraction& distraction) = 0;
   virtual CommunicatorReport report(Detail detail) = 0;
@@ -58,6 +69,8 @@ class Hub {
   // Tells all residents but `scene`, which may be null.
   void note_wait(const Resident* scene, const Distraction& distraction);
 
+  // Throws if this process has failed to take a connection since then.
+  void throw_if_caller_missed(Moment since) const;
   MeetingPoint& meetings() noexcept { return meetings_; }
   StatusDesk& desk() noexcept { return desk_; }
   LifelineHolder& lifelines() noexcept { return lifelines_; }
@@ -71,6 +84,7 @@ class Hub {
   void run();
   void take_turn(ControlLock& lock, PollSet& set);
   Annex* annex_for(const Token& token) const noexcept;
+  void miss_caller(const Error& error, bool is_lost);
   bool is_idle() const noexcept;
   bool is_drained() const noexcept;
   void retire() noexcept;
@@ -93,6 +107,7 @@ class Hub {
   std::condition_variable turn_taken_;
   Moment next_tick_ = ControlClock::now() + kControlTick;
   Moment wait_noted_at_;
+  std::optional<std::pair<Moment, Error>> missed_caller_;  // The latest.
   double unreachable_seconds_ = 0;
   int users_ = 0;
   std::optional<Moment> retired_at_;

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "base/log.h"
+#include "base/standard_descriptors.h"
 
 namespace tutti {
 namespace {
@@ -33,7 +34,7 @@ std::optional<int> status_of_zombie(int pid) {
   // A reader that may not trace the process is shown 0 in both fields.
   constexpr int kWaitChannelField = 35;
   constexpr int kExitCodeField = 52;
-  const Fd file(open(fmt::format("/proc/{}/stat", pid).c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file = open_for_reading(fmt::format("/proc/{}/stat", pid).c_str());
   std::array<char, 2048> text{};
   if (!file || read(file.get(), text.data(), text.size() - 1) <= 0) return std::nullopt;
   const char* field = std::strrchr(text.data(), ')');
@@ -82,7 +83,8 @@ void LifelineHolder::release(Lifeline& lifeline) noexcept {
   held_.erase(place);
 }
 
-ExitWatch::ExitWatch(int pid) noexcept : pid_(pid), pidfd_(int(syscall(SYS_pidfd_open, pid, 0))) {}
+ExitWatch::ExitWatch(int pid) noexcept
+    : pid_(pid), pidfd_(open_descriptor([pid] { return syscall(SYS_pidfd_open, pid, 0); })) {}
 
 std::optional<int> ExitWatch::wait_status() const {
   if (const auto status = status_of_reaped(pidfd_)) return status;

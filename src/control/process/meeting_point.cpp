@@ -9,6 +9,7 @@ namespace tutti {
 namespace {
 
 constexpr double kFailureMemorySeconds = 30;
+constexpr double kSecondsToCorrectCall = 0.5;
 constexpr size_t kMaxAbsentSeatsListed = 256;
 
 std::string name_of_guest(const wire::Attend& attend) {
@@ -71,10 +72,32 @@ std::optional<Fault> MeetingPoint::find_lost_knocker(Meeting& meeting) {
   return std::nullopt;
 }
 
+void MeetingPoint::note_excuse(const wire::Attend& attend) {
+  const auto found = meetings_.find(attend.key);
+  if (found == meetings_.end()) return;
+  Meeting& meeting = found->second;
+  if (meeting.under_way || meeting.failure || meeting.guests.contains(attend.rank)) return;
+  meeting.excuses.insert_or_assign(attend.rank, Excuse{*attend.excuse, attend.member.process_key});
+}
+
+std::optional<Fault> MeetingPoint::find_lasting_excuse(const Meeting& meeting) {
+  if (meeting.guests.empty()) return std::nullopt;  // It has kept nobody waiting.
+  for (const auto& [rank, excuse] : meeting.excuses) {
+    if (seconds_since(std::max(excuse.since, meeting.first_arrival)) > kSecondsToCorrectCall) {
+      return excuse.fault;
+    }
+  }
+  return std::nullopt;
+}
+
 void MeetingPoint::welcome(const std::shared_ptr<Link>& link, wire::Attend& attend,
                            const SharedFd& fd) {
   const MeetingKey key = attend.key;
   const int seat = attend.seat;
+  if (attend.excuse && !attend.last_round) {
+    note_excuse(attend);
+    return link->close();
+  }
   if (seat < 0 || seat >= attend.seats || attend.seats > kMaxRanks) return link->close();
   const auto found = meetings_.find(key);
   if (found == meetings_.end() ? key.occasion == Occasion::Init : found->second.under_way) {
@@ -88,6 +111,11 @@ void MeetingPoint::welcome(const std::shared_ptr<Link>& link, wire::Attend& atte
     meeting.first_arrival = ControlClock::now();
   }
   meeting.seats = std::max(meeting.seats, attend.seats);
+  std::erase_if(meeting.excuses, [&](const auto& entry) {
+    const bool had_no_seat = entry.first < 0 || entry.first >= attend.seats;
+    return had_no_seat ? entry.second.process_key == attend.member.process_key
+                       : entry.first == attend.rank;
+  });
   if (const auto fault = meeting.failure ? meeting.failure : find_conflict(meeting, attend)) {
     refuse_guest(*link, *fault);
     ++meeting.arrivals;
@@ -141,6 +169,7 @@ void MeetingPoint::on_message(const MeetingKey& key, int seat, wire::Message& me
 }
 
 void MeetingPoint::on_end(const MeetingKey& key, int seat, const LinkEnd& end) {
+  if (end.cause == LinkEnd::Cause::Local) return fail_here(key, Error(ncclSystemError, end.detail));
   const wire::Attend& attend = meetings_.at(key).guests.at(seat).attend;
   const std::string fate = end.cause == LinkEnd::Cause::Closed
                                ? "died or exited"
@@ -156,10 +185,19 @@ void MeetingPoint::arrive(const MeetingKey& key, Guest& guest, const SharedFd& f
   if (fd) meeting.fd = fd;
   if (++meeting.arrivals < meeting.seats) return;
   try {
-    finish_round(key);
+    with_errors_only([&] { finish_round(key); });
   } catch (const Error& error) {
-    call_off(key, {error.code(), -1, error.what()});
+    fail_here(key, error);
   }
+}
+
+void MeetingPoint::fail_here(const MeetingKey& key, const Error& error) {
+  for (const auto& [seat, guest] : meetings_.at(key).guests) {
+    if (!guest.link->in_process()) continue;
+    return call_off(key, {error.code(), guest.attend.rank,
+                          fmt::format("{}: {}", name_of_guest(guest.attend), error.what())});
+  }
+  call_off(key, {error.code(), -1, fmt::format("pid {}: {}", getpid(), error.what())});
 }
 
 void MeetingPoint::finish_round(const MeetingKey& key) {
@@ -181,6 +219,7 @@ void MeetingPoint::finish_round(const MeetingKey& key) {
   }
   meeting.arrivals = 0;
   meeting.under_way = true;
+  meeting.excuses.clear();
   meeting.knockers.clear();
   if (last_round) meetings_.erase(key);
 }
@@ -235,18 +274,20 @@ void MeetingPoint::report(std::vector<FoundingReport>& reports) const {
   }
 }
 
-void MeetingPoint::fail_all(const Fault& fault) {
+void MeetingPoint::fail_all(const Error& error, bool even_without_guests) {
   std::vector<MeetingKey> open;
   for (const auto& [key, meeting] : meetings_) {
-    if (!meeting.guests.empty()) open.push_back(key);
+    if (!meeting.guests.empty() || (even_without_guests && !meeting.failure)) open.push_back(key);
   }
-  for (const MeetingKey& key : open) call_off(key, fault);
+  for (const MeetingKey& key : open) fail_here(key, error);
 }
 
 void MeetingPoint::take_tick() {
   for (auto next = meetings_.begin(); next != meetings_.end();) {
     auto& [key, meeting] = *next++;
-    if (const auto fault = find_lost_knocker(meeting)) {
+    auto fault = find_lost_knocker(meeting);
+    if (!fault) fault = find_lasting_excuse(meeting);
+    if (fault) {
       ++meeting.arrivals;  // It need not be told.
       call_off(MeetingKey(key), *fault);
     }

@@ -36,7 +36,7 @@ class MeetingPoint {
   void refuse(const Foreigner& foreigner, const Socket& socket);
   // Adds the meetings that wait for guests here, but for those that are listed already.
   void report(std::vector<FoundingReport>& reports) const;
-  void fail_all(const Fault& fault);
+  void fail_all(const Error& error, bool even_without_guests);
   // Once the links have been read.
   void take_tick();
 
@@ -54,6 +54,12 @@ class MeetingPoint {
     bool was_gone_at_last_tick = false;
   };
 
+  // A rank whose call was refused. The meeting fails unless it comes again soon.
+  struct Excuse {
+    Fault fault;
+    uint64_t process_key;
+    Moment since = ControlClock::now();
+  };
   struct Meeting {
     std::optional<Token> id_token;
     Access access = Access::HoldersOfId;
@@ -62,6 +68,7 @@ class MeetingPoint {
     Moment first_arrival;
     std::map<int, Guest> guests;
     std::map<int, Knocker> knockers;  // By rank, until the first round is over.
+    std::map<int, Excuse> excuses;    // The same.
     int seats = 0;
     int arrivals = 0;
     bool under_way = false;  // The first round is over.
@@ -73,10 +80,14 @@ class MeetingPoint {
 
   static std::optional<Fault> find_conflict(const Meeting& meeting, const wire::Attend& attend);
   static std::optional<Fault> find_lost_knocker(Meeting& meeting);
+  static std::optional<Fault> find_lasting_excuse(const Meeting& meeting);
+  void note_excuse(const wire::Attend& attend);
   void on_message(const MeetingKey& key, int seat, wire::Message& message, const SharedFd& fd);
   void on_end(const MeetingKey& key, int seat, const LinkEnd& end);
   void arrive(const MeetingKey& key, Guest& guest, const SharedFd& fd);
   void finish_round(const MeetingKey& key);
+  // For this process's own failure, which is its rank's where it has one in the meeting.
+  void fail_here(const MeetingKey& key, const Error& error);
   void call_off(const MeetingKey& key, const Fault& fault);
   static wire::Absent list_absent(const Meeting& meeting);
 

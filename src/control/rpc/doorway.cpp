@@ -59,8 +59,9 @@ std::shared_ptr<const Listener> Doorway::listen_on_one(const SocketAddress& addr
     }
   }
   Socket socket = Socket::listen_on(address);
-  const SocketAddress bound = socket.own_address().value_or(address);
-  auto listener = std::make_shared<Listener>(Listener{std::move(socket), bound, address.port});
+  const std::optional<SocketAddress> bound = socket.own_address();
+  if (!bound) fail_with_errno("reading the port of a listener");
+  auto listener = std::make_shared<Listener>(Listener{std::move(socket), *bound, address.port});
   listeners_.push_back(listener);
   return listener;
 }
@@ -103,15 +104,11 @@ void Doorway::accept_from(const Socket& listener) {
     if (!caller.socket) {
       const int error = errno;
       // With no descriptor free, accept fails even if nobody is calling.
-      if (turn > 0 || (error != EMFILE && error != ENFILE)) return;
+      if (turn > 0 || !is_local_failure(error)) return;
       paused_until_ = ControlClock::now() + kControlTick;
       if (!callers_.empty()) return callers_.pop_front();
-      try {
-        errno = error;
-        fail_with_errno("accepting a connection from another rank");
-      } catch (const Error& shortage) {
-        return callbacks_.out_of_descriptors(shortage);
-      }
+      return callbacks_.out_of_descriptors(Error(
+          ncclSystemError, describe_errno("accepting a connection from another rank", error)));
     }
     if (hear(caller)) continue;
     if (callers_.size() >= max_callers_) {
@@ -125,6 +122,7 @@ void Doorway::accept_from(const Socket& listener) {
 bool Doorway::hear(Caller& caller) {
   const auto hello = std::as_writable_bytes(std::span(&caller.hello, 1));
   const Transfer step = caller.socket.receive(hello.subspan(caller.received));
+  if (drop_if_failed_here(step)) return true;
   caller.received += step.bytes;
   const auto foreigner = recognise_foreigner(caller.hello, caller.received);
   if (!foreigner && step.error == 0 && caller.received < hello.size()) return false;
@@ -137,11 +135,19 @@ bool Doorway::hear(Caller& caller) {
     return true;
   }
   const wire::Welcome welcome;
-  caller.socket.send(std::as_bytes(std::span(&welcome, 1)));
+  if (drop_if_failed_here(caller.socket.send(std::as_bytes(std::span(&welcome, 1))))) return true;
   // Even if the caller has gone: what it sent after its hello may say who it was.
   if (caller.hello.version == wire::kVersion) {
     callbacks_.admit(std::move(caller.socket), caller.hello.token);
   }
+  return true;
+}
+
+bool Doorway::drop_if_failed_here(const Transfer& step) {
+  if (!is_local_failure(step.error)) return false;
+  if (callbacks_.on_dropped)
+    callbacks_.on_dropped(
+        Error(ncclSystemError, describe_errno("greeting another rank", step.error)));
   return true;
 }
 

@@ -31,6 +31,8 @@ class Doorway {
     std::function<void(Socket, const Token&)> admit;
     std::function<void(const Error&)> out_of_descriptors;
     std::function<void(const Foreigner&, const Socket&)> on_foreigner = nullptr;
+    // A connection was accepted, and then lost through a failure of this process.
+    std::function<void(const Error&)> on_dropped = nullptr;
   };
 
   Doorway(uint64_t hub_key, Callbacks callbacks);
@@ -56,6 +58,8 @@ class Doorway {
   void accept_from(const Socket& listener);
   // True once the caller has been admitted or turned away.
   bool hear(Caller& caller);
+  // True if the step failed in that way.
+  bool drop_if_failed_here(const Transfer& step);
   void turn_away(Caller& caller);
 
   Callbacks callbacks_;

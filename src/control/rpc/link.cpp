@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "transport/doorbell.h"
 
 namespace tutti {
 namespace {
@@ -48,7 +49,7 @@ class InProcessLink final : public Link {
 };
 
 Fd duplicate_descriptor(int fd) {
-  Fd copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  Fd copy(fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   if (!copy) fail_with_errno("copying a descriptor");
   return copy;
 }
@@ -63,29 +64,21 @@ Fd own_copy_of(const SharedFd& fd) { return fd ? duplicate_descriptor(fd->get())
 
 LinkEnd LinkEnd::from_errno(int error, std::string_view address) {
   const std::string detail = fmt::format("{}: {}", address, std::generic_category().message(error));
+  if (is_local_failure(error)) {
+    return {Cause::Local, describe_errno(fmt::format("a connection with {}", address), error)};
+  }
   switch (error) {
     case ECONNRESET:
     case EPIPE:
       return {Cause::Closed, fmt::format("{}: the connection was closed", address)};
     case ECONNREFUSED:
       return {Cause::Refused, detail};
-    case EMFILE:
-    case ENFILE:
-    case ENOMEM:
-    case ENOBUFS:
-    case ETOOMANYREFS:
-      try {
-        errno = error;
-        fail_with_errno(fmt::format("connecting to {}", address));
-      } catch (const Error& shortage) {
-        return {Cause::Local, shortage.what()};
-      }
     default:
       return {Cause::Unreachable, detail};
   }
 }
 
-Waker::Waker() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Waker::Waker() : event_(open_event()) {
   if (!event_) fail_with_errno("starting the control thread");
 }
 

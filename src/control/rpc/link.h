@@ -75,6 +75,10 @@ class Link : public std::enable_shared_from_this<Link> {
   // Only a Unix socket can tell.
   virtual bool is_with_another_user() const noexcept { return false; }
   virtual void watch_peer(double /*seconds*/) noexcept {}
+  // For a link that may stay full for any length of time, as one to a stopped process does.
+  virtual void tolerate_slow_peer() noexcept {}
+  // Whether closing the link, or the end of this process, could lose some of what was sent.
+  virtual bool has_unsent_frames() const noexcept { return false; }
 
   // For the event loop.
   virtual void add_to(PollSet& /*set*/) const {}

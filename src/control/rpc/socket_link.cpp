@@ -40,6 +40,15 @@ bool SocketLink::is_with_another_user() const noexcept {
          peer.uid != geteuid();
 }
 
+void SocketLink::tolerate_slow_peer() noexcept {
+  tolerates_slow_peer_ = true;
+  if (socket_.own_address()) socket_.prepare_for_data(true);
+}
+
+bool SocketLink::has_unsent_frames() const noexcept {
+  return !outbox_.empty() || has_unsent_bytes(socket_.fd());
+}
+
 void SocketLink::add_to(PollSet& set) const {
   if (dialler_) dialler_->add_to(set);
   if (socket_) set.add(socket_.fd(), !outbox_.empty());
@@ -59,6 +68,7 @@ void SocketLink::dial() {
   if (socket_) {
     peer_ = dialler_->address();
     dialler_.reset();
+    if (tolerates_slow_peer_) tolerate_slow_peer();
     write_frames();
   } else if (const auto failure = dialler_->failure()) {
     end(*failure);

@@ -15,6 +15,8 @@ class SocketLink final : public Link {
   void close() noexcept override;
   bool is_with_another_user() const noexcept override;
   void watch_peer(double seconds) noexcept override { socket_.watch_peer(seconds); }
+  void tolerate_slow_peer() noexcept override;
+  bool has_unsent_frames() const noexcept override;
 
   void add_to(PollSet& set) const override;
   void advance(const PollSet& set) override;
@@ -35,6 +37,7 @@ class SocketLink final : public Link {
   std::deque<Packet> outbox_;
   size_t written_ = 0;
   int write_error_ = 0;
+  bool tolerates_slow_peer_ = false;
 
   std::array<std::byte, wire::kLengthBytes> length_{};
   ByteString body_;  // Empty while the length is being read.

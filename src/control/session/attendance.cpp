@@ -156,25 +156,14 @@ void Attendance::throw_if_called_off(Vigil& vigil) {
   throw FaultError(vigil.explain_loss_of_host(end));
 }
 
-void Attendance::decline(const Fault& fault) {
-  ControlLock lock = lock_control();
-  ticket_.excuse = fault;
-  dial();
-  link_->send(ticket_);
-  await_hang_up(lock);
-}
-
-// The host's answer shows that the reason has arrived, even over a link that was still dialling.
-void Attendance::await_hang_up(ControlLock& lock) {
-  changed_.wait_for(lock, 2 * kControlTick, [this] { return link_->closed(); });
-}
-
 void Attendance::call_off(const Fault& fault) noexcept {
   try {
     ControlLock lock = lock_control();
     if (!link_ || link_->closed()) return;
     link_->send(wire::Failure{fault});
-    await_hang_up(lock);
+    // The host's answer shows that the reason has arrived, even over a link that was still
+    // dialling.
+    changed_.wait_for(lock, 2 * kControlTick, [this] { return link_->closed(); });
   } catch (const std::exception&) {  // The others then learn only that this guest has left.
   }
 }

@@ -62,8 +62,6 @@ class Attendance {
   void throw_if_called_off(Vigil& vigil);
   // Ends the meeting, and gives the other guests the reason.
   void call_off(const Fault& fault) noexcept;
-  // The same, for a guest who has not arrived.
-  void decline(const Fault& fault);
 
  private:
   void dial();
@@ -71,7 +69,6 @@ class Attendance {
   void wait_for_round(ControlLock& lock, Vigil& vigil, const Packet& packet);
   bool came_early() const noexcept;
   void redial_if_early(ControlLock& lock, const Packet& packet);
-  void await_hang_up(ControlLock& lock);
   void put_off_next_question();
   void keep_vigil(ControlLock& lock, Vigil& vigil);
 

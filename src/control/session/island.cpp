@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/memory_reserve.h"
 #include "control/messages/identity.h"
 #include "control/rpc/link.h"
 
@@ -69,6 +70,7 @@ void Island::set_observer(SessionObserver* observer) noexcept {
 
 void Island::raise(const Fault& fault) noexcept {
   if (is_whole() || fault.culprit < 0 || fault.culprit >= size()) return whole_.raise(fault);
+  const ReserveAccess reserve;
   whole_.raise(Fault{fault.code, global(fault.culprit), fault.message});
 }
 
@@ -85,6 +87,7 @@ void Island::record_call(Collective kind, Stamp stamp, int peer) noexcept {
 
 void Island::still_waiting(const Wait& wait) noexcept {
   if (is_whole()) return whole_.still_waiting(wait);
+  const ReserveAccess reserve;
   std::vector<int> absent;
   for (const int rank : wait.absent_ranks) {
     if (rank >= 0 && rank < size()) absent.push_back(global(rank));

@@ -7,40 +7,86 @@ namespace {
 
 // A departure can be known before the last notes are read, since it travels another way.
 constexpr double kFarewellAfterSeconds = 0.25;
+// A link that closes mostly means that its rank has left, and news of that follows. If none does,
+// the connection was broken between two live ranks.
+constexpr double kUsualNewsSeconds = 1;
+constexpr double kSlowestNewsSeconds = 3;
+
+void fail_notes(Site& site, ncclResult_t code, int culprit, int peer, std::string_view cause) {
+  const Roster& roster = site.roster();
+  const std::string whose = culprit == peer ? "" : roster.name(culprit) + " ";
+  site.raise({code, culprit,
+              fmt::format("{}cannot exchange notes with {}: {}", whose, roster.name(peer), cause)});
+}
 
 }  // namespace
 
-void Mailbox::post(Site& site, int rank, int peer, std::span<const std::byte> body) {
+void Mailbox::post(Site& site, int rank, int peer, const Packet& note) {
   const Card& card = site.roster().card(peer);
-  if (!links_.contains(peer)) listen(site, site.hub().dial(card.endpoint, site.origin()), peer);
-  links_.lower_bound(peer)->second->send(
-      wire::Note{{site.roster().id, card.member.host_key}, rank, peer, {body.begin(), body.end()}});
+  if (!links_.contains(peer))
+    listen(site, site.hub().dial(card.endpoint, site.origin()), rank, peer);
+  links_.lower_bound(peer)->second->send_packet(note);
+  receivers_behind_.insert(peer);
+  look_around(site, rank);
 }
 
-void Mailbox::accept(Site& site, const std::shared_ptr<Link>& link, wire::Note first) {
-  listen(site, link, first.from);
-  deliver(first.from, std::move(first.body));
+void Mailbox::look_around(Site& site, int rank) {
+  HostBlock& block = site.block();
+  const auto is_beyond_help = [&](int peer) {
+    return block.failed() || block.standing(peer).gone();
+  };
+  std::erase_if(receivers_behind_, [&](int peer) {
+    return is_beyond_help(peer) || !links_.lower_bound(peer)->second->has_unsent_frames();
+  });
+  std::erase_if(breaches_, [&](const auto& entry) { return is_beyond_help(entry.first); });
+  bool may_lose_notes = !receivers_behind_.empty();
+  for (const auto& [peer, breach] : breaches_) {
+    const double waited = seconds_since(breach.since);
+    if (waited < kUsualNewsSeconds) continue;
+    may_lose_notes = true;
+    site.inquiries().probe(peer);
+    if (waited > kSlowestNewsSeconds) fail_notes(site, ncclRemoteError, peer, peer, breach.detail);
+  }
+  block.slot_of(rank)->has_unsent_notes = may_lose_notes;
+  receivers_behind_.empty() && breaches_.empty() ? exit_delay_.release() : exit_delay_.hold();
 }
 
-void Mailbox::listen(Site& site, const std::shared_ptr<Link>& link, int peer) {
+void Mailbox::list_slow_receivers(std::vector<int>& ranks) const {
+  ranks.insert(ranks.end(), receivers_behind_.begin(), receivers_behind_.end());
+  for (const auto& [peer, breach] : breaches_) ranks.push_back(peer);
+}
+
+void Mailbox::accept(Site& site, const std::shared_ptr<Link>& link, const wire::Note& first) {
+  listen(site, link, first.to, first.from);
+  deliver(site, first);
+}
+
+void Mailbox::listen(Site& site, const std::shared_ptr<Link>& link, int rank, int peer) {
   links_.emplace(peer, link);
+  link->tolerate_slow_peer();
   link->listen(
-      [this, peer](wire::Message& message, const SharedFd& /*fd*/) {
-        if (auto* note = std::get_if<wire::Note>(&message)) deliver(peer, std::move(note->body));
+      [this, &site, rank, peer](wire::Message& message, const SharedFd& /*fd*/) {
+        const auto* note = std::get_if<wire::Note>(&message);
+        if (note != nullptr && note->from == peer && note->to == rank) deliver(site, *note);
       },
-      [&site, peer](const LinkEnd& end) {
-        // These two mean that the peer has gone, which the site finds out for itself.
-        if (end.cause == LinkEnd::Cause::Closed || end.cause == LinkEnd::Cause::Refused) return;
-        site.raise({end.cause == LinkEnd::Cause::Local ? ncclSystemError : ncclRemoteError, peer,
-                    fmt::format("cannot exchange notes with {}: {}", site.roster().name(peer),
-                                end.detail)});
+      [this, &site, rank, peer](const LinkEnd& end) {
+        if (end.cause == LinkEnd::Cause::Closed || end.cause == LinkEnd::Cause::Refused) {
+          breaches_.emplace(peer, Breach{end.detail});
+        } else if (end.cause == LinkEnd::Cause::Local) {
+          fail_notes(site, ncclSystemError, rank, peer, end.detail);
+        } else {
+          fail_notes(site, ncclRemoteError, peer, peer, end.detail);
+        }
       });
 }
 
-void Mailbox::deliver(int peer, ByteString body) {
-  if (body.empty() || body.size() > kMaxNoteBytes) return;
-  notes_.push_back({peer, std::move(body)});
+void Mailbox::deliver(Site& site, const wire::Note& note) try {
+  if (note.body.empty() || note.body.size() > kMaxNoteBytes) return;
+  const ReserveAccess no_reserve(false);  // Hence the copy: the message's own bytes may lie there.
+  notes_.push_back({note.from, note.body});
   arrived_.notify_one();
+} catch (const std::bad_alloc&) {
+  fail_notes(site, ncclSystemError, note.to, note.from, "out of host memory");
 }
 
 void Mailbox::deliver_farewells(Site& site) {
@@ -57,13 +103,20 @@ void Mailbox::deliver_farewells(Site& site) {
     if (!std::all_of(first, last, [](const auto& entry) { return entry.second->closed(); })) {
       continue;
     }
+    if ((site.block().standing(rank).wait_status & kLeavesNotesUnsent) != 0) {
+      return fail_notes(site, ncclRemoteError, rank, rank,
+                        "it left before all of its notes had been sent");
+    }
     notes_.push_back({rank, {}});
     seen_at.reset();
   }
 }
 
 std::optional<Note> Mailbox::take(Site& site, ControlLock& lock, std::chrono::milliseconds limit) {
-  if (!arrived_.wait_for(lock, limit, [this] { return !notes_.empty(); })) deliver_farewells(site);
+  ++takers_;
+  const bool has_note = arrived_.wait_for(lock, limit, [this] { return !notes_.empty(); });
+  --takers_;
+  if (!has_note) deliver_farewells(site);
   if (notes_.empty()) return std::nullopt;
   Note note = std::move(notes_.front());
   notes_.pop_front();
@@ -73,12 +126,16 @@ std::optional<Note> Mailbox::take(Site& site, ControlLock& lock, std::chrono::mi
 void Mailbox::close() noexcept {
   for (const auto& [peer, link] : links_) link->close();
   links_.clear();
+  receivers_behind_.clear();
+  exit_delay_.release();
 }
 
 void RankSession::post_note(int peer, std::span<const std::byte> body) {
   throw_if_failed();
+  const Packet note(
+      wire::Note{{id(), member(peer).host_key}, rank_, peer, {body.begin(), body.end()}});
   const ControlLock lock = lock_control();
-  seat_->mailbox.post(site_, rank_, peer, body);
+  seat_->mailbox.post(site_, rank_, peer, note);
 }
 
 std::optional<Note> RankSession::take_note(std::chrono::milliseconds limit) {

@@ -2,6 +2,9 @@
 // Everything here needs the control mutex.
 #pragma once
 
+#include <set>
+
+#include "control/process/exit_delay.h"
 #include "control/process/hub.h"
 #include "control/rendezvous.h"
 
@@ -11,22 +14,37 @@ class Site;
 
 class Mailbox {
  public:
-  void post(Site& site, int rank, int peer, std::span<const std::byte> body);
+  void post(Site& site, int rank, int peer, const Packet& note);
   // Takes a new link, with its first note.
-  void accept(Site& site, const std::shared_ptr<Link>& link, wire::Note first);
+  void accept(Site& site, const std::shared_ptr<Link>& link, const wire::Note& first);
   // The oldest note, after a wait of `limit` at most.
   std::optional<Note> take(Site& site, ControlLock& lock, std::chrono::milliseconds limit);
+  // Each time that the control thread wakes. Until all notes have left, the process's exit waits a
+  // little, and the rank's departure tells its peers that notes were lost.
+  void look_around(Site& site, int rank);
+  // Adds the ranks that may yet miss a note if this one left now.
+  void list_slow_receivers(std::vector<int>& ranks) const;
+  bool is_awaited() const noexcept { return takers_ > 0; }
   void close() noexcept;
 
  private:
-  void listen(Site& site, const std::shared_ptr<Link>& link, int peer);
-  void deliver(int peer, ByteString body);
+  void listen(Site& site, const std::shared_ptr<Link>& link, int rank, int peer);
+  void deliver(Site& site, const wire::Note& note);
   void deliver_farewells(Site& site);
 
   std::deque<Note> notes_;
   std::condition_variable arrived_;
   // Notes to a rank go by the first link with it, whoever dialled, and so stay in order.
   std::multimap<int, std::shared_ptr<Link>> links_;
+  std::set<int> receivers_behind_;  // Their links may hold notes that have not left.
+  // Links that the far end closed, until that rank is known to have gone.
+  struct Breach {
+    std::string detail;
+    Moment since = ControlClock::now();
+  };
+  std::map<int, Breach> breaches_;
+  ExitDelay exit_delay_;
+  int takers_ = 0;
   uint64_t news_seen_ = 0;
   std::map<int, std::optional<Moment>> leavers_;  // When each was seen, until its farewell.
 };

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/poll_until.h"
 #include "control/executor.h"
 #include "control/messages/wording.h"
 
@@ -102,6 +103,7 @@ void RankSession::raise(const Mismatch& mismatch) noexcept {
 }
 
 std::optional<Fault> RankSession::fault() const {
+  const ReserveAccess reserve;
   // In this order, since an abort sets its own fault before the block's.
   auto shared = site_.block().fault();
   if (const Presence own = own_fault_; own != Presence::Present) {
@@ -109,7 +111,8 @@ std::optional<Fault> RankSession::fault() const {
     if (journal_.count() != calls_at_stop_ && !site_.block().failed()) {
       under_control([&] { site_.stop_rank(rank_, own, false); });
     }
-    return Fault{ncclInvalidUsage, rank_, fmt::format("rank {} {}", rank_, describe_fate({own}))};
+    return Fault{ncclInvalidUsage, rank_, fmt::format("rank {} {}", rank_, describe_fate({own})),
+                 true};
   }
   if (!shared) return std::nullopt;
   if (seat_->stopped == Presence::Present && !site_.has_announced_fault()) {
@@ -125,6 +128,7 @@ std::optional<Fault> RankSession::fault() const {
 
 void RankSession::throw_if_failed() const {
   if (!failed()) return;
+  const ReserveAccess reserve;
   if (const auto cause = fault()) throw FaultError(*cause);
 }
 
@@ -169,6 +173,47 @@ void RankSession::settle() noexcept {
     if (settled || failed() || waited > kSettleSeconds) return;
     std::this_thread::sleep_for(std::chrono::duration<double>(std::clamp(waited / 4, 1e-4, 1e-2)));
   }
+}
+
+void RankSession::wind_up() {
+  const auto of_notes = [this](std::vector<int>& ranks) {
+    seat_->mailbox.look_around(site_, rank_);
+    seat_->mailbox.list_slow_receivers(ranks);
+  };
+  const auto of_data = [this](std::vector<int>& ranks) {
+    for (const Seat::Connection& each : seat_->connections) {
+      if (has_unsent_bytes(each.fd)) ranks.push_back(each.peer);
+    }
+  };
+  wait_for_receivers(of_notes, {kSetupCallNumber},
+                     "this rank is leaving, and its notes have yet to be taken in");
+  finalize();  // First, so that two ranks which will never read each other's data both leave.
+  wait_for_receivers(of_data, journal_.tally().last_call,
+                     "this rank is leaving, and what it has sent has yet to be received");
+  settle();
+}
+
+void RankSession::wait_for_receivers(const std::function<void(std::vector<int>&)>& list,
+                                     const CallRecord& call, const char* advice) {
+  if (failed()) return;
+  const Moment since = ControlClock::now();
+  Moment reported_at = since;
+  std::vector<int> absent;
+  poll_until([&] {
+    if (!absent.empty()) throw_if_failed();
+    absent.clear();
+    under_control([&] { list(absent); });
+    std::erase_if(absent, [this](int peer) {
+      return site_.block().standing(peer).presence != Presence::Present;
+    });
+    if (absent.empty()) return true;
+    if (ControlClock::now() - reported_at < kControlTick) return false;
+    reported_at = ControlClock::now();
+    std::sort(absent.begin(), absent.end());
+    absent.erase(std::unique(absent.begin(), absent.end()), absent.end());
+    still_waiting({call.kind, call.number, call.stamp, since, absent, advice});
+    return false;
+  });
 }
 
 void RankSession::set_timeout(double seconds) noexcept {

@@ -37,6 +37,7 @@ class RankSession final : public Membership {
   void ask_at_exit(Executor* executor) noexcept override;
   void finalize() noexcept override;
   void settle() noexcept override;
+  void wind_up() override;
   std::vector<int> failed_ranks() override;
   void note_failed_shrink() noexcept override { ++failed_shrinks_; }
 
@@ -56,6 +57,7 @@ class RankSession final : public Membership {
                                    const Cancellation& cancellation) override;
 
   Site& site() const noexcept { return site_; }
+  Seat& seat() const noexcept { return *seat_; }
   const Roster& roster() const noexcept { return site_.roster(); }
   bool aborted() const noexcept { return seat_->stopped == Presence::Aborted; }
 
@@ -65,6 +67,8 @@ class RankSession final : public Membership {
   template <typename Action>
   void under_control(Action action) const noexcept;
   void refuse_if_inherited() const;
+  void wait_for_receivers(const std::function<void(std::vector<int>&)>& list,
+                          const CallRecord& call, const char* advice);
   void stop(Presence how, Executor* executor) noexcept;
   // The same on all ranks for their nth meeting of this kind.
   MeetingKey next_meeting(Occasion occasion, uint64_t topic = 0);

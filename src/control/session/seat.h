@@ -2,6 +2,7 @@
 
 #include <list>
 #include <shared_mutex>
+#include <vector>
 
 #include "control/process/hub.h"
 #include "control/session/mailbox.h"
@@ -25,6 +26,13 @@ class Seat : public std::enable_shared_from_this<Seat> {
   std::atomic<Presence> stopped{Presence::Present};
   Executor* executor = nullptr;  // To ask at exit. It needs the control mutex.
   Mailbox mailbox;
+  // The rank's open data connections, which its networks own. They need the control mutex.
+  struct Connection {
+    const void* opener;
+    int peer;
+    int fd;
+  };
+  std::vector<Connection> connections;
 
  private:
   struct Server {

@@ -153,7 +153,7 @@ void Site::receive(const std::shared_ptr<Link>& link, wire::Message& message, co
     if (seat != seats_.end()) return seat->second->serve(link, std::move(*request), fd);
   } else if (auto* note = std::get_if<wire::Note>(&message); note && roster_->has(note->from)) {
     const auto seat = seats_.find(note->to);
-    if (seat != seats_.end()) return seat->second->mailbox.accept(*this, link, std::move(*note));
+    if (seat != seats_.end()) return seat->second->mailbox.accept(*this, link, *note);
   } else if (std::holds_alternative<wire::AskHost>(message)) {
     link->send(report(Detail::Host));
   } else if (auto* plea = std::get_if<wire::AskVerdict>(&message);
@@ -168,6 +168,7 @@ void Site::receive(const std::shared_ptr<Link>& link, wire::Message& message, co
 
 void Site::look_around(bool tick, Errands& errands) {
   if (tick) take_tick();
+  for (const auto& [rank, seat] : seats_) seat->mailbox.look_around(*this, rank);
   neighbours_.pass_on_urgent_news();
   announce_if_concerned();
   dump_if_due();
@@ -204,11 +205,20 @@ void Site::count_down_grace() {
   }
 }
 
+// The caller may be bringing a note. The other kinds of connection have their own ways to fail.
+void Site::out_of_descriptors(const Error& error) {
+  for (const auto& [rank, seat] : seats_) {
+    if (!seat->mailbox.is_awaited()) continue;
+    raise({error.code(), rank, fmt::format("{}: {}", roster_->name(rank), error.what())});
+  }
+}
+
 void Site::process_is_exiting(int exit_code) {
-  const bool is_busy = std::any_of(seats_.begin(), seats_.end(), [](const auto& entry) {
-    return entry.second->executor != nullptr && !entry.second->executor->idle();
-  });
-  const int announced = (exit_code & 0xff) | (is_busy ? kExitsInMidCall : 0);
+  int announced = exit_code & 0xff;
+  for (const auto& [rank, seat] : seats_) {
+    if (seat->executor != nullptr && !seat->executor->idle()) announced |= kExitsInMidCall;
+    if (block_.slot_of(rank)->has_unsent_notes) announced |= kLeavesNotesUnsent;
+  }
   own_slot_.exit_code_plus_one = announced + 1;
   neighbours_.say_exiting(announced);
   dump_if_due();

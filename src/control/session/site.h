@@ -50,6 +50,7 @@ class Site final : public Resident {
                const SharedFd& fd) override;
   void look_around(bool tick, Errands& errands) override;
   void process_is_exiting(int exit_code) override;
+  void out_of_descriptors(const Error& error) override;
 
   // From here to put_off_stall_dumps(), in site_reports.cpp.
   void note_distraction(const Distraction& distraction) override;

@@ -42,7 +42,7 @@ double or_endless(double seconds) noexcept { return seconds > 0 ? seconds : kEnd
 bool Strikes::is_out(int rank, const CallRecord& wait, double patience_seconds) {
   Count& count = counts_[{rank, wait.kind, wait.number}];
   return ++count.strikes >= kStrikesToBeOut &&
-         ControlClock::now() >= seconds_after(count.first + kControlTick, patience_seconds);
+         seconds_since(count.first + kControlTick) >= patience_seconds;
 }
 
 StallWatch::StallWatch(Site& site, int rank, const Settings& settings)
@@ -92,7 +92,8 @@ bool StallWatch::has_bytes_under_way(int rank, const CallRecord& call) const {
       !site_.roster().same_host(rank, rank_) || (shares_no_memory_ && site_.heartbeat().compares());
   const Standing standing = site_.block().standing(rank);
   if (!over_network || standing.dead() || standing.presence == Presence::Unreachable) return false;
-  if (standing == Standing{Presence::Exited, kExitsInMidCall}) return false;
+  if (standing.presence == Presence::Exited && (standing.wait_status & kExitsInMidCall) != 0)
+    return false;
   const Tally tally = site_.block().tally(rank);
   if (is_point_to_point(call.kind)) return (tally.receivers & Tally::mark_of(rank_)) != 0;
   return call.is_collective() && tally.collectives >= call.number;
@@ -126,7 +127,7 @@ void StallWatch::judge(const Wait& wait, const CallRecord& call) {
   const double limit = std::min(timeout_seconds_, or_endless(own_timeout_seconds_));
   const Moment deadline = seconds_after(wait.since, limit + wave_ * kSecondsBetweenTimeoutWaves);
   const Moment due = std::min(schedule_report(wait), deadline);
-  const Moment now = ControlClock::now();
+  const Moment now = seconds_after(wait.since, seconds_since(wait.since));  // Less the pauses.
   if (spans_hosts_) {
     const Moment census_due = std::max(seconds_after(due, wave_ == 0 ? -kCensusLeadSeconds : 0),
                                        seconds_after(wait.since, kLongWaitSeconds));

@@ -18,6 +18,8 @@ Switchboard::~Switchboard() {
   if (generation_ != fork_generation()) return;
   const ControlLock lock = lock_control();
   std::erase(hub_.annexes(), static_cast<Annex*>(this));
+  std::erase_if(session_.seat().connections,
+                [this](const auto& each) { return each.opener == this; });
 }
 
 void Switchboard::need(Route route, Direction direction, MessageHeader message) {
@@ -124,6 +126,7 @@ void Switchboard::hand_over(Route route, Socket socket) {
   if (!connected_.insert(key).second) return;
   awaited_.erase(key);
   socket.prepare_for_data(session_.site().origin().unreachable_seconds > 0);
+  session_.seat().connections.push_back({this, route.peer, socket.fd()});
   opened_.push_back({route, std::move(socket)});
   set_has_opened(true);
   bell().ring();

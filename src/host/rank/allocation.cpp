@@ -7,29 +7,112 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <map>
 #include <mutex>
 
 #include "base/error.h"
 #include "base/fork_safe_lock.h"
+#include "control/process/hub.h"
 #include "host/host.h"
 #include "transport/shared_memory.h"
 
 namespace tutti::host {
 namespace {
 
+struct Block {
+  Allocation allocation;  // Its file is -1 in a forked child, which has a copy of its own.
+  void* copy_for_child = MAP_FAILED;  // During a fork.
+};
+
 struct Arena {
   ForkSafeLock lock;
   std::atomic<uint64_t> version{0};
-  std::map<uintptr_t, Allocation> live;
-  pid_t owner = 0;  // A forked child leaves its parent's file alone, and starts its own.
-  int file = -1;
+  std::map<uintptr_t, Block> live;
+  Fd file;
+  std::map<uint64_t, size_t> taken;  // The ranges of the file that are in use, by offset.
+  uint64_t taken_bytes = 0;
   uint64_t file_bytes = 0;
 };
 
 Arena& process_arena() {
-  static Arena& arena = *new Arena;  // Memory may be freed while the process exits.
+  static Arena& arena = *[] {
+    const ReserveAccess reserve;
+    return new Arena;  // Memory may be freed while the process exits.
+  }();
   return arena;
+}
+
+// The lowest offset with room, so that allocating and freeing in a loop does not grow the file.
+uint64_t find_room(const Arena& arena, size_t bytes) noexcept {
+  if (arena.taken.empty()) return 0;
+  const uint64_t end = arena.taken.rbegin()->first + arena.taken.rbegin()->second;
+  if (end - arena.taken_bytes < bytes) return end;
+  uint64_t free_from = 0;
+  for (const auto& [offset, length] : arena.taken) {
+    if (offset - free_from >= bytes) break;
+    free_from = offset + length;
+  }
+  return free_from;
+}
+
+// Pages that were never touched are skipped, and so stay free in both.
+void* copy_of(const Allocation& allocation) noexcept {
+  void* const copy = mmap(nullptr, allocation.bytes, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  const auto first = off_t(allocation.file_offset);
+  const off_t end = first + off_t(allocation.bytes);
+  for (off_t from = first; copy != MAP_FAILED && from < end;) {
+    const off_t data = lseek(allocation.file, from, SEEK_DATA);
+    if (data >= end || (data < 0 && errno == ENXIO)) break;
+    from = std::max(from, data);
+    const off_t hole = lseek(allocation.file, from, SEEK_HOLE);
+    const off_t to = hole > from ? std::min(hole, end) : end;
+    std::memcpy(static_cast<std::byte*>(copy) + (from - first),
+                reinterpret_cast<const std::byte*>(allocation.address) + (from - first),
+                size_t(to - from));
+    from = to;
+  }
+  return copy;
+}
+
+// A program expects of this memory what it does of malloc's: that after a fork, neither process
+// sees what the other writes or frees. A shared mapping would not do that, so fork() copies it.
+void copy_before_fork() noexcept {
+  process_arena().lock.lock();
+  for (auto& [address, block] : process_arena().live) {
+    if (block.allocation.file >= 0) block.copy_for_child = copy_of(block.allocation);
+  }
+}
+
+void drop_copies_in_parent() noexcept {
+  for (auto& [address, block] : process_arena().live) {
+    void* const copy = std::exchange(block.copy_for_child, MAP_FAILED);
+    if (copy != MAP_FAILED) munmap(copy, block.allocation.bytes);
+  }
+  process_arena().lock.unlock();
+}
+
+void take_copies_in_child() noexcept {
+  Arena& arena = process_arena();
+  for (auto& [address, block] : arena.live) {
+    Allocation& own = block.allocation;
+    if (own.file < 0) continue;
+    void* const copy = std::exchange(block.copy_for_child, MAP_FAILED);
+    auto* const place = reinterpret_cast<void*>(address);
+    if (copy == MAP_FAILED ||
+        mremap(copy, own.bytes, own.bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
+      // With no room for a copy, the child's writes at least stay its own.
+      mmap(place, own.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+           own.file, off_t(own.file_offset));
+    }
+    own.file = -1;
+  }
+  arena.file.reset();
+  arena.taken.clear();
+  arena.taken_bytes = arena.file_bytes = 0;
+  ++arena.version;
+  arena.lock.unlock();
 }
 
 // The kernel grants a sparse file of any size, and would kill the process once it is filled.
@@ -49,23 +132,29 @@ void* allocate_memory(size_t bytes) {
   require_enough_memory(bytes);
   bytes = round_up(std::max<size_t>(bytes, 1), size_t(sysconf(_SC_PAGESIZE)));
 
+  [[maybe_unused]] static const bool is_registered = [] {
+    at_fork_outside_control(copy_before_fork, drop_copies_in_parent, take_copies_in_child);
+    return true;
+  }();
   Arena& arena = process_arena();
   const std::lock_guard guard(arena.lock);
-  if (arena.owner != getpid()) {
-    arena.file = create_shared_memory("tutti-memory", 0).release();
-    arena.file_bytes = 0;
-    arena.owner = getpid();
+  if (!arena.file) arena.file = create_shared_memory("tutti-memory", 0);
+
+  const uint64_t offset = find_room(arena, bytes);
+  if (offset + bytes > arena.file_bytes) {
+    resize_shared_memory(arena.file.get(), offset + bytes);
+    arena.file_bytes = offset + bytes;
   }
-  const uint64_t offset = arena.file_bytes;
-  resize_shared_memory(arena.file, offset + bytes);
   void* const base =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, arena.file, off_t(offset));
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, arena.file.get(), off_t(offset));
   if (base == MAP_FAILED) fail_with_errno(fmt::format("allocating {} bytes", bytes));
   Mapping mapping(static_cast<std::byte*>(base), Unmap{bytes});
 
+  std::map<uint64_t, size_t> range{{offset, bytes}};  // So that nothing can fail halfway.
   const auto address = reinterpret_cast<uintptr_t>(base);
-  arena.live[address] = {address, bytes, ++arena.version, arena.file, offset};
-  arena.file_bytes += bytes;
+  arena.live[address] = {{address, bytes, ++arena.version, arena.file.get(), offset}};
+  arena.taken.merge(range);
+  arena.taken_bytes += bytes;
   return mapping.release();
 }
 
@@ -75,16 +164,17 @@ bool free_memory(void* memory) {
   const auto entry = arena.live.extract(reinterpret_cast<uintptr_t>(memory));
   if (!entry) return false;
   ++arena.version;
-  const Allocation& freed = entry.mapped();
-  const bool is_ours = arena.owner == getpid() && freed.file == arena.file;
+  const Allocation& freed = entry.mapped().allocation;
   guard.unlock();
 
   munmap(memory, freed.bytes);
+  if (freed.file < 0) return true;
   // This frees the pages even though peers still map them.
-  if (is_ours) {
-    fallocate(freed.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, off_t(freed.file_offset),
-              off_t(freed.bytes));
-  }
+  fallocate(freed.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, off_t(freed.file_offset),
+            off_t(freed.bytes));
+  guard.lock();
+  arena.taken.erase(freed.file_offset);
+  arena.taken_bytes -= freed.bytes;
   return true;
 }
 
@@ -97,7 +187,9 @@ std::vector<Allocation> live_allocations() {
   const std::lock_guard guard(arena.lock);
   std::vector<Allocation> allocations;
   allocations.reserve(arena.live.size());
-  for (const auto& entry : arena.live) allocations.push_back(entry.second);
+  for (const auto& [address, block] : arena.live) {
+    if (block.allocation.file >= 0) allocations.push_back(block.allocation);
+  }
   return allocations;
 }
 

@@ -18,7 +18,8 @@ struct Allocation {
 // Changes whenever the list does. It takes no lock.
 uint64_t allocation_version() noexcept;
 
-// Ordered by address.
+// Ordered by address. A forked child's copies of its parent's are left out, as no peer can map
+// them.
 std::vector<Allocation> live_allocations();
 
 }  // namespace tutti::host

@@ -3,6 +3,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <thread>
@@ -41,11 +42,52 @@ Offer PeerMemory::offer(const void* buffer, size_t bytes, int reader, bool kerne
   if (is_local || offer.mapped) {
     offer.reach = Reach::Direct;
   } else if (kernel_pays && context_.terms.kernel_reads &&
+             !context_.segment.common().kernel_refused.load() &&
              probe_.kind_of(buffer) == driver::MemoryKind::Pageable) {
     offer.reach = Reach::Kernel;  // The kernel may not be able to pin a GPU driver's pages.
     offer.thread = gettid();
+    const std::lock_guard lock(kernel_offers_mutex_);
+    kernel_offers_.push_back({offer.address, bytes});
   }
   return offer;
+}
+
+void PeerMemory::forget_kernel_offers() noexcept {
+  const std::lock_guard lock(kernel_offers_mutex_);
+  kernel_offers_.clear();
+}
+
+// A process that changes its user, hides from debuggers or enters a sandbox does so between calls,
+// and the refusal shows only in the middle of the next. That one call goes this slow way.
+bool PeerMemory::ask_for_copy(int peer, AddressRange range, std::byte* target) const {
+  context_.segment.common().kernel_refused.store(true);
+  const Fd copy = create_shared_memory("tutti-copy", range.bytes);
+  if (context_.session.request(peer, std::as_bytes(std::span(&range, 1)), copy.get()) !=
+      range.bytes)
+    return false;
+  if (pread(copy.get(), target, range.bytes, 0) != ssize_t(range.bytes)) {
+    fail_with_errno(
+        fmt::format("rank {}: reading a peer's copy of its buffer", context_.whole.rank()));
+  }
+  return true;
+}
+
+uint64_t PeerMemory::answer(int from, std::span<const std::byte> message, const Fd& file) {
+  AddressRange wanted{};
+  if (message.size() != sizeof wanted) return peer_windows_.map(from, message, file);
+  std::memcpy(&wanted, message.data(), sizeof wanted);
+  const std::lock_guard lock(kernel_offers_mutex_);
+  const auto holds_it = [&](const AddressRange& offer) {
+    return wanted.bytes <= offer.bytes &&
+           wanted.address - offer.address <= offer.bytes - wanted.bytes;
+  };
+  if (std::ranges::none_of(kernel_offers_, holds_it)) return 0;
+  if (!file) errno = EMFILE;  // The only reason for which the kernel drops one.
+  if (!file || pwrite(file.get(), reinterpret_cast<const void*>(wanted.address), wanted.bytes, 0) !=
+                   ssize_t(wanted.bytes)) {
+    fail_with_errno(fmt::format("rank {}: copying its buffer for a peer", context_.whole.rank()));
+  }
+  return wanted.bytes;
 }
 
 void PeerMemory::withdraw() noexcept {
@@ -66,6 +108,7 @@ const std::byte* PeerMemory::fetch(int peer, const Offer& offer, ByteRange range
   if (error == 0) return spare;
   // The control thread reports a death, with more to say about it.
   if (error == ESRCH || context_.segment.common().withdrawn.load()) return nullptr;
+  if (error != EFAULT) return ask_for_copy(peer, {address, range.bytes}, spare) ? spare : nullptr;
   fail(ncclSystemError,
        "rank {}: cannot copy from the buffer of rank {} with process_vm_readv: {}; check that both "
        "ranks' buffers are as long as the call says, or set TUTTI_SINGLE_COPY=0",

@@ -2,6 +2,9 @@
 // failed, and freed it.
 #pragma once
 
+#include <mutex>
+#include <vector>
+
 #include "driver/probe.h"
 #include "host/rank/context.h"
 #include "host/rank/windows.h"
@@ -60,7 +63,12 @@ class PeerMemory {
   const std::byte* fetch(int peer, const Offer& offer, ByteRange range, std::byte* spare) const;
 
   bool is_one_process() const noexcept { return is_one_process_; }
-  PeerWindows& peer_windows() noexcept { return peer_windows_; }
+  // Session::request, from a peer's PeerMemory.
+  uint64_t answer(int from, std::span<const std::byte> message, const Fd& file);
+  // The rank's group has ended, and with it all its offers.
+  void end_offers() noexcept {
+    if (!kernel_offers_.empty()) forget_kernel_offers();
+  }
 
  private:
   // A reader sets its flag and then checks `withdrawn`; withdraw() does the opposite.
@@ -75,11 +83,24 @@ class PeerMemory {
     std::atomic<bool>& flag_;
   };
 
+  // A request for a copy names its bytes so too.
+  struct AddressRange {
+    uintptr_t address;
+    size_t bytes;
+  };
+
+  void forget_kernel_offers() noexcept;
+  // False if the peer has not answered.
+  bool ask_for_copy(int peer, AddressRange range, std::byte* target) const;
+
   Context& context_;
   bool is_one_process_ = true;
   driver::MemoryProbe probe_;
   OwnWindows own_windows_;
   PeerWindows peer_windows_;
+  // All that a peer may ask a copy of. The rank's own thread reads it without the mutex.
+  std::vector<AddressRange> kernel_offers_;
+  std::mutex kernel_offers_mutex_;
 };
 
 }  // namespace tutti::host

@@ -55,10 +55,15 @@ bool HostExecutor::idle() noexcept { return line_.is_empty() && !lane_.is_runnin
 void HostExecutor::drain() {
   wait_until_empty_or_failed(*this);
   if (!session().failed()) Group::settling(*this).run();
-  if (session().failed()) stop();
+  if (session().failed()) cancel_calls();
 }
 
 void HostExecutor::stop() noexcept {
+  unblock_streams(*this);
+  cancel_calls();
+}
+
+void HostExecutor::cancel_calls() noexcept {
   cancel_queued(*this);
   lane_.stop();
 }
@@ -101,7 +106,7 @@ void HostExecutor::on_fault() noexcept { lane_.wake(); }
 
 uint64_t HostExecutor::on_request(int from, std::span<const std::byte> message, Fd fd) {
   // After a fault, a peer may reuse a window that this rank is still reading.
-  return session().failed() ? 0 : lane_.peer_memory().peer_windows().map(from, message, fd);
+  return session().failed() ? 0 : lane_.peer_memory().answer(from, message, fd);
 }
 
 std::unique_ptr<Executor> create_executor(Session& session, const Settings& settings) {

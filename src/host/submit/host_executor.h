@@ -24,6 +24,7 @@ class HostExecutor final : public Executor, private SessionObserver {
   bool idle() noexcept override;
   void drain() override;
   void stop() noexcept override;
+  void note_fault_returned() noexcept override { unblock_streams(*this); }
   // Memory that peers can map is shown to them on first use, registered or not.
   void register_buffer(void* /*buffer*/, size_t /*bytes*/) override {}
   void deregister_buffer(void* /*buffer*/, size_t /*bytes*/) override {}
@@ -38,6 +39,7 @@ class HostExecutor final : public Executor, private SessionObserver {
  private:
   friend class Group;
 
+  void cancel_calls() noexcept;
   void on_fault() noexcept override;
   void on_tick() noexcept override { poll(); }
   uint64_t on_request(int from, std::span<const std::byte> message, Fd fd) override;

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "control/session/attendance.h"
 #include "host/buffers.h"
 
 namespace tutti::host {
@@ -172,11 +173,14 @@ void Lane::raise_current_exception() noexcept {
   turns_after_fault_ = 0;
   try {
     throw;
+  } catch (const FaultError& error) {
+    context_.whole.raise(error.fault());  // A peer's answer to a request.
   } catch (const Error& error) {
     context_.session.raise(Fault{error.code(), context_.rank, error.what()});
   } catch (...) {
-    // Short enough to need no memory itself.
-    context_.session.raise(Fault{ncclSystemError, context_.rank, "out of memory"});
+    const int rank = context_.whole.rank();
+    const std::string who = introduce(rank, context_.whole.member(rank));
+    context_.whole.raise(Fault{ncclSystemError, rank, who + " is out of memory"});
   }
 }
 
@@ -194,6 +198,7 @@ void Lane::report_wait(std::chrono::steady_clock::time_point since) noexcept {
 
 void Lane::leave() noexcept {
   context_.bells.retract_sleep();
+  peer_memory_.end_offers();
   calls_.clear();
   next_call_ = 0;
   call_has_begun_ = false;

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "control/process/hub.h"
 #include "control/session/attendance.h"
 #include "host/buffers.h"
 #include "host/host.h"
@@ -22,6 +23,11 @@ struct Stream {
   Line line;
   std::condition_variable wake;
   std::optional<Fault> fault;  // The first that has not been reported.
+  // Calls behind a failed one may use its output, so they fail too. That ends with the work that is
+  // queued after the program has learned of the fault.
+  std::optional<Fault> blockage;
+  const Executor* blocked_by = nullptr;  // Only compared, as it may be gone.
+  uint64_t first_informed_work = UINT64_MAX;
   bool closing = false;
   std::thread worker;
 };
@@ -35,7 +41,9 @@ struct Work {
   std::vector<Line*> lines;
   std::vector<Stream*> streams;
   Stream* runner = nullptr;  // Null where the submitting thread runs it.
+  uint64_t serial = 0;
   bool started = false;
+  bool was_given_up = false;  // The program itself aborted or revoked the communicator that failed.
   Executor* failed = nullptr;
   std::optional<Fault> fault;
 };
@@ -48,19 +56,35 @@ struct Streams {
   std::mutex mutex;
   std::condition_variable changed;  // Wakes all but the workers.
   std::map<const void*, std::unique_ptr<Stream>> live;
+  std::map<const void*, std::unique_ptr<Stream>> inherited;  // A forked child's, with no workers.
+  uint64_t next_serial = 0;
   std::atomic<size_t> live_count{0};  // Spares programs with no host stream the lock.
 };
 
 constinit thread_local const Work* running_callback = nullptr;
 
 Streams& streams() {
-  static Streams& all = *new Streams;  // Workers may outlive main().
+  static Streams& all = *[] {
+    const ReserveAccess reserve;
+    return new Streams;  // Workers may outlive main().
+  }();
   return all;
+}
+
+void disown_streams_in_child() noexcept {
+  Streams& all = streams();
+  all.inherited.merge(all.live);
+  all.live_count = 0;
+  std::construct_at(&all.changed);  // The old one counts waiters that the fork left behind.
+  all.mutex.unlock();
 }
 
 Stream& find_stream(const void* handle) {
   const auto found = streams().live.find(handle);
   if (found == streams().live.end()) {
+    if (streams().inherited.contains(handle)) {
+      fail(ncclInvalidUsage, "a forked child cannot use its parent's stream; create its own");
+    }
     fail(ncclInvalidArgument,
          "{} is not a host stream; pass NULL to block, or a stream from tuttiStreamCreate", handle);
   }
@@ -104,6 +128,7 @@ void wake_runner(const Work& work) noexcept {
 
 void join_lines(const std::shared_ptr<Work>& work) {
   decltype(Line::entries) places(work->lines.size(), work);  // So that nothing below can throw.
+  work->serial = streams().next_serial++;
   for (Line* line : work->lines) {
     line->entries.splice(line->entries.end(), places, places.begin());
     ++line->length;
@@ -112,8 +137,12 @@ void join_lines(const std::shared_ptr<Work>& work) {
 }
 
 void leave_lines(Work& work) noexcept {
+  const ReserveAccess reserve;
   for (Stream* stream : work.streams) {
     if (!stream->fault) stream->fault = work.fault;
+    if (!work.fault || work.was_given_up || stream->blockage) continue;
+    stream->blockage = work.fault;
+    stream->blocked_by = work.failed;
   }
   for (Line* line : work.lines) {
     line->entries.pop_front();
@@ -123,8 +152,36 @@ void leave_lines(Work& work) noexcept {
   streams().changed.notify_all();
 }
 
+void note_failure(Work& work, Executor& executor, std::optional<Fault> fault) noexcept {
+  if (work.failed != nullptr) return;
+  work.failed = &executor;
+  work.was_given_up = fault && fault->is_own_wish;
+  work.fault = std::move(fault);
+}
+
+// Their peers would wait for these calls, so their communicators fail with them.
+void fail_if_blocked(Work& work) noexcept {
+  const ReserveAccess reserve;
+  for (Stream* stream : work.streams) {
+    if (work.serial >= stream->first_informed_work) {
+      stream->blockage.reset();
+      stream->first_informed_work = UINT64_MAX;
+    }
+    if (!stream->blockage) continue;
+    for (const Task& task : work.tasks) {
+      Session& session = HostExecutor::of(task).session();
+      if (session.failed()) continue;
+      session.raise(Fault{
+          stream->blockage->code, -1,
+          fmt::format("rank {} did not run a call, as an earlier one in its stream had failed: {}",
+                      session.rank(), stream->blockage->message)});
+    }
+  }
+}
+
 void run_work(Work& work, Lock& lock) noexcept {
   work.started = true;
+  fail_if_blocked(work);
   Group group(work.tasks);  // Under the lock, so that stop() finds each task queued or running.
   const bool has_fault = work.runner != nullptr && work.runner->fault;
   const ncclResult_t status = has_fault ? work.runner->fault->code : ncclSuccess;
@@ -139,10 +196,7 @@ void run_work(Work& work, Lock& lock) noexcept {
   }
 
   lock.lock();
-  if (work.failed == nullptr) {
-    work.failed = failed;
-    work.fault = std::move(fault);
-  }
+  if (failed != nullptr) note_failure(work, *failed, std::move(fault));
   leave_lines(work);
 }
 
@@ -172,7 +226,9 @@ Stream& wait_for_stream(const void* handle, Lock& lock) {
 }
 
 void report_fault(Stream& stream) {
+  stream.blockage.reset();
   if (const auto fault = std::exchange(stream.fault, std::nullopt)) {
+    const ReserveAccess reserve;
     throw FaultError(*fault);
   }
 }
@@ -235,6 +291,22 @@ void refuse_to_wait_in_callback(Executor& executor) {
   refuse_to_wait_behind_callback(static_cast<HostExecutor&>(executor).line());
 }
 
+void unblock_streams(HostExecutor& executor) noexcept {
+  if (streams().live_count == 0) return;
+  const Lock lock(streams().mutex);
+  for (const auto& [handle, stream] : streams().live) {
+    const auto& queued = stream->line.entries;
+    const auto is_concerned = [&](const auto& work) {
+      return work->failed == &executor ||
+             std::ranges::count(work->tasks, &executor, &Task::executor) > 0;
+    };
+    if ((stream->blockage && stream->blocked_by == &executor) ||
+        std::ranges::any_of(queued, is_concerned)) {
+      stream->first_informed_work = std::min(stream->first_informed_work, streams().next_serial);
+    }
+  }
+}
+
 void cancel_queued(HostExecutor& executor) noexcept {
   Line& line = executor.line();
   if (line.is_empty()) return;
@@ -249,10 +321,7 @@ void cancel_queued(HostExecutor& executor) noexcept {
       if (is_cancelled(task)) spoil_output(task.call, executor.session().size());
     }
     std::erase_if(work->tasks, is_cancelled);
-    if (work->failed == nullptr) {
-      work->failed = &executor;
-      work->fault = executor.session().fault();
-    }
+    note_failure(*work, executor, executor.session().fault());
     wake_runner(*work);
   }
   line.entries.clear();
@@ -261,6 +330,11 @@ void cancel_queued(HostExecutor& executor) noexcept {
 }
 
 void* create_stream() {
+  [[maybe_unused]] static const bool is_registered = [] {
+    at_fork_outside_control([] { streams().mutex.lock(); }, [] { streams().mutex.unlock(); },
+                            disown_streams_in_child);
+    return true;
+  }();
   auto created = std::make_unique<Stream>();
   Stream* const stream = created.get();
   const Lock lock(streams().mutex);
@@ -277,6 +351,7 @@ void* create_stream() {
 
 void destroy_stream(void* stream) {
   Lock lock(streams().mutex);
+  if (streams().inherited.contains(stream)) return;
   wait_for_stream(stream, lock).closing = true;
   const auto entry = streams().live.extract(stream);
   --streams().live_count;

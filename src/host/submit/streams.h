@@ -32,6 +32,9 @@ inline bool names_a_stream(const void* handle) noexcept {
 
 void wait_until_empty_or_failed(HostExecutor& executor);
 
+// The program knows that the executor has failed, so what it queues from now on may run.
+void unblock_streams(HostExecutor& executor) noexcept;
+
 // The session has failed. Fails the executor's tasks that have not started, and lets go of it.
 void cancel_queued(HostExecutor& executor) noexcept;
 
