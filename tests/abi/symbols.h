@@ -28,7 +28,7 @@ inline constexpr const char* kNcclSymbols[] = {
 inline constexpr const char* kTuttiSymbols[] = {
     "GetVersion", "GetDefaultKind", "CommKind", "CommInitRank", "CommInitAll", "MemAlloc",
     "AllGatherv", "ReduceScatterv", "AlltoAllv", "Barrier", "StreamCreate", "StreamDestroy",
-    "StreamSynchronize", "StreamQuery", "StreamAddCallback", "CommGetFailedRanks",
+    "StreamSynchronize", "StreamQuery", "StreamAddCallback", "CommGetFailedRanks", "CommSynchronize",
     "GetThreadError", "CommSetTimeout", "CommSetInterruptCheck", "CommPostNote", "CommTakeNote",
     "CommInitFromEnv",};
 // clang-format on
