@@ -6,7 +6,7 @@ from typing import Any
 
 from tutti._arrays import Memory, Stream
 from tutti._cuda import Gpu
-from tutti._elements import BYTE, Op, reduction_of
+from tutti._elements import Op, copied, reduction_of
 from tutti._errors import ArgumentError
 from tutti._group import Request
 from tutti._handle import Handle
@@ -31,6 +31,10 @@ def _in_and_out(request: Request, array: object, out: object) -> tuple[Memory, M
 
 def _scaled(counts: list[int], factor: int) -> Any:
     return size_array([count * factor for count in counts])
+
+
+def _whole(memory: Memory) -> tuple[int, int]:
+    return copied(memory.dtype, memory.nbytes)
 
 
 class Collectives:
@@ -90,7 +94,7 @@ class Collectives:
         else:
             source, target = _in_and_out(request, array, out)
         addresses = source.address, target.address
-        request.issue(library().ncclBroadcast, *addresses, source.nbytes, BYTE, root)
+        request.issue(library().ncclBroadcast, *addresses, *_whole(source), root)
 
     def all_gather(
         self,
@@ -106,11 +110,11 @@ class Collectives:
         addresses = source.address, target.address
         if counts is None:
             _require(target, "out", source.length * self.size, source)
-            return request.issue(library().ncclAllGather, *addresses, source.nbytes, BYTE)
+            return request.issue(library().ncclAllGather, *addresses, *_whole(source))
         counts = self._blocks(counts, "counts", target, "out")
         _require(source, "array", counts[self.rank], target)
-        sizes = _scaled(counts, source.width)
-        request.issue(library().tuttiAllGatherv, *addresses, sizes, None, BYTE)
+        parts, code = copied(source.dtype, source.width)
+        request.issue(library().tuttiAllGatherv, *addresses, _scaled(counts, parts), None, code)
 
     def reduce_scatter(
         self,
@@ -149,15 +153,16 @@ class Collectives:
         if source.address == target.address and source.length > 0 and target.length > 0:
             raise ArgumentError("all_to_all cannot work in place; give another array as out")
         sent = self._blocks(send_counts, "send_counts", source, "array")
+        parts, code = copied(source.dtype, source.width)
         if send_counts is None and recv_counts is None:
             _require(target, "out", source.length, source)
             addresses = source.address, target.address
-            return request.issue(library().ncclAlltoAll, *addresses, sent[0] * source.width, BYTE)
+            return request.issue(library().ncclAlltoAll, *addresses, sent[0] * parts, code)
         received = self._blocks(recv_counts, "recv_counts", target, "out")
         _require(target, "out", target.length, source)
-        sources = source.address, _scaled(sent, source.width), None
-        targets = target.address, _scaled(received, source.width), None
-        request.issue(library().tuttiAlltoAllv, *sources, *targets, BYTE)
+        sources = source.address, _scaled(sent, parts), None
+        targets = target.address, _scaled(received, parts), None
+        request.issue(library().tuttiAlltoAllv, *sources, *targets, code)
 
     def gather(
         self, array: object, out: object, *, root: int = 0, stream: Stream | None = None
@@ -169,7 +174,7 @@ class Collectives:
             target = request.writes(out)
             _require(target, "out", source.length * self.size, source)
         addresses = source.address, target.address
-        request.issue(library().ncclGather, *addresses, source.nbytes, BYTE, root)
+        request.issue(library().ncclGather, *addresses, *_whole(source), root)
 
     def scatter(
         self, array: object, out: object, *, root: int = 0, stream: Stream | None = None
@@ -181,19 +186,19 @@ class Collectives:
             source = request.reads(array)
             _require(source, "array", target.length * self.size, target)
         addresses = source.address, target.address
-        request.issue(library().ncclScatter, *addresses, target.nbytes, BYTE, root)
+        request.issue(library().ncclScatter, *addresses, *_whole(target), root)
 
     def send(self, array: object, peer: int, *, stream: Stream | None = None) -> None:
         """Waits for the peer's recv, so put transfers that depend on each other in a group."""
         request, peer = Request(self._handle, self._gpu, stream), self._checked_rank(peer, "peer")
         source = request.reads(array)
-        request.issue(library().ncclSend, source.address, source.nbytes, BYTE, peer)
+        request.issue(library().ncclSend, source.address, *_whole(source), peer)
 
     def recv(self, out: object, peer: int, *, stream: Stream | None = None) -> None:
-        """Takes the peer's next send to this rank, which must have the same size."""
+        """Takes the peer's next send to this rank, which must have the same size and dtype."""
         request, peer = Request(self._handle, self._gpu, stream), self._checked_rank(peer, "peer")
         target = request.writes(out)
-        request.issue(library().ncclRecv, target.address, target.nbytes, BYTE, peer)
+        request.issue(library().ncclRecv, target.address, *_whole(target), peer)
 
     def barrier(self, *, stream: Stream | None = None) -> None:
         Request(self._handle, self._gpu, stream).issue(library().tuttiBarrier)

@@ -7,7 +7,7 @@ from tutti._errors import ArgumentError
 
 Op = Literal["sum", "prod", "max", "min", "avg", "and", "or", "xor"]
 
-BYTE = 1  # Calls that only copy move bytes, and so take any type.
+BYTE = 1  # In a copy, the library lets bytes match any type.
 
 _TYPES = {
     "int8": 0,
@@ -23,6 +23,7 @@ _TYPES = {
     "float8_e4m3fn": 10,
     "float8_e5m2": 11,
 }
+_WIDTHS = {"16": 2, "32": 4, "64": 8}  # By the end of a type's name.
 _COMPLEX_PARTS = {
     "bcomplex32": "bfloat16",
     "complex32": "float16",
@@ -32,6 +33,29 @@ _COMPLEX_PARTS = {
 _ARITHMETIC_OPS = {"sum": 0, "prod": 1, "max": 2, "min": 3, "avg": 4}
 _OPS = {**_ARITHMETIC_OPS, "and": 0x7FFFFF00, "or": 0x7FFFFF01, "xor": 0x7FFFFF02}
 _BOOL_OPS = {"sum": "max", "prod": "min"}
+
+
+@functools.cache
+def _copy_of(dtype: str) -> tuple[int, int]:
+    """The library's type for a copy, and its width. A dtype that it lacks travels as bytes."""
+    name = _COMPLEX_PARTS.get(dtype, dtype)
+    if name not in _TYPES:
+        return BYTE, 1
+    return _TYPES[name], _WIDTHS.get(name[-2:], 1)
+
+
+def copied(dtype: str, nbytes: int) -> tuple[int, int]:
+    """The count and type with which the library copies so many bytes."""
+    code, width = _copy_of(dtype)
+    return nbytes // width, code
+
+
+def conflict_of(sent: int, received: int) -> tuple[str, str] | None:
+    """The names of two types, if a copy from one to the other is a mismatch."""
+    if sent == received or min(sent, received) <= BYTE:
+        return None
+    names = {code: name for name, code in _TYPES.items()}
+    return names[sent], names[received]
 
 
 class Reduction(NamedTuple):

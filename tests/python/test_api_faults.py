@@ -102,6 +102,14 @@ class Faults(unittest.TestCase):
         tutti.Communicator(id, rank=0, size=2, timeout=3).close()
         os.waitpid(late, 0)
 
+    def test_a_copy_into_another_dtype_is_a_mismatch(self) -> None:
+        def body(comm: tutti.Communicator) -> None:
+            code = "if"[comm.rank]
+            with raises(tutti.UsageError, "data type is (int|float)32 on rank . but (int|float)32"):
+                comm.all_gather(array.array(code, [1]), array.array(code, [0, 0]))
+
+        run_communicators(2, body)
+
     def test_exit_during_a_daemon_threads_call(self) -> None:
         self.assertIn("culprit 1", run_launched(2, "-c", EXITS_DURING_A_CALL))
 

@@ -183,6 +183,20 @@ class Transfers(unittest.TestCase):
 
         run_group(2, body)
 
+    def test_another_dtype_is_a_mismatch_unless_it_is_bytes(self) -> None:
+        def body(rank: int, size: int) -> None:
+            move = (dist.send, dist.recv)[rank]
+            for length in (2, LARGE):
+                own = torch.ones(length, dtype=(torch.bfloat16, torch.float16)[rank])
+                with raises(tutti.UsageError, "rank 0 sends bfloat16, but .* 1 has float16"):
+                    move(own, 1 - rank)
+                move(own.view(torch.uint8) if rank == 0 else own, 1 - rank)
+                dist.broadcast(own.view(torch.int8) if rank == 1 else own, 0)
+            with raises(tutti.UsageError, "data type is b?float16 on rank . but b?float16"):
+                dist.all_gather_into_tensor(own.new_empty(size * len(own)), own)
+
+        run_group(2, body)
+
     def test_a_store_serves_one_group_after_another(self) -> None:
         def body(_: int) -> None:
             store = dist.HashStore()

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from tutti._elements import BYTE
 from tutti._errors import UsageError
 from tutti._handle import Call, Handle, call_together
 from tutti._library import library, size_array
 from tutti._torch.tensors import (
     Reducer,
     apart_from,
+    as_copied,
     clashes,
     joined,
     readable,
@@ -90,14 +90,14 @@ def reduce(handle: Handle, tensor: Tensor, reducer: Reducer, root: int) -> None:
 
 def broadcast(handle: Handle, tensor: Tensor, root: int) -> None:
     plain = readable(tensor) if handle.rank == root else writable(tensor)
-    handle.call(_lib.ncclBroadcast, plain.data_ptr(), plain.data_ptr(), plain.nbytes, BYTE, root)
+    handle.call(_lib.ncclBroadcast, plain.data_ptr(), plain.data_ptr(), *as_copied(plain), root)
     if handle.rank != root:
         write_back(tensor, plain)
 
 
 def all_gather(handle: Handle, output: Tensor, tensor: Tensor) -> None:
     source, target = _source_and_whole(handle, tensor, output)
-    handle.call(_lib.ncclAllGather, source.data_ptr(), target.data_ptr(), source.nbytes, BYTE)
+    handle.call(_lib.ncclAllGather, source.data_ptr(), target.data_ptr(), *as_copied(source))
     write_back(output, target)
 
 
@@ -111,7 +111,7 @@ def all_gather_list(handle: Handle, outputs: list[Tensor], tensor: Tensor) -> No
     if clashes(source, targets[handle.rank]):
         source = source.detach().clone()
     each_root = [
-        (source.data_ptr(), target.data_ptr(), target.nbytes, BYTE, root)
+        (source.data_ptr(), target.data_ptr(), *as_copied(target), root)
         for root, target in enumerate(targets)
     ]
     call_together([Call(handle, _lib.ncclBroadcast, arguments) for arguments in each_root])
@@ -145,7 +145,7 @@ def reduce_scatter_list(
 
 def gather(handle: Handle, output: Tensor, tensor: Tensor, root: int) -> None:
     source, target = _source_and_whole(handle, tensor, output)
-    handle.call(_lib.ncclGather, source.data_ptr(), target.data_ptr(), source.nbytes, BYTE, root)
+    handle.call(_lib.ncclGather, source.data_ptr(), target.data_ptr(), *as_copied(source), root)
     if handle.rank == root:
         write_back(output, target)
 
@@ -160,7 +160,7 @@ def gather_list(handle: Handle, outputs: list[Tensor], tensor: Tensor, root: int
 def scatter(handle: Handle, output: Tensor, tensors: list[Tensor], root: int) -> None:
     target = writable(output)
     source = joined(tensors) if tensors else target
-    handle.call(_lib.ncclScatter, source.data_ptr(), target.data_ptr(), target.nbytes, BYTE, root)
+    handle.call(_lib.ncclScatter, source.data_ptr(), target.data_ptr(), *as_copied(target), root)
     write_back(output, target)
 
 
@@ -170,12 +170,12 @@ def all_to_all(
     """`sizes` holds the bytes to receive and to send, unless all blocks are equal."""
     (source,), target = apart_from([tensor], [output]), writable(output)
     if sizes is None:
-        block = source.nbytes // handle.size
-        handle.call(_lib.ncclAlltoAll, source.data_ptr(), target.data_ptr(), block, BYTE)
+        block = as_copied(source, source.nbytes // handle.size)
+        handle.call(_lib.ncclAlltoAll, source.data_ptr(), target.data_ptr(), *block)
     else:
-        received = target.data_ptr(), size_array(sizes[0]), None
-        sent = source.data_ptr(), size_array(sizes[1]), None
-        handle.call(_lib.tuttiAlltoAllv, *sent, *received, BYTE)
+        counts = [size_array([as_copied(source, size)[0] for size in each]) for each in sizes]
+        received, sent = (target.data_ptr(), counts[0], None), (source.data_ptr(), counts[1], None)
+        handle.call(_lib.tuttiAlltoAllv, *sent, *received, as_copied(source)[1])
     write_back(output, target)
 
 
@@ -183,7 +183,7 @@ def all_to_all_list(handle: Handle, outputs: list[Tensor], tensors: list[Tensor]
     sources, targets = apart_from(tensors, outputs), [writable(output) for output in outputs]
     call_together(
         [
-            Call(handle, function, (block.data_ptr(), block.nbytes, BYTE, peer))
+            Call(handle, function, (block.data_ptr(), *as_copied(block), peer))
             for function, blocks in ((_lib.ncclSend, sources), (_lib.ncclRecv, targets))
             for peer, block in enumerate(blocks)
         ]

@@ -15,14 +15,15 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from tutti._elements import conflict_of
 from tutti._errors import RemoteError, TimedOutError, TuttiError, UsageError
 from tutti._handle import Handle
 from tutti._library import IN_PROGRESS, MAX_NOTE_BYTES, library
 from tutti._torch.channel import Channel
-from tutti._torch.tensors import readable, write_back
+from tutti._torch.tensors import as_copied, readable, write_back
 from tutti._torch.work import PendingWork
 
-_HEADER = struct.Struct("<BqQQ")  # The kind, tag, serial number of the send, and a byte count.
+_HEADER = struct.Struct("<BqQQB")  # The kind, tag, serial number of the send, bytes and type.
 _MAX_ENCLOSED_BYTES = MAX_NOTE_BYTES - _HEADER.size
 
 
@@ -30,7 +31,7 @@ class _Kind(enum.IntEnum):
     OFFER = 0
     TAKEN = 1
     GO = 2  # The first one for a channel encloses its id.
-    TOO_LARGE = 3
+    REFUSED = 3  # It holds the size and type of the receiver's tensor.
     CLOSING = 4  # To this rank itself.
 
 
@@ -40,6 +41,7 @@ class _Note(NamedTuple):
     tag: int
     serial: int
     nbytes: int
+    type: int
     enclosure: bytes
 
 
@@ -49,6 +51,7 @@ class Transfer(PendingWork):
         self.peer = peer
         self.tag = tag
         self.plain = readable(tensor)  # A message may fill only the start of a receive's tensor.
+        self.type = as_copied(tensor)[1]
         self._office = office
 
     def end(self, error: Exception | None = None) -> None:
@@ -101,7 +104,7 @@ class PostOffice:
         with self._lock:
             if not self._end_if_hopeless(send):
                 serial = next(self._serials)
-                self._post(_Note(peer, _Kind.OFFER, tag, serial, size, enclosure))
+                self._post(_Note(peer, _Kind.OFFER, tag, serial, size, send.type, enclosure))
                 self._sends[serial] = send
         return send
 
@@ -128,7 +131,7 @@ class PostOffice:
     def stop(self, seconds: float) -> None:
         if self._thread.is_alive():
             with contextlib.suppress(TuttiError):  # A fault or an abort ends the thread too.
-                self._post(_Note(self._handle.rank, _Kind.CLOSING, 0, 0, 0, b""))
+                self._post(_Note(self._handle.rank, _Kind.CLOSING, 0, 0, 0, 0, b""))
             self._thread.join(seconds)
         for channel in list(self._channels.values()):
             channel.close(seconds)
@@ -142,7 +145,7 @@ class PostOffice:
                     self._thread.start()
 
     def _post(self, note: _Note) -> None:
-        data = _HEADER.pack(note.kind, note.tag, note.serial, note.nbytes) + note.enclosure
+        data = _HEADER.pack(*note[1:-1]) + note.enclosure
         post = library().tuttiCommPostNote
         self._handle.check(post(self._handle.pointer, note.peer, data, len(data)))
 
@@ -182,9 +185,10 @@ class PostOffice:
     def _accept(self, offer: _Note, receive: Transfer) -> None:
         receive.peer, plain = offer.peer, receive.plain
         try:
-            if offer.nbytes > plain.nbytes:
-                self._post(offer._replace(kind=_Kind.TOO_LARGE, nbytes=plain.nbytes, enclosure=b""))
-                raise _too_large(offer.peer, self._handle.rank, offer.nbytes, plain.nbytes)
+            if offer.nbytes > plain.nbytes or conflict_of(offer.type, receive.type):
+                room = plain.nbytes, receive.type
+                self._post(_Note(offer.peer, _Kind.REFUSED, offer.tag, offer.serial, *room, b""))
+                raise _mismatch(offer.peer, self._handle.rank, (offer.nbytes, offer.type), room)
             if offer.nbytes > _MAX_ENCLOSED_BYTES:
                 return self._receive_by_channel(offer, receive)
             self._post(offer._replace(kind=_Kind.TAKEN, enclosure=b""))
@@ -207,9 +211,9 @@ class PostOffice:
     def _conclude(self, send: Transfer, answer: _Note) -> None:
         if answer.kind == _Kind.TAKEN:
             return send.end()
-        if answer.kind == _Kind.TOO_LARGE:
-            size = send.plain.nbytes
-            return send.end(_too_large(self._handle.rank, answer.peer, size, answer.nbytes))
+        if answer.kind == _Kind.REFUSED:
+            sent, room = (send.plain.nbytes, send.type), (answer.nbytes, answer.type)
+            return send.end(_mismatch(self._handle.rank, answer.peer, sent, room))
         if answer.enclosure:
             self._channels[answer.peer, True] = Channel(answer.peer, answer.enclosure)
         self._channels[answer.peer, True].send(send, send.plain, self.timeout)
@@ -241,7 +245,11 @@ def _remove(
         del by_tag[tag]
 
 
-def _too_large(sender: int, receiver: int, sent: int, room: int) -> UsageError:
+def _mismatch(
+    sender: int, receiver: int, sent: tuple[int, int], room: tuple[int, int]
+) -> UsageError:
+    """`sent` and `room` are a byte count and a type."""
+    theirs, ours = conflict_of(sent[1], room[1]) or (f"{sent[0]} bytes", str(room[0]))
     return UsageError(
-        f"mismatch: rank {sender} sends {sent} bytes, but the tensor of rank {receiver} has {room}"
+        f"mismatch: rank {sender} sends {theirs}, but the tensor of rank {receiver} has {ours}"
     )

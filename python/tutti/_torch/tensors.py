@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tutti._elements import Reduction, reduction_of
+from tutti._elements import Reduction, copied, reduction_of
 from tutti._errors import ArgumentError
 
 _OPS = {
@@ -105,8 +105,18 @@ def clashes(block: Tensor, whole: Tensor, index: int = 0) -> bool:
 
 
 @functools.cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def as_copied(tensor: Tensor, nbytes: int | None = None) -> tuple[int, int]:
+    """The count and type with which the library copies the tensor, or so many of its bytes."""
+    return copied(_name_of(tensor.dtype), tensor.nbytes if nbytes is None else nbytes)
+
+
+@functools.cache
 def _plan(dtype: Any, op: int) -> tuple[Any, Reduction]:
-    name = str(dtype).removeprefix("torch.")
+    name = _name_of(dtype)
     name = _WIDER.get(name, name)
     return getattr(torch, name), reduction_of(name, _OPS.get(op, f"ReduceOp {op}"))
 
