@@ -3,6 +3,7 @@
   mpi      side by side with Open MPI: shared memory within a host and TCP between, for both
   sockets  side by side with plain sockets that move as many bytes both ways
   choice   the automatic choice against each forced algorithm, with a delay and with a rate limit
+  order    the default order of sums against TUTTI_DETERMINISTIC=0, for all three reductions
   scale    init time and connections per rank, for many ranks
 
 It needs root or `unshare -r`, and iproute2, util-linux and a C compiler.
@@ -25,7 +26,7 @@ from typing import Any
 from compare_mpi import ROOT, RunError, build_adapter, parse_count, run_program
 from testbed import SUBNET, Host, Link, compile_c, core_of, make_hosts
 
-ALGORITHMS = ("OneShot", "Butterfly", "Direct", "Ring", "Tree", "Hierarchical")
+ALGORITHMS = ("OneShot", "Butterfly", "Direct", "Ring", "Tree", "Hierarchical", "NestedTree")
 RENDEZVOUS = f"{SUBNET}.1:29400"
 Table = dict[str, Any]
 
@@ -82,14 +83,16 @@ class Bench:
         return self.run(commands)
 
 
-def side_by_side(title: str, peer: str, jobs: list[list[dict[int, float]]]) -> Table:
+def side_by_side(
+    title: str, peer: str, jobs: list[list[dict[int, float]]], own: str = "tutti"
+) -> Table:
     """Both took turns within each job, so a ratio is the median of the jobs' ratios."""
     rows = []
     for size in jobs[0][0]:
         ratios = [theirs[size] / ours[size] for ours, theirs in jobs]
         ours, theirs = (statistics.median(job[i][size] for job in jobs) for i in (0, 1))
         spread = {"ratio": statistics.median(ratios), "lowest": min(ratios), "highest": max(ratios)}
-        rows.append({"bytes": size, "tutti": ours, peer: theirs, **spread})
+        rows.append({"bytes": size, own: ours, peer: theirs, **spread})
     mean = statistics.geometric_mean(row["ratio"] for row in rows)
     return {"title": f"{title}, us per call", "rows": rows, "geometric_mean": mean}
 
@@ -147,16 +150,13 @@ def compare_with_sockets(bench: Bench) -> Iterator[Table]:
         yield side_by_side(f"{layout}, {link}", "sockets", jobs)
 
 
-def force_each_algorithm(bench: Bench) -> list[str]:
-    """Options for `tutti bench`: the automatic choice, and then a library for each algorithm."""
+def library_with(bench: Bench, algorithm: str, keeps_order: bool) -> list[str]:
+    """Options for `tutti bench` that add Tutti with these settings as one more library."""
     tutti = bench.options.tutti.resolve().parents[1] / "lib/libnccl.so.2"
     link = ["-shared", "-fPIC", "-Wl,--no-as-needed", str(tutti), f"-Wl,-rpath,{tutti.parent}"]
-    options = []
-    for name in ("", *ALGORITHMS):
-        output = bench.folder / f"lib{name or 'auto'}.so"
-        compile_c("nccl_with_algorithm.c", output, f'-DALGORITHM="{name}"', *link)
-        options += ["--library", str(output)]
-    return options
+    settings = f'-DALGORITHM="{algorithm}"', f'-DDETERMINISTIC="{keeps_order:d}"'
+    output = bench.folder / f"lib{algorithm or 'auto'}{keeps_order:d}.so"
+    return ["--library", str(compile_c("nccl_with_algorithm.c", output, *settings, *link))]
 
 
 def compare_choices_on(bench: Bench, layout: Layout, link: Link, libraries: list[str]) -> Table:
@@ -173,11 +173,23 @@ def compare_choices_on(bench: Bench, layout: Layout, link: Link, libraries: list
 
 
 def compare_choices(bench: Bench) -> Iterator[Table]:
-    libraries = force_each_algorithm(bench)
+    libraries = [word for name in ("", *ALGORITHMS) for word in library_with(bench, name, False)]
     for layout in bench.options.layout or [Layout(4, 1), Layout(2, 2)]:
         for link in (Link(delay_us=bench.options.delay), Link(megabits=bench.options.megabits)):
             if link != Link():
                 yield compare_choices_on(bench, layout, link, libraries)
+
+
+def compare_orders(bench: Bench) -> Iterator[Table]:
+    """A ratio above 1 is what the order costs."""
+    libraries = library_with(bench, "", False) + library_with(bench, "", True)
+    usual = [Layout(2, 2), Layout(4, 1), Layout(4, 2), Layout(10, 1)]
+    for layout in bench.options.layout or usual:
+        with make_hosts(layout.hosts, Link(), bench.folder) as hosts:
+            for collective in ("all_reduce", "reduce_scatter", "reduce"):
+                command = bench.command("1K,64K,1M,8M", *libraries, "--collective", collective)
+                jobs = [bench.launch(hosts, layout, command) for _ in range(bench.options.rounds)]
+                yield side_by_side(f"{collective}, {layout}", "in order", jobs, "any order")
 
 
 def count_connections(parent: int) -> list[int]:
@@ -226,6 +238,7 @@ MEASUREMENTS = {
     "mpi": compare_with_mpi,
     "sockets": compare_with_sockets,
     "choice": compare_choices,
+    "order": compare_orders,
     "scale": measure_scale,
 }
 

@@ -60,18 +60,21 @@ PredictedRow predict_row(const Scenario& scenario, uint64_t size) {
   return row;
 }
 
-// One line of the table. `cell` gives an algorithm's entry.
-std::string table_line(const Scenario& scenario, const std::string& size, auto&& cell,
-                       const std::string& fastest, const std::string& busbw,
-                       const std::string& in_order) {
+// One line of the table of times. `cell` gives an algorithm's entry.
+std::string line_of_times(const Scenario& scenario, const std::string& size, auto&& cell) {
   const AlgorithmSet modelled = modelled_algorithms(scenario);
   std::string line = fmt::format("{:>8}", size);
   for (const Algorithm each : kAllAlgorithms) {
     if (!modelled[size_t(each)]) continue;
     line += fmt::format(" {:>{}}", cell(each), std::max<size_t>(8, column_name(each).size()));
   }
-  line += fmt::format("  {:<15} {:>12}", fastest, busbw);
-  return line + (reduces(scenario.benchmark) ? "  " + in_order : "") + "\n";
+  return line + "\n";
+}
+
+std::string line_of_winners(const Scenario& scenario, const std::array<std::string, 5>& cells) {
+  const std::string line = fmt::format("{:>8}  {:<16}{:>12}", cells[0], cells[1], cells[2]);
+  if (!reduces(scenario.benchmark)) return line + "\n";
+  return line + fmt::format("  {:<23}{:>13}\n", cells[3], cells[4]);
 }
 
 std::string link_text(const LinkCosts& link, const char* user) {
@@ -123,17 +126,19 @@ std::string prediction_text(const Scenario& scenario) {
                       cluster.ranks_per_host);
   text += "Within a host: " + link_text(cluster.local.bulk, "rank");
   if (cluster.hosts > 1) text += "Network:       " + link_text(cluster.network, "host");
-  text += "\n" + table_line(scenario, "size", column_name, "fastest", "busbw (GB/s)",
-                            "default for float sums");
-  for (const uint64_t size : scenario.sizes) {
-    const PredictedRow row = predict_row(scenario, size);
-    text += table_line(
-        scenario, format_size(double(size)),
-        [&](Algorithm each) { return format_time(*row.seconds[size_t(each)]); },
-        column_name(row.fastest), fmt::format("{:.2f}", row.busbw),
-        fmt::format("{:<15} {:>+4.0f}%", column_name(row.in_order), 100 * row.cost_of_order));
+  std::string times = line_of_times(scenario, "size", column_name);
+  std::string winners = line_of_winners(
+      scenario, {"size", "fastest", "busbw (GB/s)", "default for float sums", "cost of order"});
+  for (const uint64_t bytes : scenario.sizes) {
+    const PredictedRow row = predict_row(scenario, bytes);
+    const std::string size = format_size(double(bytes));
+    times += line_of_times(scenario, size,
+                           [&](Algorithm each) { return format_time(*row.seconds[size_t(each)]); });
+    winners += line_of_winners(
+        scenario, {size, column_name(row.fastest), fmt::format("{:.2f}", row.busbw),
+                   column_name(row.in_order), fmt::format("{:.0f}%", 100 * row.cost_of_order)});
   }
-  return text;
+  return text + "\n" + times + "\n" + winners;
 }
 
 Json prediction_json(const Scenario& scenario) {

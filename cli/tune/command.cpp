@@ -116,7 +116,7 @@ class TuneCommand : public Command {
 
   bool may_try(Benchmark benchmark, Algorithm algorithm, const TuningKey& key) const {
     return implements(algorithm, collective_of(benchmark)) &&
-           (keeps_order(algorithm, {key.ranks, key.hosts}) || takes_any_order_ ||
+           (keeps_order(algorithm, JobShape{key.ranks, key.hosts}) || takes_any_order_ ||
             !reduces(benchmark));
   }
 

@@ -11,5 +11,7 @@
   X(Hierarchical)                   \
   X(Butterfly)                      \
   X(Nested)                         \
+  X(NestedNarrow)                   \
   X(NestedTree)                     \
-  X(NestedButterfly)
+  X(NestedButterfly)                \
+  X(NestedDeep)

@@ -70,13 +70,15 @@ Expression ordered_reduction(const Layout& layout) {
   const auto combination_of = [](std::vector<Expression> operands) {
     return operands.size() == 1 ? operands[0] : Expression{-1, std::move(operands)};
   };
+  const std::vector<int>& host_of =
+      layout.real_host_of_rank.empty() ? layout.host_of_rank : layout.real_host_of_rank;
   std::map<int, std::vector<Expression>> inputs_on;
   for (int rank = 0; rank < layout.ranks(); ++rank) {
-    inputs_on[layout.host_of_rank[rank]].push_back({rank});
+    inputs_on[host_of[rank]].push_back({rank});
   }
   std::vector<Expression> sums;
   for (int rank = 0; rank < layout.ranks(); ++rank) {
-    const std::vector<Expression>& inputs = inputs_on[layout.host_of_rank[rank]];
+    const std::vector<Expression>& inputs = inputs_on[host_of[rank]];
     if (inputs[0].rank == rank) sums.push_back(combination_of(inputs));
   }
   constexpr ptrdiff_t kGroup = 8;

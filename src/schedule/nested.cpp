@@ -1,10 +1,11 @@
-// Nested and NestedTree: reductions that keep the order of a sum on any number of hosts. Each part
+// The Nested algorithms: reductions that keep the order of a sum on any number of hosts. Each part
 // climbs the tree of nested_groups.h: in every group one agent combines it, from one agent of each
-// member. An AllReduce's results come back down the same way.
+// member. An AllReduce's results come back down the same way. Channels use different agents.
 //
-// Nested has a part for every agent of eight hosts, or in a ReduceScatter for every rank. So each
-// level is a direct reduce-scatter, and a link carries about as much as in a ring. NestedTree has
-// one part, and so the fewest messages. Channels use different agents.
+// They differ only in how many parts they cut a call into. Nested has one for every rank of eight
+// hosts, so each level is a direct reduce-scatter, and a link carries about as much as in a ring.
+// NestedNarrow does the same with two ranks of each host, in the fewer messages that suit middle
+// sizes. NestedTree has one part.
 //
 // Why no queue overflows: a group works on one *block* of parts at a time, in which no agent has
 // two. A block thus puts at most one message on the queue between two ranks of different members,
@@ -19,13 +20,20 @@
 namespace tutti::algorithms {
 namespace {
 
-constexpr Spread kOnePart{1, 1};
-
 // Every host has as many agents as the smallest, so that none takes more than its share of bytes.
 Spread wide_spread(Collective kind, const JobShape& shape) {
   if (kind == Collective::ReduceScatter) return {shape.ranks_per_host, shape.ranks};
   return {shape.fewest_ranks_per_host, kOrderRadix * shape.fewest_ranks_per_host};
 }
+
+// Two lanes are the fewest with which a sum passes from one level to the next within its host. A
+// Reduce has parts for seven hosts of a group, since the root's host combines none.
+Spread narrow_spread(Collective kind, const JobShape& shape) {
+  const int lanes = std::min(shape.fewest_ranks_per_host, 2);
+  return {lanes, lanes * (kind == Collective::Reduce ? kOrderRadix - 1 : kOrderRadix)};
+}
+
+Spread one_part(Collective /*kind*/, const JobShape& /*shape*/) { return {1, 1}; }
 
 // One part, as one group sees it.
 struct Assignment {
@@ -46,6 +54,7 @@ class NestedPlanner {
  public:
   NestedPlanner(const Request& request, const Hosts& hosts, Spread spread)
       : request_(request),
+        lanes_(spread.lanes),
         has_one_part_(spread.parts == 1),
         has_neighbours_(spread.lanes > 1 && fewest_ranks(hosts) > 1),
         top_(nest_groups(hosts, spread.lanes, request.rank,
@@ -84,18 +93,23 @@ class NestedPlanner {
 
   bool is_lowest(size_t level) const { return level + 1 == levels_.size(); }
 
+  // Each channel goes on where the one before it ended. Agents that do not fill a group of eight
+  // hosts are left out, since their parts would meet others at the same agents further down.
   Block top_block() const {
     const std::vector<Agent>& agents = top_.agents;
-    int first = request_.channel % (int(agents.size()) / parts_) * parts_;
+    Block block;
+    if (request_.kind == Collective::ReduceScatter) {
+      for (int part = 0; part < parts_; ++part) block.push_back({0, agents[part].rank, part, -1});
+      return block;
+    }
+    int usable = int(agents.size());
+    if (!has_one_part_ && usable > kOrderRadix * lanes_) usable -= usable % (kOrderRadix * lanes_);
+    int first = request_.channel * parts_;
     if (request_.kind == Collective::Reduce && has_one_part_) {
       for (first = 0; agents[first].rank != request_.root;) ++first;
     }
-    Block block;
-    for (int part = 0; part < parts_; ++part) {
-      block.push_back(request_.kind == Collective::ReduceScatter
-                          ? Assignment{0, agents[part].rank, part, -1}
-                          : Assignment{part, 0, first + part, -1});
-    }
+    for (int part = 0; part < parts_; ++part)
+      block.push_back({part, 0, (first + part) % usable, -1});
     return block;
   }
 
@@ -104,9 +118,10 @@ class NestedPlanner {
   // evenly, each channel gives the rest to other agents.
   int partner_in(const Group& member, const Group& group, int position) const {
     const int agents = int(member.agents.size());
-    if (member.is_on_one_host) return position % std::min(agents, parts_);
+    if (member.is_on_one_host) return position % member.offered_agents(lanes_);
     const int block = std::min(parts_, int(group.agents.size()));
-    return (position + (block > agents ? request_.channel * (block % agents) : 0)) % agents;
+    const int rest = block > agents ? block : block == agents ? int(group.agents.size()) : 0;
+    return (position + request_.channel * (rest % agents)) % agents;
   }
 
   // The same within the agent's own member. There is no scratch buffer, so the agent can serve
@@ -259,6 +274,7 @@ class NestedPlanner {
   }
 
   Request request_;
+  int lanes_;
   bool has_one_part_;
   bool has_neighbours_;  // Every agent has another on its host.
   Group top_;
@@ -267,20 +283,22 @@ class NestedPlanner {
   Schedule schedule_;
 };
 
-Schedule nested(const Request& request) {
-  const Hosts hosts = hosts_along_ring(request.layout, request.channel);
-  if (hosts.size() == 1) return kDirect.schedule(request);
-  return NestedPlanner(request, hosts, wide_spread(request.kind, shape_of(hosts))).plan();
-}
+using SpreadRule = Spread (*)(Collective, const JobShape&);
 
-Schedule nested_tree(const Request& request) {
-  Hosts hosts = hosts_along_ring(request.layout, request.channel);
+Schedule nested(const Request& request, SpreadRule rule) {
+  Hosts hosts = hosts_along_ring(request.layout, 0);
   if (hosts.size() == 1) return kDirect.schedule(request);
-  if (request.kind == Collective::Reduce) {  // The root is the agent of every group that it is in.
+  const Spread spread = rule(request.kind, shape_of(hosts));
+  for (std::vector<int>& ranks : hosts) {  // Each channel takes the next lanes.
+    const ptrdiff_t first = request.channel * spread.lanes % std::ssize(ranks);
+    std::rotate(ranks.begin(), ranks.begin() + first, ranks.end());
+  }
+  // A lone part ends at the root, which is thus the agent of every group that it is in.
+  if (request.kind == Collective::Reduce && spread.parts == 1) {
     const Seat seat = seat_of(hosts, request.root);
     std::swap(hosts[seat.host][0], hosts[seat.host][seat.index]);
   }
-  return NestedPlanner(request, hosts, kOnePart).plan();
+  return NestedPlanner(request, hosts, spread).plan();
 }
 
 // The most remote peers that a rank has in this group and in those inside it.
@@ -292,13 +310,12 @@ int most_peers_within(const Group& group, Collective kind, Spread spread) {
   // Between equal members, a rank takes from the same ranks that it gives to.
   const bool is_symmetric =
       std::all_of(group.members.begin(), group.members.end(), [&](const Group& member) {
-        return int(member.agents.size()) * (others + 1) == agents &&
+        return member.offered_agents(spread.lanes) * (others + 1) == agents &&
                (member.is_on_one_host || !spares_root);
       });
   int most = 0;
   for (const Group& member : group.members) {
-    int own_agents = int(member.agents.size());
-    if (member.is_on_one_host) own_agents = std::min(own_agents, spread.parts);
+    int own_agents = member.offered_agents(spread.lanes);
     if (!member.is_on_one_host && spares_root) {
       own_agents -= member.members[0].offered_agents(spread.lanes);
     }
@@ -310,38 +327,33 @@ int most_peers_within(const Group& group, Collective kind, Spread spread) {
   return most;
 }
 
-int most_nested_peers(Collective kind, const Hosts& hosts, Spread spread) {
+int most_nested_peers(Collective kind, const Hosts& hosts, SpreadRule rule) {
+  const Spread spread = rule(kind, shape_of(hosts));
   const int of_root = kind == Collective::Reduce ? spread.parts : 0;
   return of_root + most_peers_within(nest_groups(hosts, spread.lanes), kind, spread);
 }
 
+template <SpreadRule kRule>
+constexpr Definition nested_with(unsigned collectives, bool has_few_hops) {
+  return {
+      .collectives = collectives,
+      .traits = {.has_few_hops = has_few_hops, .needs_hosts = true},
+      .schedule = [](const Request& request) { return nested(request, kRule); },
+      .keeps_order = always,
+      .most_remote_peers = [](Collective kind,
+                              const Hosts& hosts) { return most_nested_peers(kind, hosts, kRule); },
+      .profile =
+          [](const Workload& load) { return nested_profile(load, kRule(load.kind, load.shape)); },
+  };
+}
+
+constexpr unsigned kOfOneSegment = set_of(Collective::AllReduce, Collective::Reduce);
+
 }  // namespace
 
-const Definition kNested{
-    .collectives = set_of(Collective::AllReduce, Collective::ReduceScatter, Collective::Reduce),
-    .traits = {.needs_hosts = true},
-    .schedule = nested,
-    .keeps_order = always,
-    .most_remote_peers =
-        [](Collective kind, const Hosts& hosts) {
-          return most_nested_peers(kind, hosts, wide_spread(kind, shape_of(hosts)));
-        },
-    .profile =
-        [](const Workload& load) {
-          return nested_profile(load, wide_spread(load.kind, load.shape));
-        },
-};
-
-const Definition kNestedTree{
-    .collectives = set_of(Collective::AllReduce, Collective::Reduce),
-    .traits = {.has_few_hops = true, .needs_hosts = true},
-    .schedule = nested_tree,
-    .keeps_order = always,
-    .most_remote_peers =
-        [](Collective kind, const Hosts& hosts) {
-          return most_nested_peers(kind, hosts, kOnePart);
-        },
-    .profile = [](const Workload& load) { return nested_profile(load, kOnePart); },
-};
+constinit const Definition kNested =
+    nested_with<wide_spread>(kOfOneSegment | set_of(Collective::ReduceScatter), false);
+constinit const Definition kNestedNarrow = nested_with<narrow_spread>(kOfOneSegment, false);
+constinit const Definition kNestedTree = nested_with<one_part>(kOfOneSegment, true);
 
 }  // namespace tutti::algorithms

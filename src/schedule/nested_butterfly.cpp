@@ -1,55 +1,47 @@
-// NestedButterfly: an all-reduce of small messages in few network hops that keeps the order of a
-// sum. As in Butterfly, groups of hosts merge round by round, and each host takes the sum of every
-// other group from one of its hosts. Here the groups are those of the order, so eight merge at
-// once.
+// NestedButterfly and NestedDeep: all-reduces of small messages in few network hops that keep the
+// order of a sum. As in Butterfly, groups of hosts merge round by round, and each host takes the
+// sum of every other group from one of its hosts. Here the groups are those of the order, so eight
+// merge at once.
 //
 // Up to eight ranks of a host, its spokes, share a round's messages. Eight sums must meet in one
 // step, so a spoke does not combine those that it receives, unless it is the combiner of their
 // bundle: it passes them on. Then all spokes combine the bundles.
+//
+// The last group of a merge may be tiny, as one host beside 512. It then cannot send its sum to all
+// the others in time. But it has needed fewer rounds, so *feeders* spread its sum meanwhile: hosts
+// of the other groups that each pass it on to four, in a tree with one level for each round.
 #include <algorithm>
-#include <cmath>
 
 #include "schedule/relay.h"
 
 namespace tutti::algorithms {
 namespace {
 
-// A message costs about a quarter of a hop, so a spoke takes this many before it pays to add a
-// round.
+// A message costs about a quarter of a hop, so a rank takes this many before it pays to add a hop.
 constexpr int kMessagesPerHop = 4;
 
 int spokes_among(int fewest_ranks) { return std::min(fewest_ranks, kOrderRadix); }
 
 int whole_shares(int amount, int share) { return int(divide_up(size_t(amount), size_t(share))); }
 
-// Groups of `unit` hosts merge into groups of `span`. The last of either may be smaller.
-struct Round {
-  int unit;
-  int span;
+// How many hosts get their sum through one feeder of this level. Level 0 is such a host itself.
+int reach_of_feeder(int level) { return 1 << 2 * level; }
 
-  // Where the top level has few members, one round does it and the level below.
-  static Round merging(int unit, int hosts, int spokes) {
-    const int span = unit * kOrderRadix;
-    const bool does_two = whole_shares(hosts, span) <= std::min(spokes, kMessagesPerHop);
-    return {unit, does_two ? hosts : span};
-  }
-};
-
-// With a spoke for each group, each group is a bundle, and no sum has to be passed on.
-int groups_per_bundle(int groups, int spokes) { return groups <= spokes ? 1 : kOrderRadix; }
-
-// One round, for the hosts from `first` to `end`.
+// One round, in which the hosts from `first` to `end` merge their groups of `unit` hosts.
 struct Merge {
+  int round;
   int first;
   int end;
   int unit;
   int spokes;
   int groups = whole_shares(end - first, unit);
-  int per_bundle = groups_per_bundle(groups, spokes);
+  // With a spoke for each group, each group is a bundle, and no sum has to be passed on.
+  int per_bundle = groups <= spokes ? 1 : kOrderRadix;
 
   int start(int group) const { return std::min(first + group * unit, end); }
   int size(int group) const { return start(group + 1) - start(group); }
   int bundles() const { return whole_shares(groups, per_bundle); }
+  int last() const { return groups - 1; }
 
   // The spoke that sends a group's sum to the host at this place in another group.
   int sender(int group, int other_group, int place) const {
@@ -64,31 +56,63 @@ struct Merge {
     const int turn = group % per_bundle - (follows_own ? 1 : 0);
     return turn < spokes ? (bundle + turn) % spokes : bundle;
   }
+
+  // How many messages a host of the last group sends, with so many levels of feeders.
+  int sent_by_last(int levels) const {
+    return whole_shares(whole_shares(last() * unit, reach_of_feeder(levels)), size(last()));
+  }
+
+  int feeder_levels() const {
+    int levels = 0;
+    if (unit < kMessagesPerHop * size(last())) return levels;
+    while (levels <= round && sent_by_last(levels) > kMessagesPerHop * spokes) ++levels;
+    return levels;
+  }
+
+  // The feeder of this level through which a host gets the last group's sum. One of level 1 is in
+  // the host's own group, so that the two have no other message in the round.
+  int feeder(int level, int host) const {
+    const int block = (host - first) / reach_of_feeder(level) * reach_of_feeder(level);
+    return first + (level == 1 ? block ^ reach_of_feeder(1) : block + level - 1);
+  }
 };
+
+// Where few groups are left, one round can do the two top levels. That saves a hop and costs bytes.
+enum class Top : bool { InOneRound, LevelByLevel };
+
+// The merges of one host, by round. A merge of one group is a round that the host sits out.
+std::vector<Merge> merges_of(int host, int hosts, int spokes, Top top) {
+  std::vector<Merge> merges;
+  for (int unit = 1; unit < hosts;) {
+    const bool is_last =
+        top == Top::InOneRound && whole_shares(hosts, unit) <= spokes * kMessagesPerHop;
+    const int span = is_last ? hosts : unit * kOrderRadix;
+    const int first = host / span * span;
+    merges.push_back({int(merges.size()), first, std::min(first + span, hosts), unit, spokes});
+    unit = span;
+  }
+  return merges;
+}
 
 class NestedButterflyPlanner {
  public:
-  NestedButterflyPlanner(const Request& request, const Hosts& hosts)
+  NestedButterflyPlanner(const Request& request, const Hosts& hosts, Top top)
       : hosts_(hosts),
         seat_(seat_of(hosts, request.rank)),
         locals_(hosts[seat_.host]),
+        spokes_(spokes_among(int(fewest_ranks(hosts)))),
+        merges_(merges_of(seat_.host, int(hosts.size()), spokes_, top)),
         ranks_before_(ranks_before_each(hosts)),
         relay_(request) {}
 
   Schedule plan() {
-    const int hosts = int(hosts_.size());
-    const int spokes = spokes_among(int(fewest_ranks(hosts_)));
     std::vector<int> in_rank_order = locals_;
     std::sort(in_rank_order.begin(), in_rank_order.end());
     std::vector<Holder> holders = with_inputs(in_rank_order);
-    for (int unit = 1; unit < hosts;) {
-      const Round round = Round::merging(unit, hosts, spokes);
-      const int first = seat_.host / round.span * round.span;
-      const Merge merge{first, std::min(first + round.span, hosts), unit, spokes};
-      unit = round.span;
+    for (const Merge& merge : merges_) {
       if (merge.groups == 1) continue;
-      relay_.share(holders, std::span(locals_).first(size_t(spokes)));
-      if (seat_.index < spokes) cross_network(merge);
+      relay_.share(holders, std::span(locals_).first(size_t(spokes_)));
+      if (seat_.index < spokes_) cross_network(merge);
       holders.clear();
       for (int bundle = 0; bundle < merge.bundles(); ++bundle) {
         holders.push_back(
@@ -105,134 +129,190 @@ class NestedButterflyPlanner {
            ranks_before_[merge.start(first_group)];
   }
 
-  // A host takes from the one at its own place in another group, wrapping round a smaller group.
-  void cross_network(const Merge& merge) {
-    const int own = (seat_.host - merge.first) / merge.unit;
+  int own_group(const Merge& merge) const { return (seat_.host - merge.first) / merge.unit; }
+
+  // The rank that takes the last group's sum at this level, on its way to the host.
+  int fed_at(const Merge& merge, int level, int host) const {
+    if (level > 0) return hosts_[merge.feeder(level, host)][spokes_ - 1];
+    return hosts_[host][merge.receiver(merge.last(), (host - merge.first) / merge.unit)];
+  }
+
+  // The rank that gives it to that one.
+  int feeding(const Merge& merge, int level, int host) const {
+    if (level < merge.feeder_levels()) return fed_at(merge, level + 1, host);
+    const int turn = (host - merge.first) / reach_of_feeder(level);
+    const int sources = merge.size(merge.last());
+    return hosts_[merge.start(merge.last()) + turn % sources][turn / sources % spokes_];
+  }
+
+  // What this rank does in a round as a feeder, for that round's merge or a later one.
+  Phase feed_in(int round) const {
+    Phase phase;
+    for (const Merge& merge : std::span(merges_).subspan(size_t(round))) {
+      const int level = merge.round - round + 1;
+      if (level > merge.feeder_levels() || own_group(merge) == merge.last()) continue;
+      const int served = level == 1 ? merge.feeder(1, seat_.host) : seat_.host - (level - 1);
+      if (served < merge.first || fed_at(merge, level, served) != locals_[seat_.index]) continue;
+      Step& step = phase.emplace_back(Step{0, {peer(feeding(merge, level, served))}, {}});
+      const int end = std::min(served + reach_of_feeder(level), merge.start(merge.last()));
+      for (int host = served; host < end; host += reach_of_feeder(level - 1)) {
+        step.targets.push_back(peer(fed_at(merge, level - 1, host)));
+      }
+    }
+    return phase;
+  }
+
+  // A host serves those at its own place in the other groups, and more if its group is smaller.
+  std::vector<int> served_ranks(const Merge& merge) const {
+    const int own = own_group(merge);
+    std::vector<int> ranks;
+    if (const int levels = merge.feeder_levels(); levels > 0 && own == merge.last()) {
+      for (int host = merge.first; host < merge.start(own); host += reach_of_feeder(levels)) {
+        if (feeding(merge, levels, host) != locals_[seat_.index]) continue;
+        ranks.push_back(fed_at(merge, levels, host));
+      }
+      return ranks;
+    }
+    for (int group = 0; group < merge.groups; ++group) {
+      for (int at = seat_.host - merge.start(own); at < merge.size(group); at += merge.size(own)) {
+        if (group == own || merge.sender(own, group, at) != seat_.index) continue;
+        ranks.push_back(hosts_[merge.start(group) + at][merge.receiver(own, group)]);
+      }
+    }
+    return ranks;
+  }
+
+  int giver_of(const Merge& merge, int group) const {
+    if (group == merge.last() && merge.feeder_levels() > 0) return feeding(merge, 0, seat_.host);
+    const int own = own_group(merge);
     const int place = seat_.host - merge.start(own);
-    std::vector<int> to;
+    return hosts_[merge.start(group) + place % merge.size(group)][merge.sender(group, own, place)];
+  }
+
+  void cross_network(const Merge& merge) {
+    const int own = own_group(merge);
     std::vector<Holder> from;
     Phase passing;
     for (int group = 0; group < merge.groups; ++group) {
       const int combiner = group / merge.per_bundle;
-      const int terms = ranks_in(merge, group, 1);
-      if (group == own) {
-        if (combiner == seat_.index) from.push_back({locals_[combiner], terms});
-        continue;
-      }
-      for (int at = place; at < merge.size(group); at += merge.size(own)) {
-        if (merge.sender(own, group, at) != seat_.index) continue;
-        to.push_back(hosts_[merge.start(group) + at][merge.receiver(own, group)]);
-      }
-      const int giver =
-          hosts_[merge.start(group) + place % merge.size(group)][merge.sender(group, own, place)];
-      const int receiver = merge.receiver(group, own);
+      const int receiver = group == own ? combiner : merge.receiver(group, own);
       if (combiner == seat_.index) {
-        from.push_back({receiver == combiner ? giver : locals_[receiver], terms});
+        const bool is_direct = receiver == combiner && group != own;
+        from.push_back(
+            {is_direct ? giver_of(merge, group) : locals_[receiver], ranks_in(merge, group, 1)});
       } else if (receiver == seat_.index) {
-        passing.push_back(transfer(0, peer(giver), peer(locals_[combiner])));
+        passing.push_back(transfer(0, peer(giver_of(merge, group)), peer(locals_[combiner])));
       }
     }
-    relay_.trade(to, from, std::move(passing));
+    relay_.trade(served_ranks(merge), from, {feed_in(merge.round), std::move(passing)});
   }
 
   const Hosts& hosts_;
   Seat seat_;
   const std::vector<int>& locals_;
+  int spokes_;
+  std::vector<Merge> merges_;
   std::vector<int> ranks_before_;
   Relay relay_;
 };
 
+template <Top kTop>
 Schedule nested_butterfly(const Request& request) {
   const Hosts hosts = hosts_along_ring(request.layout, request.channel);
   if (hosts.size() == 1) return kDirect.schedule(request);
-  return NestedButterflyPlanner(request, hosts).plan();
+  return NestedButterflyPlanner(request, hosts, kTop).plan();
 }
 
-// The most messages in one merge, for one spoke and for one host.
-struct MergeLoad {
-  int received;
-  int sent;
-  int sent_by_last_group;  // A smaller group's hosts each serve several.
-  int host_of_last_group;
-
-  explicit MergeLoad(const Merge& merge)
-      : received(std::max(1, std::min(merge.per_bundle, merge.groups - 1) - merge.spokes + 1) +
-                 (merge.per_bundle > 1 ? merge.bundles() - 1 : 0)),
-        sent(whole_shares(merge.groups - (merge.spokes == 1 ? 1 : 0), merge.spokes)),
-        host_of_last_group((merge.groups - 1) *
-                           whole_shares(merge.unit, merge.size(merge.groups - 1))) {
-    sent_by_last_group = whole_shares(host_of_last_group, merge.spokes);
-  }
-};
-
-// Calls visit(first, last) with the first and the last merge of each round.
-void for_each_round(int hosts, int spokes, auto&& visit) {
-  for (int unit = 1; unit < hosts;) {
-    const Round round = Round::merging(unit, hosts, spokes);
-    const int last = (hosts - 1) / round.span * round.span;
-    visit(Merge{0, std::min(round.span, hosts), unit, spokes}, Merge{last, hosts, unit, spokes});
-    unit = round.span;
-  }
+// The most that a spoke receives in a merge.
+int received_in(const Merge& merge) {
+  const int in_own_bundle = std::min(merge.per_bundle, merge.groups - 1) - merge.spokes + 1;
+  return std::max(1, in_own_bundle) + (merge.per_bundle > 1 ? merge.bundles() - 1 : 0);
 }
 
+// The most that a spoke of a full group sends.
+int sent_in(const Merge& merge) {
+  return whole_shares(merge.groups - (merge.spokes == 1 ? 1 : 0), merge.spokes);
+}
+
+// The last host is in every merge whose groups are unequal, and the first in the largest ones.
+template <Top kTop>
 int most_nested_butterfly_peers(Collective /*kind*/, const Hosts& hosts) {
-  int peers = 0;
-  const auto most_in = [](const Merge& merge) {
-    const MergeLoad load(merge);
-    const int per_group = whole_shares(merge.unit, merge.size(merge.groups - 1));
-    return load.received +
-           std::max(load.sent, (merge.groups - 1) * whole_shares(per_group, merge.spokes) *
-                                   (per_group > 1 ? 1 : 0));
+  const int count = int(hosts.size());
+  const int spokes = spokes_among(int(fewest_ranks(hosts)));
+  const auto peers_in = [=](const Merge& merge) {
+    const int levels = merge.feeder_levels();
+    const int per_group = whole_shares(merge.unit, merge.size(merge.last()));
+    const int of_last = levels > 0      ? whole_shares(merge.sent_by_last(levels), spokes)
+                        : per_group > 1 ? merge.last() * whole_shares(per_group, spokes)
+                                        : 0;
+    return received_in(merge) + std::max(sent_in(merge), of_last) + levels * (1 + kMessagesPerHop);
   };
-  for_each_round(int(hosts.size()), spokes_among(int(fewest_ranks(hosts))),
-                 [&](const Merge& first, const Merge& last) {
-                   peers += std::max(most_in(first), most_in(last));
-                 });
+  const std::vector<Merge> of_last_host = merges_of(count - 1, count, spokes, kTop);
+  int peers = 0;
+  for (const Merge& merge : merges_of(0, count, spokes, kTop)) {
+    peers += std::max(peers_in(merge), peers_in(of_last_host[merge.round]));
+  }
   return peers;
 }
 
+template <Top kTop>
 SliceProfile nested_butterfly_profile(const Workload& load) {
+  const int hosts = load.shape.hosts;
   const int spokes = spokes_among(load.shape.fewest_ranks_per_host);
   SliceProfile profile{.local_hops = load.if_local(spokes > 1 ? 1 : 2),
                        .path = {0, 0, load.if_local(load.locals + 3)},
                        .busiest = {0, 0, load.if_local(load.locals + 1)},
                        .gateways = double(spokes),
                        .copies_elsewhere = 1.0 + spokes};
-  // The last host may be in a small group, which sits out some rounds and then serves many hosts.
-  SliceWork of_last = profile.busiest;
-  int head_start = 0;  // In messages.
-  for_each_round(load.shape.hosts, spokes, [&](const Merge& first, const Merge& last) {
-    const MergeLoad usual(first);
-    const MergeLoad at_end(last);
-    const double others = first.groups - 1;
+  SliceWork of_last_host;
+  SliceWork of_feeder;
+  int rounds_sat_out = 0;
+  const std::vector<Merge> at_end = merges_of(hosts - 1, hosts, spokes, kTop);
+  for (const Merge& merge : merges_of(0, hosts, spokes, kTop)) {
+    const Merge& last = at_end[merge.round];
+    const int levels = last.feeder_levels();
     const double copies =
-        std::min(first.groups, first.per_bundle) + 1 + (spokes > 1 ? first.bundles() + spokes : 0);
-    const int sent = std::max(usual.sent, at_end.sent_by_last_group - head_start);
-    const double carried = std::max<double>(others, at_end.host_of_last_group);
-    profile.path = profile.path + SliceWork{double(sent + usual.received), carried, copies};
-    profile.busiest =
-        profile.busiest + SliceWork{double(usual.sent + usual.received), others, copies};
-    of_last = of_last + SliceWork{double(at_end.sent_by_last_group + at_end.received),
-                                  double(at_end.host_of_last_group), 0};
-    profile.sent_by_mean_host += others;
-    profile.network_hops += 1;
-    if (spokes > 1) profile.local_hops += first.per_bundle > 1 ? 2 : 1;
-    if (last.groups == 1) head_start += kMessagesPerHop + usual.sent + usual.received;
-  });
-  profile.busiest.handled = std::max(profile.busiest.handled, of_last.handled);
-  profile.busiest.carried = std::max(profile.busiest.carried, of_last.carried);
+        std::min(merge.groups, merge.per_bundle) + 1 + (spokes > 1 ? merge.bundles() + spokes : 0);
+    const SliceWork usual{double(sent_in(merge) + received_in(merge)), double(merge.last()),
+                          copies};
+    const SliceWork in_last{
+        double(whole_shares(last.sent_by_last(levels), spokes) + received_in(last)),
+        double(last.sent_by_last(levels)), copies};
+    if (levels > 0) of_feeder = {kMessagesPerHop + 1, kMessagesPerHop, 1};
+    // Each round that the last host has sat out gives it time for some messages, or for a feeder.
+    const double head_start = rounds_sat_out * (kMessagesPerHop + usual.handled);
+    profile.path =
+        profile.path +
+        SliceWork{std::max(usual.handled, in_last.handled - head_start),
+                  std::max(usual.carried, in_last.carried - rounds_sat_out * (kOrderRadix - 1)),
+                  copies};
+    profile.busiest = profile.busiest + usual;
+    of_last_host = of_last_host + in_last;
+    profile.sent_by_mean_host += usual.carried;
+    profile.network_hops += 1 + std::max(0, levels - rounds_sat_out);
+    if (spokes > 1) profile.local_hops += merge.per_bundle > 1 ? 2 : 1;
+    if (last.groups == 1) ++rounds_sat_out;
+  }
+  profile.path = profile.path + of_feeder;
+  profile.busiest = profile.busiest + of_feeder;
+  profile.busiest.handled = std::max(profile.busiest.handled, of_last_host.handled);
+  profile.busiest.carried = std::max(profile.busiest.carried, of_last_host.carried);
   return profile;
 }
 
-}  // namespace
-
-const Definition kNestedButterfly{
+template <Top kTop>
+constexpr Definition kButterflyWith{
     .collectives = set_of(Collective::AllReduce),
     .traits = {.has_few_hops = true, .needs_hosts = true},
-    .schedule = nested_butterfly,
+    .schedule = nested_butterfly<kTop>,
     .keeps_order = always,
-    .most_remote_peers = most_nested_butterfly_peers,
-    .profile = nested_butterfly_profile,
+    .most_remote_peers = most_nested_butterfly_peers<kTop>,
+    .profile = nested_butterfly_profile<kTop>,
 };
+
+}  // namespace
+
+const Definition kNestedButterfly = kButterflyWith<Top::InOneRound>;
+const Definition kNestedDeep = kButterflyWith<Top::LevelByLevel>;
 
 }  // namespace tutti::algorithms

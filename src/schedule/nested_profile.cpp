@@ -21,14 +21,15 @@ class NestedProfiler {
     SliceProfile profile{load_.has_segment_per_rank() ? 1 : parts_};
     const Climb alone = busiest_climb(1);
     profile.network_hops = load_.stages() * alone.levels;
+    const Climb on_average = busiest_climb(load_.channels);
     profile.path = load_.has_segment_per_rank() ? work_of(alone) : twice_if_it_returns(alone.path);
-    profile.busiest = work_of(busiest_climb(load_.channels));
+    profile.busiest = work_of(on_average);
     profile.gateways = lanes_;
     profile.flows = load_.kind == Collective::Reduce && (has_one_part_ || load_.hosts == 2);
     profile.sent_by_mean_host = load_.stages() * parts_ * (load_.hosts - 1) / load_.hosts;
     profile.has_owners = !has_one_part_;
     add_blocks_that_wait(profile);
-    add_work_within_hosts(profile, alone);
+    add_work_within_hosts(profile, alone, on_average);
     if (spares_root_ && load_.hosts > 2) add_way_to_root(profile);
     return profile;
   }
@@ -47,9 +48,22 @@ class NestedProfiler {
   double parts_per_host(double hosts, double channels) const {
     if (parts_ > hosts * lanes_) return std::ceil(parts_ * channels / hosts) / channels;
     // A root that combines does so on every channel.
-    const bool stays = load_.kind == Collective::Reduce && has_one_part_;
-    const double places = stays ? 1 : std::floor(hosts * lanes_ / parts_);
-    return std::min(lanes_, parts_) * std::ceil(channels / places) / channels;
+    if (load_.kind == Collective::Reduce && has_one_part_) return 1;
+    if (load_.has_segment_per_rank()) return lanes_;
+    if (!has_one_part_ && hosts > kOrderRadix) hosts -= std::fmod(hosts, kOrderRadix);
+    return lanes_ * std::ceil(parts_ * channels / (hosts * lanes_)) / channels;
+  }
+
+  // The same for the first level. A last group of 9 to 63 hosts hands its parts down unevenly.
+  double parts_per_host_at_first(double hosts, double channels) const {
+    const double usual = parts_per_host(hosts, channels);
+    const double rest = std::fmod(load_.hosts, kOrderRadix * kOrderRadix);
+    const bool is_uneven =
+        rest < load_.hosts && rest > kOrderRadix && std::fmod(rest, kOrderRadix) > 0;
+    if (!is_uneven || has_one_part_) return usual;
+    if (!load_.has_segment_per_rank()) return usual + (channels > 1 ? lanes_ / channels : 0);
+    const double block = rest * lanes_;
+    return std::max(usual, parts_ / block * std::ceil(block * channels / hosts) / channels);
   }
 
   // Whether an agent gets even its own member's sum through the network.
@@ -68,7 +82,8 @@ class NestedProfiler {
       const double spared = !spares_root_ || !(is_beside_root || is_top) ? 0
                             : spares_member                              ? unit
                                                                          : 1;
-      const double parts = parts_per_host(hosts - spared, channels);
+      const double parts = unit == 1 ? parts_per_host_at_first(hosts - spared, channels)
+                                     : parts_per_host(hosts - spared, channels);
       const bool from_afar = unit > 1 && is_served_from_afar(is_top);
       const double sources = std::ceil(hosts / unit) - (from_afar ? 0 : 1);
       const double per_agent = std::ceil(parts / lanes_);
@@ -76,7 +91,7 @@ class NestedProfiler {
       if (unit == 1 || !is_beside_root || !spares_member) climb.taken += parts * sources;
       if (from_afar) climb.given += parts;
       if (is_top && !spares_root_) climb.given -= std::min(parts, fewest_lanes_);
-      climb.combined += per_agent * (sources + 1);
+      climb.combined += parts / lanes_ * (sources + 1);
       climb.path = climb.path + SliceWork{per_agent * sources + std::ceil(given / fewest_lanes_),
                                           std::max(parts * sources, given), 0};
       held = parts;
@@ -113,13 +128,16 @@ class NestedProfiler {
     if (load_.has_segment_per_rank()) {
       profile.network_hops += std::ceil(load_.hosts / (kOrderRadix * kOrderRadix)) - 1;
       profile.pipelined_hops = blocks / kQueueDepth;
+      // The link carries one block while the ranks prepare the next.
+      profile.path.carried /= std::ceil(load_.hosts / kOrderRadix);
     } else {
       profile.network_hops += std::ceil(blocks / kQueueDepth) - 1;
       if (load_.kind == Collective::AllReduce) profile.network_hops += blocks - 1;
     }
   }
 
-  void add_work_within_hosts(SliceProfile& profile, const Climb& alone) const {
+  void add_work_within_hosts(SliceProfile& profile, const Climb& alone,
+                             const Climb& on_average) const {
     const double stages = load_.stages();
     if (has_one_part_) {
       const double of_host = load_.if_local(load_.locals + stages);
@@ -130,13 +148,19 @@ class NestedProfiler {
       return;
     }
     const double to_neighbours = fewest_lanes_ > 1 ? alone.levels - 1 : 0;
-    profile.local_hops = load_.if_local(stages * std::ceil(parts_ / load_.locals)) + to_neighbours;
+    profile.local_hops = load_.if_local(stages * std::ceil(parts_ / lanes_)) + to_neighbours;
     // Results from the network need a copy only where partial sums rest in the output.
     const double results = load_.kind == Collective::AllReduce && alone.levels > 1 ? parts_ : 0;
-    double copies = load_.locals > 1 ? stages * 1.5 * parts_ : alone.combined + results;
-    // They write to all of their host's ranks, over slow links too.
-    if (load_.shape.wiring != Wiring::Full) copies *= 2;
-    profile.path.copies = profile.busiest.copies = profile.copies_elsewhere = copies;
+    const auto copies = [&](const Climb& climb, double channels) {
+      if (load_.locals == 1) return climb.combined + results;
+      // Every rank gives or takes each part. Those in the channels' lanes also do so for the host.
+      const double sharers = std::min(load_.locals, lanes_ * channels);
+      const double for_host = 0.5 * parts_ * load_.locals / sharers;
+      // They write to all of their host's ranks, over slow links too.
+      return stages * (parts_ + for_host) * (load_.shape.wiring == Wiring::Full ? 1 : 2);
+    };
+    profile.path.copies = copies(alone, 1);
+    profile.busiest.copies = profile.copies_elsewhere = copies(on_average, load_.channels);
   }
 
   void add_way_to_root(SliceProfile& profile) const {

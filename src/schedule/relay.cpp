@@ -16,7 +16,9 @@ bool Relay::is_among(std::span<const Holder> holders) const {
                      [this](const Holder& holder) { return holder.rank == rank_; });
 }
 
-void Relay::trade(std::span<const int> to, std::span<const Holder> from, Phase passing) {
+void Relay::trade(std::span<const int> to, std::span<const Holder> from,
+                  std::vector<Phase> passing) {
+  std::erase_if(passing, [](const Phase& phase) { return phase.empty(); });
   // A step writes to a peer only once, so a second message to it needs a step of its own.
   const auto is_sent_again = [&](const Operand& target) {
     return std::find(to.begin(), to.end(), target.index) != to.end();
@@ -40,7 +42,7 @@ void Relay::trade(std::span<const int> to, std::span<const Holder> from, Phase p
   if (!is_input && !value_.sources.empty() && (keeps_own || value_.targets.empty()))
     value_.targets.push_back(output());
   if (!value_.targets.empty()) add_phase(schedule_, std::move(value_));
-  add_phase(schedule_, std::move(passing));
+  for (Phase& phase : passing) add_phase(schedule_, std::move(phase));
   value_ = {};
   const Operand own = is_input ? input() : output();
   int all_terms = 0;

@@ -22,8 +22,9 @@ class Relay {
   explicit Relay(const Request& request) : rank_(request.rank), ranks_(request.ranks()) {}
 
   // Sends the value to `to`, then replaces it with the combination of the values of `from`. Either
-  // may name this rank. In between, the steps of `passing` hand on other ranks' values.
-  void trade(std::span<const int> to, std::span<const Holder> from, Phase passing = {});
+  // may name this rank. In between, the phases of `passing` hand on other ranks' values.
+  void trade(std::span<const int> to, std::span<const Holder> from,
+             std::vector<Phase> passing = {});
   // Every taker combines the values of all givers. This rank may be either, both or neither.
   void share(std::span<const Holder> givers, std::span<const int> takers);
 

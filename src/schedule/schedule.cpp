@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "schedule/algorithms.h"
@@ -22,6 +23,18 @@ const algorithms::Definition& definition_of(Algorithm algorithm) noexcept {
   return kCatalog[size_t(algorithm)].definition;
 }
 
+Layout by_real_hosts(Layout layout) {
+  if (!layout.real_host_of_rank.empty())
+    layout.host_of_rank = std::exchange(layout.real_host_of_rank, {});
+  return layout;
+}
+
+// A schedule does not say how its messages travel, so that of the real hosts serves.
+bool follows_real_hosts(Algorithm algorithm, Collective kind, const Layout& layout) {
+  return !layout.real_host_of_rank.empty() && pattern_of(kind).reduces &&
+         keeps_order(algorithm, layout);
+}
+
 }  // namespace
 
 const char* name_of(Algorithm algorithm) noexcept { return kCatalog[size_t(algorithm)].name; }
@@ -38,6 +51,10 @@ bool keeps_order(Algorithm algorithm, const JobShape& shape) noexcept {
   return definition_of(algorithm).keeps_order(shape);
 }
 
+bool keeps_order(Algorithm algorithm, const Layout& layout) {
+  return keeps_order(algorithm, shape_of(by_real_hosts(layout)));
+}
+
 Schedule make_schedule(Algorithm algorithm, Collective kind, const Layout& layout, int rank,
                        int root, int channel) {
   const int ranks = layout.ranks();
@@ -47,10 +64,18 @@ Schedule make_schedule(Algorithm algorithm, Collective kind, const Layout& layou
          "rank {}: no {} schedule for {} with {} ranks and root {}; report this as a bug", rank,
          name_of(algorithm), name_of(kind), ranks, root);
   }
+  if (follows_real_hosts(algorithm, kind, layout)) {
+    return make_schedule(algorithm, kind, by_real_hosts(layout), rank, root, channel);
+  }
   return definition_of(algorithm).schedule({kind, layout, rank, root, channel});
 }
 
 int most_remote_peers(Algorithm algorithm, Collective kind, const Layout& layout) {
+  if (follows_real_hosts(algorithm, kind, layout)) {
+    const Layout real = by_real_hosts(layout);
+    return std::min(layout.ranks() - 1,
+                    most_remote_peers(algorithm, kind, real) + shape_of(real).ranks_per_host - 1);
+  }
   const algorithms::Hosts hosts = algorithms::group_by_host(layout);
   const int everyone = layout.ranks() - int(algorithms::fewest_ranks(hosts));
   return std::min(everyone, definition_of(algorithm).most_remote_peers(kind, hosts));

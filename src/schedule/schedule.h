@@ -75,6 +75,10 @@ struct Layout {
   // host's ranks in order. Empty if there are none.
   std::vector<uint64_t> forbidden_peers = {};
 
+  // Where a setting makes every rank use the network, each counts as a host in host_of_rank. The
+  // order of a sum then still follows the real hosts, which are here. Otherwise it is empty.
+  std::vector<int> real_host_of_rank = {};
+
   static Layout on_one_host(int ranks) { return {std::vector<int>(size_t(ranks), 0)}; }
   int ranks() const noexcept { return int(host_of_rank.size()); }
 };
@@ -100,6 +104,7 @@ const AlgorithmTraits& traits_of(Algorithm algorithm) noexcept;
 bool implements(Algorithm algorithm, Collective kind) noexcept;
 // Whether its reductions follow the order that kOrderRadix describes.
 bool keeps_order(Algorithm algorithm, const JobShape& shape) noexcept;
+bool keeps_order(Algorithm algorithm, const Layout& layout);
 
 // Needs two ranks or more, and an algorithm that implements the collective.
 Schedule make_schedule(Algorithm algorithm, Collective kind, const Layout& layout, int rank,

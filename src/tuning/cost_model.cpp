@@ -68,11 +68,9 @@ class PipelineModel {
     return std::max(a, b) + local_.overlap_loss * std::min(a, b);
   }
 
-  double handover_seconds() const {
-    return local_.handover + (cluster_.crowding > 1 ? local_.context_switch : 0);
-  }
+  double wake_seconds() const { return cluster_.crowding > 1 ? local_.context_switch : 0; }
 
-  double hop_seconds() const { return cluster_.network.latency + handover_seconds(); }
+  double hop_seconds() const { return cluster_.network.latency + local_.handover + wake_seconds(); }
 
   double rank_rate() const {
     return local_.bulk.bandwidth / local_.link_share /
@@ -116,7 +114,7 @@ class PipelineModel {
     const SliceWork& path = profile_.path;
     const double copy_rate = link.bandwidth * std::min(1.0, local_.channel_bandwidth / rank_rate());
     return profile_.network_hops * hop_seconds() +
-           profile_.local_hops * (link.latency + handover_seconds()) +
+           profile_.local_hops * (link.latency + wake_seconds()) +
            std::max(0.0, path.handled - 2 * profile_.network_hops) * cluster_.network.gap +
            overlapped(wire_seconds(path.carried * message),
                       path.handled * socket_seconds(message, message)) +

@@ -34,7 +34,9 @@ class RuleMaker {
         protocols_(parse_protocols(settings.protocols)),
         has_one_host_(cluster.hosts == 1),
         is_time_sliced_(has_one_host_ && fabric.medium == Medium::TimeSlicedGpu),
-        capacity_(has_one_host_ && !is_time_sliced_ ? fabric.one_shot_capacity : SIZE_MAX) {}
+        capacity_(has_one_host_ && !is_time_sliced_ ? fabric.one_shot_capacity : SIZE_MAX),
+        ordered_(
+            algorithms_where([&](Algorithm each) { return keeps_order(each, fabric.layout); })) {}
 
   Rules make() {
     Rules rules;
@@ -115,8 +117,7 @@ class RuleMaker {
   }
 
   CallRules ordered_rules_for(Collective kind, AlgorithmSet named, AlgorithmSet possible) {
-    possible &=
-        algorithms_where([&](Algorithm each) { return keeps_order(each, cluster_.shape()); });
+    possible &= ordered_;
     if ((named & possible).any()) return rules_for(kind, named & possible, possible, true);
     add_to_list(overruled_, kind);
     return rules_for(kind, possible, possible, true);
@@ -196,7 +197,8 @@ class RuleMaker {
   Selection protocols_;
   bool has_one_host_;
   bool is_time_sliced_;
-  size_t capacity_;  // Of OneShot.
+  size_t capacity_;       // Of OneShot.
+  AlgorithmSet ordered_;  // Those that keep the order of a sum here.
   Ignored ignored_algorithms_;
   Ignored ignored_protocols_;
   std::string

@@ -126,11 +126,13 @@ SCENARIO(F18_SameBitsBeyondEightHosts, kNet11) {
   verify_each(worker.everyone(), every_type_and_operator(worker, Values::Ordinary));
 }
 
-SCENARIO(F18_SameBitsOnSixtyFourIslands, kMixed64) {
+SCENARIO(F18_SameBitsWithoutSharedMemory, kProcesses16 | kNet8 | kHostOnly) {
   Communicator comm(worker, {.settings = {{"NCCL_SHM_DISABLE", "1"}}});
   std::vector<Operation> calls;
   for (const Verb verb : kReducingVerbs) {
-    calls.push_back({.verb = verb, .type = ncclBfloat16, .count = 131, .root = 40});
+    for (const size_t count : {131, 20'011}) {
+      calls.push_back({.verb = verb, .type = ncclBfloat16, .count = count, .root = 5});
+    }
   }
   verify_each(comm, calls);
 }

@@ -107,7 +107,9 @@ SCENARIO(ForcedTree, kForced) { verify_forced(worker, "Tree"); }
 SCENARIO(ForcedButterfly, kEveryNet) { verify_forced(worker, "Butterfly"); }
 SCENARIO(ForcedHierarchical, kEveryNet) { verify_forced(worker, "Hierarchical"); }
 SCENARIO(ForcedNested, kEveryNet | kNet11) { verify_forced(worker, "Nested"); }
+SCENARIO(ForcedNestedNarrow, kEveryNet) { verify_forced(worker, "NestedNarrow"); }
 SCENARIO(ForcedNestedTree, kEveryNet | kNet11) { verify_forced(worker, "NestedTree"); }
 SCENARIO(ForcedNestedButterfly, kEveryNet | kNet11) { verify_forced(worker, "NestedButterfly"); }
+SCENARIO(ForcedNestedDeep, kNet11) { verify_forced(worker, "NestedDeep"); }
 
 }  // namespace tutti::test

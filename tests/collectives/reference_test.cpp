@@ -63,13 +63,12 @@ TEST(Reference, FollowsTheRulesOfEachOperator) {
 }
 
 TEST(Reference, RoundsOncePerLevel) {
-  const auto sum_on = [](const std::vector<int>& islands) {
+  const auto sum_on = [](const std::vector<int>& hosts) {
     const uint64_t large = round_to(ncclBfloat16, 256);
     const uint64_t one = round_to(ncclBfloat16, 1);
     std::vector<Contribution> ranks;
-    for (const int island : islands) {
-      ranks.push_back(
-          {reinterpret_cast<const std::byte*>(ranks.empty() ? &large : &one), 0, island});
+    for (const int host : hosts) {
+      ranks.push_back({reinterpret_cast<const std::byte*>(ranks.empty() ? &large : &one), 0, host});
     }
     uint64_t sum = 0;
     reduce_serially(ncclBfloat16, Operator::Sum, ranks, 1, reinterpret_cast<std::byte*>(&sum));
@@ -79,7 +78,7 @@ TEST(Reference, RoundsOncePerLevel) {
   EXPECT_EQ(sum_on({0, 1, 2}), 258);
   EXPECT_EQ(sum_on({0, 1, 1}), 258);
   EXPECT_EQ(sum_on({0, 1, 0}), 256);  // 257 rounds to 256, twice.
-  // Eight islands give 263, which rounds to 264. Adding 3 gives 267, which rounds to 268.
+  // Eight hosts give 263, which rounds to 264. Adding 3 gives 267, which rounds to 268.
   EXPECT_EQ(sum_on({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}), 268);
 }
 

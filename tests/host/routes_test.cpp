@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -253,7 +254,7 @@ TEST(Routes, EveryAlgorithmIsRightAcrossIslandsOverANetworkThatBuffersNothing) {
     for (const Hosts& hosts : {Hosts{0, 1}, Hosts{0, 1, 2, 3, 4}, Hosts{0, 1, 0, 2, 1, 0},
                                Hosts{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 3}}) {
       // Only those that keep the order on many hosts treat more than eight differently.
-      if (hosts.size() > 8 && !keeps_order(Algorithm(algorithm), {11, 10})) continue;
+      if (hosts.size() > 8 && !keeps_order(Algorithm(algorithm), JobShape{11, 10})) continue;
       Settings settings = forcing(name_of(Algorithm(algorithm)), kProtocols[turn % 3]);
       const int channels = 1 + int(turn + hosts.size()) % 3;
       settings.min_ctas = settings.max_ctas = channels;
@@ -273,6 +274,19 @@ TEST(Routes, EveryAlgorithmIsRightAcrossIslandsOverANetworkThatBuffersNothing) {
       });
       EXPECT_EQ(rig.network().lanes_used, channels);
     }
+  }
+}
+
+TEST(Routes, ThreeLevelsOfGroupsAreRightOverANetworkThatBuffersNothing) {
+  Hosts hosts(65);
+  std::iota(hosts.begin(), hosts.end(), 0);
+  for (const char* algorithm : {"Nested", "NestedDeep"}) {
+    Rig rig(hosts, forcing(algorithm, ""));
+    rig.on_every_rank([&](int rank) {
+      check_rank(rig, rank, {Collective::AllReduce, ReduceOp::Avg, 3001, 0, true}, false);
+      check_rank(rig, rank, {Collective::Reduce, ReduceOp::Sum, 3001, 64, false}, false);
+      check_rank(rig, rank, {Collective::ReduceScatter, ReduceOp::Sum, 5, 0, true}, false);
+    });
   }
 }
 

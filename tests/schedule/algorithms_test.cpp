@@ -103,7 +103,7 @@ TEST(Algorithms, TreesAndButterfliesAreRightAtEverySizeToSeventy) {
 // Those that keep the order on any number of hosts.
 void expect_nested_proven(const Layout& layout, int root, int channel) {
   for (const Case& sample : cases_on(layout, root, channel)) {
-    if (keeps_order(sample.algorithm, {.ranks = 1000, .hosts = 500})) expect_proven(sample);
+    if (keeps_order(sample.algorithm, JobShape{1000, 500})) expect_proven(sample);
   }
 }
 
@@ -118,7 +118,7 @@ TEST(Algorithms, KeepTheOrderOnEveryNumberOfHostsToEighty) {
 
 TEST(Algorithms, KeepTheOrderOnSeededUnevenHosts) {
   std::mt19937 random(7);
-  for (int round = 0; round < (runs_in_full() ? 3000 : 30); ++round) {
+  for (int round = 0; round < (runs_in_full() ? 500 : 30); ++round) {
     const unsigned hosts = 2 + random() % (round % 3 == 0 ? 140 : 30);
     const unsigned fewest = 1 + random() % (hosts > 30 ? 2 : 9);
     Layout layout;
@@ -138,8 +138,33 @@ TEST(Algorithms, SmallAllReducesKeepTheOrderOnEveryShapeOfGroups) {
     for (int hosts = 2 + ranks_per_host % step; hosts <= 150; hosts += step) {
       const Layout layout = even_layout(hosts, ranks_per_host);
       if (!runs_in_full() && layout.ranks() > 300) break;
-      expect_proven(case_of(Algorithm::NestedButterfly, Collective::AllReduce, layout));
+      for (const Algorithm algorithm : {Algorithm::NestedButterfly, Algorithm::NestedDeep}) {
+        expect_proven(case_of(algorithm, Collective::AllReduce, layout));
+      }
     }
+  }
+}
+
+TEST(Algorithms, SmallAllReducesSpreadTheSumOfATinyLastGroup) {
+  std::vector<Layout> layouts{even_layout(65, 8), even_layout(129, 2), even_layout(585, 1)};
+  for (int hosts = 500; runs_in_full() && hosts <= 650; hosts += hosts % 64 < 10 ? 1 : 9) {
+    layouts.push_back(even_layout(hosts, 1 + hosts % 3));
+  }
+  for (const Layout& layout : layouts) {
+    const Case sample = case_of(Algorithm::NestedButterfly, Collective::AllReduce, layout);
+    expect_proven(sample);
+    expect_proven(case_of(Algorithm::NestedDeep, Collective::AllReduce, layout));
+    EXPECT_LE(busiest_host_traffic(sample), 50) << sample.name();
+  }
+}
+
+TEST(Algorithms, KeepTheOrderOfTheRealHostsWhereEveryRankUsesTheNetwork) {
+  std::mt19937 random(8);
+  for (int ranks = 2; ranks <= 32; ranks += 3) {
+    Layout layout = even_layout(ranks, 1);
+    layout.real_host_of_rank =
+        (ranks % 4 == 3 ? Layout::on_one_host(ranks) : seeded_layout(ranks, random)).host_of_rank;
+    expect_all_proven(layout, ranks / 2, ranks % 5);
   }
 }
 

@@ -59,7 +59,7 @@ struct Case {
 };
 
 inline Case case_of(Algorithm algorithm, Collective kind, const Layout& layout, int root = 0) {
-  return {algorithm, {kind, layout, root, keeps_order(algorithm, shape_of(layout))}};
+  return {algorithm, {kind, layout, root, keeps_order(algorithm, layout)}};
 }
 
 // Every algorithm with every collective that it implements.

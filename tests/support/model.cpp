@@ -174,7 +174,7 @@ void Model::apply_reduction(size_t index, std::byte* images) const {
            operation.op == Operator::PreMulDevice
                ? load_element(operation.type, image + from.scalar, 0)
                : host_scalar(index, rank),
-           operation.comm->island_of(position)});
+           operation.comm->first_on_host_of(position)});
     }
     reduce_serially(operation.type, operation.op, contributions, inputs.counts[block], output);
     result = output;

@@ -21,9 +21,10 @@ SplitArguments random_split(Random& random, int size);
 
 // Settings that force an algorithm, a protocol and a number of channels. They give up the order of
 // sums only for an algorithm that may not keep it.
-inline constexpr std::array kAlgorithms{"OneShot", "Direct",       "Ring",
-                                        "Tree",    "Hierarchical", "Butterfly",
-                                        "Nested",  "NestedTree",   "NestedButterfly"};
+inline constexpr std::array kAlgorithms{
+    "OneShot",      "Direct",          "Ring",      "Tree",
+    "Hierarchical", "Butterfly",       "Nested",    "NestedNarrow",
+    "NestedTree",   "NestedButterfly", "NestedDeep"};
 inline constexpr std::array kProtocols{"LL", "LL128", "Simple"};
 inline constexpr std::array kChannelCounts{"1", "2", "3"};
 Environment forcing(const char* algorithm, const char* protocol, const char* channels);

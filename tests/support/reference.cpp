@@ -103,10 +103,10 @@ Term term_of(std::span<const Term> members) {
 }
 
 Term whole_sum(std::span<const Contribution> ranks) {
-  std::map<int, std::vector<Term>> islands;
-  for (const Contribution& rank : ranks) islands[rank.island].push_back({&rank});
+  std::map<int, std::vector<Term>> hosts;
+  for (const Contribution& rank : ranks) hosts[rank.host].push_back({&rank});
   std::vector<Term> level;
-  for (const auto& [number, members] : islands) level.push_back(term_of(members));
+  for (const auto& [number, members] : hosts) level.push_back(term_of(members));
   while (level.size() > 1) {
     std::vector<Term> above;
     for (size_t first = 0; first < level.size(); first += 8) {

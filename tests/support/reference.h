@@ -53,10 +53,10 @@ uint64_t largest_finite(ncclDataType_t type);
 struct Contribution {
   const std::byte* elements;
   uint64_t scalar = 0;  // For PreMulSum.
-  int island = 0;
+  int host = 0;
 };
 
-// Combines each island's elements in rank order and rounds. It then does the same with the islands'
+// Combines each host's elements in rank order and rounds. It then does the same with the hosts'
 // results in groups of eight, with those groups' results, and so on. `output` may be one of the
 // inputs.
 void reduce_serially(ncclDataType_t type, Operator op, std::span<const Contribution> ranks,

@@ -42,10 +42,7 @@ ncclComm_t Team::handle(const Rank& rank) const {
   return found == handles_.end() ? nullptr : found->second;
 }
 
-int Team::island_of(int position) const {
-  if (has("NCCL_SHM_DISABLE") && (kind_ == tuttiKindHost || has("NCCL_P2P_DISABLE"))) {
-    return position;
-  }
+int Team::first_on_host_of(int position) const {
   int first = 0;
   while (host_of(first) != host_of(position)) ++first;
   return first;
@@ -94,12 +91,6 @@ ncclResult_t Team::async_error() const {
     if (state != ncclSuccess) return state;
   }
   return ncclSuccess;
-}
-
-bool Team::has(const char* setting) const {
-  return std::any_of(settings_.begin(), settings_.end(), [&](const auto& entry) {
-    return entry.first == setting && entry.second != "0";
-  });
 }
 
 Environment settings_in_force() {

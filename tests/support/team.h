@@ -37,8 +37,8 @@ class Team {
   // Where a call that makes the communicator is to store a world rank's handle.
   ncclComm_t* place_for_handle(int rank) { return &handles_[rank]; }
 
-  // The lowest position that shares memory with this one.
-  int island_of(int position) const;
+  // The lowest position that shares a host with this one.
+  int first_on_host_of(int position) const;
   // Whether Tutti promises the order of reduction that the reference follows.
   bool keeps_order() const;
   // The call, or where no order is promised, one like it whose result depends on none.
@@ -54,8 +54,6 @@ class Team {
   std::map<int, ncclComm_t> handles_;  // By world rank.
 
  private:
-  bool has(const char* setting) const;
-
   tuttiKind_t kind_;
   bool blocking_;
   std::vector<int> members_;

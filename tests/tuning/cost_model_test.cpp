@@ -35,7 +35,6 @@ TEST(CostModel, ChargesTheBytesThatTheSchedulesSendBetweenHosts) {
 
 // These profiles are worked out from the sizes of the groups, which need not be full.
 TEST(CostModel, KnowsTheBusiestLinkOfTheNestedAlgorithms) {
-  using enum Algorithm;
   for (const auto& [hosts, ranks_per_host] : {std::pair(9, 8),
                                               {10, 1},
                                               {12, 4},
@@ -50,12 +49,12 @@ TEST(CostModel, KnowsTheBusiestLinkOfTheNestedAlgorithms) {
     const Layout layout = schedule_cases::even_layout(hosts, ranks_per_host);
     for (const auto& sample : schedule_cases::cases_on(layout, 0)) {
       const Algorithm algorithm = sample.algorithm;
-      if (algorithm != Nested && algorithm != NestedTree && algorithm != NestedButterfly) continue;
+      if (!std::string_view(name_of(algorithm)).starts_with("Nested")) continue;
       for (const int channels : {1, 8}) {
         const SliceProfile profile =
             profile_of(shape_of(layout), algorithm, sample.claim.kind, 1 << 30, channels);
         const double sent = schedule_cases::busiest_host_traffic(sample, channels);
-        EXPECT_NEAR(profile.busiest.carried / profile.parts / sent, 1, 0.2)
+        EXPECT_NEAR(profile.busiest.carried / profile.parts / sent, 1, 0.13)
             << name_of(algorithm) << " " << name_of(sample.claim.kind) << " on " << hosts << " x "
             << ranks_per_host << ", " << channels << " channels";
       }
@@ -141,6 +140,31 @@ TEST(CostModel, ChargesEachSliceItsLatencyUnlessDataFlowsOneWay) {
   EXPECT_NEAR(seconds(Collective::AllReduce, 1), 16 * 6, 1e-6);
   EXPECT_NEAR(seconds(Collective::AllReduce, 8), 2 * 6, 1e-6);
   EXPECT_NEAR(seconds(Collective::Broadcast, 1), 3, 1e-6);
+}
+
+// On hosts of eight GPUs with NVLink, whose groups are full. docs/algorithms.md has the others.
+TEST(CostModel, PredictsThatTheOrderOfASumCostsLittleUpTo1024Hosts) {
+  for (const int hosts : {2, 4, 8, 32, 64, 128, 512, 1024}) {
+    Cluster cluster = limited_by(kDefaultNetwork, schedule_cases::even_layout(hosts, 8));
+    cluster.local.call = 3e-6;
+    cluster.local.bulk = {1.5e-6, 0.05e-6, 360e9};
+    cluster.local.handover = 5e-6;
+    cluster.local.overlap_loss = 0.1;
+    for (const Collective kind :
+         {Collective::AllReduce, Collective::ReduceScatter, Collective::Reduce}) {
+      const AlgorithmSet all =
+          algorithms_where([&](Algorithm each) { return implements(each, kind); });
+      const AlgorithmSet ordered = all & algorithms_where([&](Algorithm each) {
+                                     return keeps_order(each, cluster.shape());
+                                   });
+      for (size_t size = 64; size <= size_t{1} << 32; size *= 4) {
+        const size_t bytes = kind == Collective::ReduceScatter ? divide_up(size, hosts * 8) : size;
+        EXPECT_LE(predict_winner(cluster, ordered, kind, bytes).seconds,
+                  1.1 * predict_winner(cluster, all, kind, bytes).seconds)
+            << name_of(kind) << " of " << size << " bytes on " << hosts << " hosts";
+      }
+    }
+  }
 }
 
 TEST(CostModel, DescribesUnevenHosts) {

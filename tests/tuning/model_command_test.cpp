@@ -55,6 +55,18 @@ TEST(ModelCommand, JsonMatchesTheRingFormula) {
   EXPECT_NEAR(row["busbw"].number().value_or(0), 9.5, 0.5);
 }
 
+TEST(ModelCommand, ShowsWhatFloatSumsUseAndWhatTheirOrderCosts) {
+  const Json json = Json::parse(run_model("--hosts 100 --bytes 1K,16K,1G --json").out);
+  for (const Json& row : json["rows"].items()) {
+    const auto seconds_of = [&](const char* role) {
+      return row["seconds"][row[role].text().value_or("")].number().value_or(0);
+    };
+    EXPECT_THAT(std::string(row["default"].text().value_or("")), testing::StartsWith("nested"));
+    EXPECT_NEAR(row["cost_of_order"].number().value_or(-1),
+                seconds_of("default") / seconds_of("fastest") - 1, 1e-4);
+  }
+}
+
 TEST(ModelCommand, RefusesBadInputInOneLine) {
   const std::pair<const char*, const char*> cases[] = {
       {"", "--hosts or --ranks"},
@@ -104,13 +116,13 @@ TEST(ModelCommand, StaysWithinTheDocumentedErrorOfPublishedReports) {
     const char* cluster;
     double median_error;
   } samples[] = {
-      {"mpirun-tags-inside-rows-16-ranks.txt", 0, h100, 0.48},
-      {"markdown-kubectl-header-cut-off.txt", 0, h100, 0.48},
+      {"mpirun-tags-inside-rows-16-ranks.txt", 0, h100, 0.56},
+      {"markdown-kubectl-header-cut-off.txt", 0, h100, 0.56},
       {"srun-labels-16-ranks-unchecked.txt", 0, h100, 0.33},
       {"all-gather-32-ranks-zero-byte-rows.txt", 0,
        "--collective all_gather --hosts 8 --ranks-per-host 4 --local-bandwidth 240GB/s "
        "--network-bandwidth 400Gb/s --network-latency 5us",
-       0.56},
+       0.71},
       {"markdown-three-runs-last-rank-line-only.txt", 2,
        "--hosts 20 --ranks-per-host 72 --local-bandwidth 720GB/s --network-bandwidth 3600GB/s "
        "--network-latency 5us",

@@ -1,5 +1,6 @@
 #include "control/island.h"
 
+#include <numeric>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -14,10 +15,14 @@ Layout islands_of(Session& session, const Settings& settings, bool is_device) {
   std::unordered_map<uint64_t, int> numbers;
   Layout layout;
   for (int rank = 0; rank < session.size(); ++rank) {
-    const uint64_t key = all_alone ? uint64_t(rank) : session.member(rank).host_key;
+    const uint64_t key = session.member(rank).host_key;
     layout.host_of_rank.push_back(numbers.try_emplace(key, int(numbers.size())).first->second);
   }
-  if (numbers.size() > 1) session.compare_journals();
+  if (all_alone) {
+    layout.real_host_of_rank = layout.host_of_rank;
+    std::iota(layout.host_of_rank.begin(), layout.host_of_rank.end(), 0);
+  }
+  if ((all_alone ? layout.host_of_rank.size() : numbers.size()) > 1) session.compare_journals();
   return layout;
 }
 

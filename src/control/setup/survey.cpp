@@ -89,7 +89,8 @@ void skip_survey(const Settings& settings, bool is_device) {
 
 void arrange_layout(Session& session, Layout& layout, const Settings& settings,
                     std::string_view gpu_bus_id) {
-  layout = {std::move(layout.host_of_rank)};
+  layout = {.host_of_rank = std::move(layout.host_of_rank),
+            .real_host_of_rank = std::move(layout.real_host_of_rank)};
   const algorithms::Hosts hosts = algorithms::group_by_host(layout);
   const algorithms::Seat seat = algorithms::seat_of(hosts, session.rank());
   log_hosts(session, hosts, seat);

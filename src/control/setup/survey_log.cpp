@@ -163,7 +163,7 @@ void log_overruling(int rank, std::string_view source, const Tuner& tuner,
     // Calls that may take any order show what the source asked for.
     const SizeRanges& asked = after[{calls.kind}];
     const auto is_overruled = [&](const SizeRange& range) {
-      return !keeps_order(range.choice.algorithm, tuner.cluster().shape()) &&
+      return !tuner.rules().calls[calls].allowed[size_t(range.choice.algorithm)] &&
              look_up(before[{calls.kind}], range.up_to_bytes) != range.choice;
     };
     if (std::none_of(asked.begin(), asked.end(), is_overruled)) continue;
