@@ -149,10 +149,8 @@ class NestedProfiler {
     }
     const double to_neighbours = fewest_lanes_ > 1 ? alone.levels - 1 : 0;
     profile.local_hops = load_.if_local(stages * std::ceil(parts_ / lanes_)) + to_neighbours;
-    // Results from the network need a copy only where partial sums rest in the output.
-    const double results = load_.kind == Collective::AllReduce && alone.levels > 1 ? parts_ : 0;
     const auto copies = [&](const Climb& climb, double channels) {
-      if (load_.locals == 1) return climb.combined + results;
+      if (load_.locals == 1) return climb.combined + stages - 1;
       // Every rank gives or takes each part. Those in the channels' lanes also do so for the host.
       const double sharers = std::min(load_.locals, lanes_ * channels);
       const double for_host = 0.5 * parts_ * load_.locals / sharers;

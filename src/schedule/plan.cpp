@@ -1,5 +1,6 @@
 #include "schedule/plan.h"
 
+#include <map>
 #include <set>
 #include <utility>
 
@@ -57,6 +58,24 @@ bool each_input_leaves_by_one_way(const Plan& plan) {
   return true;
 }
 
+// Whether each partial sum that rests in the output goes nowhere else, and is read by one step that
+// combines it. The result then depends on that step, and so cannot arrive while the sum is needed.
+bool each_partial_sum_leaves_by_one_way(const Plan& plan) {
+  std::map<std::pair<int, int>, const PlanStep*> writers;  // Of what no step has read yet.
+  for (const PlanStep& step : plan.steps) {
+    for (const Source& source : step.sources) {
+      if (source.from != Source::From::Output) continue;
+      const PlanStep* const writer = std::exchange(writers[{source.segment, step.part}], nullptr);
+      if (writer == nullptr || writer->sources.size() == 1 || step.sources.size() == 1)
+        return false;
+      if (!writer->receivers.empty() || !writer->remote_receivers.empty()) return false;
+    }
+    if (!step.output_segment) continue;
+    if (std::exchange(writers[{*step.output_segment, step.part}], &step) != nullptr) return false;
+  }
+  return true;
+}
+
 void describe_network_use(Plan& plan, Collective kind) {
   std::set<int> senders;
   std::set<int> receivers;
@@ -71,9 +90,10 @@ void describe_network_use(Plan& plan, Collective kind) {
   }
   plan.remote_senders = senders.size();
   plan.remote_receivers = receivers.size();
+  plan.lends_output = !plan.reads_output || each_partial_sum_leaves_by_one_way(plan);
   // Of the copies, only AlltoAll puts other bytes where its input was.
   plan.lends_in_place = pattern_of(kind).reduces
-                            ? !plan.reads_output && each_input_leaves_by_one_way(plan)
+                            ? plan.lends_output && each_input_leaves_by_one_way(plan)
                             : kind != Collective::AlltoAll;
 }
 

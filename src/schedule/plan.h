@@ -56,6 +56,8 @@ struct Plan {
   size_t remote_senders = 0;           // How many different ones.
   size_t remote_receivers = 0;
   bool reads_output = false;  // Partial results rest there.
+  // Out of place, messages may leave from the output and arrive in it, even ahead of their steps.
+  bool lends_output = false;
   // Even in place, no write reaches bytes that a message or an earlier step has yet to read.
   bool lends_in_place = false;
 };

@@ -35,6 +35,22 @@ TEST(Islands, OnlyWhatIsYetToBeReducedIsStaged) {
   }
 }
 
+TEST(Islands, ResultsArriveInPlaceAlthoughPartialSumsRestThere) {
+  constexpr size_t kCount = 1 << 16;
+  for (const bool in_place : {false, true}) {
+    Rig rig(Hosts{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, forcing("Nested"));
+    rig.on_every_rank([&](int rank) {
+      std::vector<float> input(kCount, float(rank));
+      std::vector<float> output(kCount);
+      std::vector<float>& sum = in_place ? input : output;
+      EXPECT_TRUE(rig.call(rank, call_of(Collective::AllReduce, input.data(), sum.data(), kCount)));
+      EXPECT_EQ(sum, std::vector<float>(kCount, 45));
+    });
+    // The way down is half of all bytes, and on the way up inputs leave without a copy too.
+    EXPECT_GT(rig.network().direct_bytes, 2 * rig.network().staged_bytes);
+  }
+}
+
 TEST(Islands, AWaitNamesThePeersThatHoldItUp) {
   const auto absent_for = [](int waiter, const std::vector<int>& callers) {
     Rig rig(Hosts{0, 1, 0, 1}, forcing("OneShot"));

@@ -14,7 +14,7 @@ void Wire::start(const Call& call, const Plan& plan, const Cut& cut, Label label
   cut_ = cut;
   label_ = label;
   lends_input_ = !is_in_place || plan.lends_in_place;
-  lends_output_ = lends_input_ && !plan.reads_output;
+  lends_output_ = lends_input_ && plan.lends_output;
 
   next_offset_ = plan.arrivals.empty() ? cut.part_bytes() : 0;
   next_arrival_ = 0;
