@@ -32,8 +32,10 @@ void check_outcome(const TcpConnection& connection, const std::vector<Expected>&
   bool intact = true;
   for (size_t i = 0; i < expected.size(); ++i) {
     const std::vector<std::byte>& buffer = expected[i].buffer;
-    intact = intact && stream.size() >= kPaddedHeaderBytes &&
-             std::memcmp(stream.data(), &expected[i].header, sizeof(MessageHeader)) == 0;
+    intact = intact && stream.size() >= kPaddedHeaderBytes;
+    MessageHeader arrived;
+    if (intact) std::memcpy(&arrived, stream.data(), sizeof arrived);
+    intact = intact && arrived.matches(expected[i].header);
     std::vector<std::byte> due(buffer.size());
     if (intact) {
       stream = stream.subspan(kPaddedHeaderBytes);
