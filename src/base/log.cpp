@@ -164,7 +164,6 @@ const char* last_error() noexcept try {
   struct Copy {
     ErrorText text;
   };
-  const ReserveAccess reserve;
   ErrorText& copy = PerThread<Copy>::get().text;
   const std::lock_guard guard(last_error_lock);
   copy = latest_warning;

@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "base/error.h"
+#include "base/memory_reserve.h"
 
 namespace tutti {
 
@@ -29,6 +30,7 @@ class PerThread {
       if (errno != 0) fail_with_errno("creating a thread-specific key");
       return created;
     }();
+    const ReserveAccess reserve;
     own = new T;
     pthread_setspecific(key, own);  // If that fails, the value merely outlives its thread.
     return *own;

@@ -6,6 +6,10 @@ if(TUTTI_SANITIZE)
 endif()
 
 tutti_test(guest nccl)
+# Both halves mostly sleep, so they may as well run side by side.
+set_property(TEST guest APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Injection.*)
+add_test(NAME guest_injection COMMAND test_guest --gtest_filter=Injection.*)
+set_tests_properties(guest_injection PROPERTIES TIMEOUT 600)
 target_sources(test_guest PRIVATE ../support/system.cpp)
 # It defines functions of the C library, which no other file should see.
 set_source_files_properties(injection.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)

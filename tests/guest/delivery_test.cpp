@@ -153,6 +153,22 @@ TEST_F(LateReceiver, IsWaitedForByDestroyAndFinalize) {
   }
 }
 
+TEST_F(LateReceiver, IsGivenUpByAnAbort) {
+  run_job({0, 1}, [&](Rank& rank) {
+    ncclComm_t comm = rank.join();
+    if (rank.number == 0) {
+      const std::vector<char> data(kStrandedBytes);
+      const std::jthread watchdog([&] {
+        sleep_seconds(0.3);
+        EXPECT_OK(ncclCommAbort(comm));
+      });
+      if (ncclSend(data.data(), data.size(), ncclChar, 1, comm, nullptr) == ncclSuccess)
+        ncclCommDestroy(comm);
+    }
+    rank.barrier();
+  });
+}
+
 TEST_F(LateReceiver, IsATimeoutOfTheSendersDestroy) {
   run_job({0, 1}, [&](Rank& rank) {
     ncclComm_t comm = rank.join();

@@ -27,8 +27,10 @@ uint64_t hash_of_stack() {
   std::array<void*, kSiteFrames> frames{};
   backtrace(frames.data(), frames.size());
   uint64_t hash = 0;
-  for (void* frame : frames)
-    hash = (hash ^ hash >> 31 ^ reinterpret_cast<uintptr_t>(frame)) * 0x9e3779b97f4a7c15;
+  for (void* frame : frames) {
+    // The place within its page is the same in every run, so a seed always picks the same sites.
+    hash = (hash ^ hash >> 31 ^ reinterpret_cast<uintptr_t>(frame) % 4096) * 0x9e3779b97f4a7c15;
+  }
   return hash | 1;
 }
 

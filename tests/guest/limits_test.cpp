@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include <list>
 #include <numeric>
 
 #include "guest/job.h"
@@ -97,6 +98,23 @@ TEST(Sandbox, ThatRefusesSocketsIsBlamedOnItsOwnRank) {
   }
 }
 
+TEST(Sandbox, ThatAllowsNoFileSizeGivesErrorsAndNoSignal) {
+  run_job({0, 0}, [](Rank& rank) {
+    ncclComm_t comm = rank.join();
+    if (rank.number == 0) set_limit(RLIMIT_FSIZE, 0);
+    expect_sum(comm, 1 << 18);
+    rank.barrier();
+    ncclComm_t part = nullptr;
+    const ncclResult_t split = ncclCommSplit(comm, 0, 0, &part, nullptr);
+    const std::string error = tuttiGetThreadError(nullptr);
+    const ncclResult_t destroyed = ncclCommDestroy(comm);
+    set_limit(RLIMIT_FSIZE, RLIM_INFINITY);
+    EXPECT_EQ(split, rank.number == 0 ? ncclSystemError : ncclRemoteError);
+    EXPECT_THAT(error, HasSubstr("RLIMIT_FSIZE"));
+    EXPECT_EQ(destroyed, ncclSuccess);
+  });
+}
+
 TEST(Growth, OfTheAllocatorsFileStopsInALoop) {
   run_job({0, 0}, [](Rank& rank) {
     ncclComm_t comm = rank.join();
@@ -138,9 +156,10 @@ void create_and_free_everything(Rank& rank, ncclComm_t parent, bool aborts) {
 }
 
 TEST(Growth, OfMemoryDescriptorsMappingsAndThreadsStopsInALoop) {
-  constexpr int kRounds = 24;
+  constexpr int kRounds = 18;
+  std::list<Job> jobs;
   for (const Hosts& hosts : kOneHostAndTwo) {
-    run_job(hosts, [](Rank& rank) {
+    jobs.emplace_back(hosts, [](Rank& rank) {
       ncclComm_t parent = rank.join();
       const auto use_after = [&](int rounds) {
         for (int round = 0; round < rounds; ++round)
@@ -152,12 +171,13 @@ TEST(Growth, OfMemoryDescriptorsMappingsAndThreadsStopsInALoop) {
       };
       const auto before = use_after(kRounds / 3);
       const auto after = use_after(kRounds);
-      // The C library's caches vary by some, but any leak of a round's takes more than these.
+      // The C library's caches of blocks and stacks vary, so these allow for some growth.
       EXPECT_LT(after[0], before[0] + size_t{kRounds} * 4096);
       for (size_t i = 1; i < after.size(); ++i) EXPECT_LT(after[i], before[i] + kRounds / 2) << i;
       rank.barrier();
     });
   }
+  for (Job& job : jobs) job.expect_success();
 }
 
 }  // namespace

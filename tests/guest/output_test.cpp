@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <cstdlib>
+#include <list>
 #include <thread>
 
 #include "guest/job.h"
@@ -88,8 +89,9 @@ int log_into_full(Ends (*open_ends)()) {
 }
 
 TEST(FullLog, HoldsUpNoCallAndNoExit) {
+  std::list<Job> jobs;
   for (const auto open_ends : {open_pipe, open_socket, open_terminal}) {
-    run_job({0, 0}, [&](Rank& rank) {
+    jobs.emplace_back(Hosts{0, 0}, [&](Rank& rank) {
       log_into_full(open_ends);
       ncclComm_t comm = rank.join();
       sleep_seconds(0.2 * rank.number);
@@ -97,6 +99,7 @@ TEST(FullLog, HoldsUpNoCallAndNoExit) {
       EXPECT_OK(ncclCommDestroy(comm));
     });
   }
+  for (Job& job : jobs) job.expect_success();
 }
 
 TEST(FullLog, ArrivesWholeAndInOrderOnceItIsRead) {

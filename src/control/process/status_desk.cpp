@@ -45,10 +45,10 @@ void StatusDesk::post_notice() noexcept {
     const ByteString bytes =
         wire::to_notice(status(kMostInNotice, Detail::Outline, kContactsInNotice));
     if (!notice_) notice_ = create_shared_memory(kNoticeName, 0);
-    if (bytes.size() > notice_capacity_) {
-      resize_shared_memory(notice_.get(), bytes.size());
-      notice_capacity_ = bytes.size();
-    }
+    // Each time, as that also checks RLIMIT_FSIZE, past which the write would end the process.
+    const size_t capacity = std::max(notice_capacity_, bytes.size());
+    resize_shared_memory(notice_.get(), capacity);
+    notice_capacity_ = capacity;
     if (pwrite(notice_.get(), bytes.data(), bytes.size(), 0) < 0) fail_with_errno("writing");
   } catch (const std::exception& error) {
     log::info(log::Subsystem::Init, "tutti status may not find this process: {}", error.what());

@@ -103,8 +103,11 @@ void take_copies_in_child() noexcept {
     if (copy == MAP_FAILED ||
         mremap(copy, own.bytes, own.bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
       // With no room for a copy, the child's writes at least stay its own.
-      mmap(place, own.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
-           own.file, off_t(own.file_offset));
+      const int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
+      if (mmap(place, own.bytes, PROT_READ | PROT_WRITE, flags, own.file, off_t(own.file_offset)) ==
+          MAP_FAILED) {
+        mprotect(place, own.bytes, PROT_READ);
+      }
     }
     own.file = -1;
   }
