@@ -7,7 +7,7 @@ include(CMakePackageConfigHelpers)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 
 install(TARGETS tutti RUNTIME DESTINATION bin COMPONENT runtime)
-install(TARGETS nccl-env-tutti tutti-redirect LIBRARY DESTINATION lib/tutti COMPONENT runtime)
+install(TARGETS nccl-env-tutti LIBRARY DESTINATION lib/tutti COMPONENT runtime)
 install(TARGETS nccl EXPORT TuttiTargets
         LIBRARY DESTINATION lib/tutti COMPONENT runtime NAMELINK_COMPONENT development
         INCLUDES DESTINATION include/tutti)

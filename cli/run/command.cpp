@@ -23,7 +23,7 @@ constexpr int kMostLocalRanks = 1024;
 void say_never_called(const std::string& program, bool has_failed) {
   const char* cause = has_failed ? " before it failed"
                                  : ": it made no NCCL communicator here, has NCCL linked in "
-                                   "statically, or loads a copy under another name";
+                                   "statically, or loads another copy by its path";
   print_error("run", fmt::format("{} never called Tutti on this host{}", program, cause));
 }
 
@@ -47,7 +47,6 @@ class RunCommand final : public Command {
     if (words_.empty()) refuse("name a program to run");
     library_ = bench::load_library(library_path_);
     const Fd held = preload(library_.path);
-    const Fd held_auditor = redirect_paths(library_.path);
     redirect_other_names(library_.path, library_path_ == "tutti");
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     if (ranks_) describe_world(*ranks_);

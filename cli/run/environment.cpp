@@ -1,7 +1,6 @@
 #include "run/environment.h"
 
 #include <fcntl.h>
-#include <gnu/libc-version.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
@@ -9,11 +8,9 @@
 #include <chrono>
 #include <climits>
 #include <cstdlib>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/launch.h"
-#include "base/standard_descriptors.h"
 #include "common/output.h"
 
 namespace tutti::cli {
@@ -56,35 +53,15 @@ std::string lasting_path_of(const std::string& library) {
   return is_path && realpath(library.c_str(), resolved.data()) ? resolved.data() : library;
 }
 
-// The loader splits its lists at spaces and colons, so such a file is named through `held`.
-std::string path_for_loader(const std::string& library, Fd& held) {
-  const std::string path = lasting_path_of(library);
-  if (path.find_first_of(" :") == std::string::npos) return path;
-  held = open_for_reading(path.c_str());
-  return fmt::format("/proc/{}/fd/{}", getpid(), held.get());
-}
-
 }  // namespace
 
-Fd redirect_paths(const std::string& library) {
-  Fd held;
-  // Older loaders slow down every call between libraries while any auditor is loaded.
-  if (strverscmp(gnu_get_libc_version(), "2.35") < 0) return held;
-  const std::string own = lasting_path_of(library);
-  const std::string auditor = own.substr(0, own.rfind('/') + 1) + "libtutti-redirect.so";
-  if (access(auditor.c_str(), R_OK) != 0) return held;  // Only Tutti's folder has one.
-  const std::string path = path_for_loader(auditor, held);
-  const char* present = std::getenv("LD_AUDIT");
-  const std::string others = present == nullptr ? "" : present;
-  if (others.find(path) == std::string::npos) {
-    setenv("LD_AUDIT", (others.empty() ? path : others + ":" + path).c_str(), 1);
-  }
-  return held;
-}
-
 Fd preload(const std::string& library) {
+  std::string path = lasting_path_of(library);
   Fd held;
-  std::string path = path_for_loader(library, held);
+  if (path.find_first_of(" :") != std::string::npos) {  // LD_PRELOAD splits at both.
+    held = Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    path = fmt::format("/proc/{}/fd/{}", getpid(), held.get());
+  }
   // Last, since a sanitizer's runtime insists on being first; but ahead of another libnccl.
   const char* present = std::getenv("LD_PRELOAD");
   const std::string others = present == nullptr ? "" : present;

@@ -9,9 +9,6 @@ namespace tutti::cli {
 
 // Returns a descriptor that must stay open while the job runs, if one was needed.
 Fd preload(const std::string& library);
-// Makes a program that opens another libnccl by its path get `library` too, if that is Tutti. The
-// result must stay open as well.
-Fd redirect_paths(const std::string& library);
 
 // A dlopen of libnccl.so.2 gets the preloaded library by its soname. Other names need help.
 void redirect_other_names(const std::string& library, bool is_own);

@@ -4,7 +4,7 @@ project(TuttiWheel NONE)
 
 set(TUTTI_BUILD_DIR "" CACHE STRING "A finished build to pack, in place of compiling again")
 get_filename_component(root ${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
-set(programs bin/tutti lib/libnccl.so.2 lib/libtutti.so lib/libnccl-env-tutti.so lib/libtutti-redirect.so)
+set(programs bin/tutti lib/libnccl.so.2 lib/libtutti.so lib/libnccl-env-tutti.so)
 
 if(TUTTI_BUILD_DIR)
   get_filename_component(built ${TUTTI_BUILD_DIR} ABSOLUTE BASE_DIR ${root})

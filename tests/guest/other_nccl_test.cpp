@@ -1,6 +1,4 @@
 // A program that opens another libnccl by its path.
-#include <gnu/libc-version.h>
-
 #include "guest/job.h"
 
 namespace tutti::guest {
@@ -22,14 +20,9 @@ TEST(OtherNccl, KeepsItsOwnCallsWhereTuttiIsPreloaded) {
   EXPECT_EQ(open_by_path_under(R"(LD_PRELOAD=../lib/libnccl.so.2 "$@")"), "summed on the other\n");
 }
 
-TEST(OtherNccl, IsReplacedUnderTuttiRun) {
-  if (strverscmp(gnu_get_libc_version(), "2.35") < 0) GTEST_SKIP() << "needs glibc 2.35";
-  EXPECT_EQ(open_by_path_under(R"(./tutti run "$@")"), "summed on Tutti\n");
-}
-
-TEST(OtherNccl, StaysWhereItIsTheOneToPreload) {
-  EXPECT_THAT(open_by_path_under(R"(./tutti run env LD_PRELOAD="$2" "$@")"),
-              HasSubstr("summed on the other\n"));
+TEST(OtherNccl, WorksUnderTuttiRunWhichSaysThatTuttiWasNotUsed) {
+  EXPECT_THAT(open_by_path_under(R"(./tutti run "$@")"),
+              testing::AllOf(HasSubstr("summed on the other\n"), HasSubstr("never called Tutti")));
 }
 
 }  // namespace

@@ -21,13 +21,7 @@ def output_of(*command: object) -> str:
 
 def check_files() -> None:
     assert PACKAGE.is_relative_to(sys.prefix), PACKAGE
-    for name in (
-        "py.typed",
-        "include/nccl.h",
-        "include/tutti.h",
-        "lib/libnccl-env-tutti.so",
-        "lib/libtutti-redirect.so",
-    ):
+    for name in ("py.typed", "include/nccl.h", "include/tutti.h", "lib/libnccl-env-tutti.so"):
         assert (PACKAGE / name).is_file(), name
     for program in [*PACKAGE.glob("bin/*"), *PACKAGE.glob("lib/*")]:
         needed = re.findall(r"\(NEEDED\).*\[(.*)\]", output_of("readelf", "--dynamic", program))
