@@ -105,7 +105,7 @@ ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int capacity, 
 /* ---- For bindings to other languages ---- */
 
 /* As the kind for tuttiCommInitRank or tuttiCommInitFromEnv, where the binding could not select the
- * GPU that it was asked for. The call fails with ncclInvalidUsage, and tells the ranks that wait. */
+ * GPU that it was asked for. The call fails with ncclInvalidUsage, and tells the other ranks. */
 #define TUTTI_KIND_WITHOUT_GPU 0x100
 /* Why this thread's latest failed call failed, whatever other threads did since. *culprit is the
  * rank at fault, or -1 where no one rank is. `culprit` may be NULL. */
