@@ -26,7 +26,8 @@ std::multiset<std::string> holdings(tuttiKind_t kind) {
     if (readlink(("/proc/self/fd/" + fd).c_str(), target.data(), target.size() - 1) < 0) continue;
     const std::string name = target.data();
     const bool may_be_cudas = name.starts_with("/dev/") || name.starts_with("pipe:") ||
-                              name.find("eventfd") != std::string::npos;
+                              name.find("eventfd") != std::string::npos ||
+                              name.starts_with("/memfd:virtual-gpu");
     if (kind == tuttiKindDevice && may_be_cudas) continue;
     held.insert("descriptor " + (name.starts_with("socket:") ? "socket" : name));
   }

@@ -12,6 +12,7 @@ struct TlsIndex {
 };
 
 // The calls that the compiler makes to this do not always align the stack.
+// NOLINTNEXTLINE(readability-identifier-naming): the linker fixes this name.
 [[gnu::force_align_arg_pointer]] void* __wrap___tls_get_addr(const TlsIndex* index) {
   return vgpu::shared_memory() + index->offset;
 }

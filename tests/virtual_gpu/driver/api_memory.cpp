@@ -134,7 +134,8 @@ CUresult fill(CUdeviceptr address, Word value, size_t count, CUstream stream) {
     const auto run = [=] {
       return std::fill_n(reinterpret_cast<Word*>(address), count, value), true;
     };
-    enqueue(resolve(stream), CU_GRAPH_NODE_TYPE_MEMSET, {.on_gpu = run}, lock);
+    enqueue(resolve(stream), CU_GRAPH_NODE_TYPE_MEMSET, {.on_gpu = run, .rouses_blocks = true},
+            lock);
   });
 }
 

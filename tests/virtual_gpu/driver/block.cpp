@@ -11,6 +11,7 @@ namespace vgpu {
 namespace {
 
 constexpr std::chrono::milliseconds kLongWait{30};
+constexpr std::chrono::milliseconds kRousedFor{600};
 
 Index index_in(Index size, uint64_t number) {
   return {unsigned(number % size.x), unsigned(number / size.x % size.y),
@@ -153,6 +154,10 @@ void Block::open_if_full(int barrier) {
 
 void Block::take_turn() {
   const Clock::time_point start = Clock::now();
+  if (born_ < chip.last_rousing && start < chip.last_rousing + kRousedFor) {
+    last_progress_ = next_turn_ = start;
+    chip.has_progressed = true;
+  }
   if (start < next_turn_) return;
   const Clock::duration waited = start - last_progress_;
   const Clock::duration pause = pause_after(waited);

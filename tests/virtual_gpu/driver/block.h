@@ -27,7 +27,8 @@ struct Chip {
   LateStores stores;
   uint64_t serials = 0;
   int blocks = 0;
-  bool has_progressed = false;  // Something has happened that is not the same poll again.
+  Clock::time_point last_rousing;  // Blocks that were waiting by then poll flat out for a while.
+  bool has_progressed = false;     // Something has happened that is not the same poll again.
   bool has_trapped = false;
   std::vector<std::unique_ptr<Warp>> spare_warps;
   std::vector<std::vector<Bits>> spare_shared_memory;
@@ -122,7 +123,7 @@ class Block {
   Fiber scheduler_{};
   std::array<Barrier, 16> barriers_{};
   int living_, holding_next_back_;
-  Clock::time_point last_progress_ = Clock::now(), next_turn_;
+  Clock::time_point born_ = Clock::now(), last_progress_ = born_, next_turn_;
 };
 
 // Makes a store whose place has been checked. `region` is null for shared and local memory.

@@ -44,7 +44,7 @@ void Gpu::accept(const std::shared_ptr<Task>& task) {
 }
 
 void Gpu::run() {
-  pthread_setname_np(pthread_self(), fmt::format("virtual GPU {}", number()).c_str());
+  pthread_setname_np(pthread_self(), fmt::format("cuda-virtual-{}", number()).c_str());
   unlock_gpu_memory();
   for (;;) {
     if (has_accepted_ || started_.empty()) admit();
@@ -95,6 +95,7 @@ void Gpu::admit() {
 // True once the task has ended.
 bool Gpu::advance(Started& started) {
   Task& task = *started.task;
+  if (task.work.rouses_blocks) chip_.last_rousing = Clock::now();
   if (!started.grid) return !task.work.on_gpu || task.work.on_gpu();
   Grid& grid = *started.grid;
   grid.previous_has_ended = task.unended_before == 0;

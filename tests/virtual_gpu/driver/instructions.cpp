@@ -37,7 +37,8 @@ bool lies_in(const void* place, size_t bytes, const void* start, size_t size) {
   }
 }
 
-// Gives null for the thread's local memory, its block's shared memory and the kernel's argument.
+// Gives null for the thread's local memory, its block's shared memory, the kernel's argument, and
+// the program's constants and coverage counters.
 [[gnu::always_inline]] inline const PageTable::Entry* check_access(const void* place, size_t bytes,
                                                                    size_t alignment,
                                                                    Access access) {
@@ -55,7 +56,8 @@ bool lies_in(const void* place, size_t bytes, const void* start, size_t size) {
   if (region == nullptr || !region->is_allowed || !region->holds(place, bytes)) {
     explain_refusal(region, place, bytes, access);
   }
-  if (!thread.has_followed && access == Access::Store && region->kind != Region::Kind::Program) {
+  if (region->kind == Region::Kind::Program) return nullptr;
+  if (!thread.has_followed && access == Access::Store) {
     refuse_access(place, bytes, access, "may come before the end of the stream's previous kernel");
   }
   return region;

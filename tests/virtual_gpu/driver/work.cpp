@@ -29,7 +29,7 @@ Driver& driver() {
 }
 
 std::shared_ptr<Task> submit(Gpu& gpu, const Work& work, const Tasks& after) {
-  const std::shared_ptr<Task> task(new Task{&gpu, work});
+  const auto task = std::make_shared<Task>(&gpu, work);
   for (const std::shared_ptr<Task>& earlier : after) {
     if (earlier->has_ended) continue;
     earlier->followers.push_back(task);

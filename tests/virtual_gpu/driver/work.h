@@ -22,11 +22,13 @@ struct Driver {
 Driver& driver();
 using Lock = std::unique_lock<std::mutex>;
 
-// With none of the three, it only marks a place.
+// With none of the first three, it only marks a place.
 struct Work {
   std::shared_ptr<const Launch> launch = {};
   std::function<bool()> on_gpu = {};  // Called until it returns true.
   std::function<void()> on_host = {};
+  // A fill is how the CPU calls waiting kernels off, and it gives them under a second to notice.
+  bool rouses_blocks = false;
 };
 
 struct Task {
