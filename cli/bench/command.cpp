@@ -122,6 +122,10 @@ void declare_ranks(Usage& usage, Request& request) {
   usage.option("--hosts", "N",
                "Pretend that the processes are on N hosts, so that ranks use the network",
                request.hosts, integer_in(1, kMostRepeats));
+  usage.flag("--gpu-each",
+             "Threads on one GPU run the code of a process per GPU, on equally many blocks\n"
+             "in each library. With --hosts, each host gets its own copy of a library",
+             request.pretends_gpus);
   usage.option("-t,--nthreads", "N", "Threads per process", request.threads, rank_count);
   usage.option("-g,--ngpus", "N", "Ranks per thread", request.ranks_per_thread, rank_count);
   usage.option("-p,--parallel_init", "0|1", "No effect: threads always connect side by side",

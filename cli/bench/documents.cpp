@@ -113,6 +113,7 @@ Json config_as_json(const Results& results) {
                        {"threads_per_process", layout.threads},
                        {"ranks_per_thread", layout.ranks_per_thread},
                        {"pretended_hosts", layout.pretended_hosts},
+                       {"pretends_gpus", layout.pretends_gpus},
                        {"iterations", method.iterations},
                        {"warmup_iterations", method.warmups},
                        {"calls_per_iteration", method.calls_per_iteration},

@@ -1,7 +1,10 @@
 #include "bench/library.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+#include <filesystem>
 
 #include "base/error.h"
 #include "common/input_error.h"
@@ -59,6 +62,21 @@ Library load_library(const std::string& path) {
   library.check(library.ncclGetVersion(&library.nccl_version), "ncclGetVersion");
   library.name = short_name_of(library);
   return library;
+}
+
+// The loader tells files apart by name and inode, so the descriptor stays open.
+Library load_copy(const Library& library) {
+  Dl_info loaded{};
+  dladdr(reinterpret_cast<void*>(library.ncclGetVersion), &loaded);
+  const int file = memfd_create("libnccl-copy", MFD_CLOEXEC);
+  if (file < 0) fail_with_errno("copying a library");
+  const std::string path = fmt::format("/proc/self/fd/{}", file);
+  std::filesystem::copy_file(loaded.dli_fname, path,
+                             std::filesystem::copy_options::overwrite_existing);
+  Library copy = load_library(path);
+  copy.path = library.path;
+  copy.name = library.name;
+  return copy;
 }
 
 }  // namespace tutti::cli::bench

@@ -41,5 +41,7 @@ struct Library {
 
 // The path "tutti" means this program's own library. It stays loaded. Throws InputError.
 Library load_library(const std::string& path);
+// Another instance, which shares no state with the first.
+Library load_copy(const Library& library);
 
 }  // namespace tutti::cli::bench

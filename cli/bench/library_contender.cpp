@@ -26,25 +26,52 @@ std::optional<int> LibraryContender::block_limit() const {
   return std::max(multiprocessors / 16 * 16 / sharers, 1);
 }
 
-void LibraryContender::connect() {
+// The hosts of one process take turns with NCCL_HOSTID.
+void LibraryContender::on_own_host(const std::function<void()>& action) {
+  if (entry_.copies.empty()) return action();
+  const int own = crew_.plan.layout.pretended_host_of(crew_.team.member());
+  for (int host = 0; host < int(entry_.copies.size()); ++host) {
+    crew_.team.barrier();
+    if (crew_.team.member() == 0) pretend_host(host);
+    crew_.team.barrier();
+    if (host == own) action();
+  }
+  crew_.team.barrier();
+}
+
+// NCCL keeps the host name that its first communicator saw, and Tutti reads it at each call.
+ncclUniqueId LibraryContender::make_id() {
+  const Layout& layout = crew_.plan.layout;
+  const int member = crew_.team.member();
   ncclUniqueId id{};
-  if (crew_.team.member() == 0) nccl_.check(nccl_.ncclGetUniqueId(&id), "ncclGetUniqueId");
-  id = crew_.team.gather(id).front();
+  on_own_host([&] {
+    if (!entry_.copies.empty() && member % (layout.threads / layout.pretended_hosts) == 0) {
+      ncclComm_t alone = nullptr;
+      crew_.ranks.front().device->enter();
+      nccl_.check(nccl_.ncclGetUniqueId(&id), "ncclGetUniqueId");
+      nccl_.check(nccl_.ncclCommInitRank(&alone, 1, id, 0), "ncclCommInitRank");
+      nccl_.check(nccl_.ncclCommDestroy(alone), "ncclCommDestroy");
+    }
+    if (member == 0) nccl_.check(nccl_.ncclGetUniqueId(&id), "ncclGetUniqueId");
+  });
+  return crew_.team.gather(id).front();
+}
+
+void LibraryContender::connect() {
+  const ncclUniqueId id = make_id();
   const int ranks = crew_.plan.layout.ranks();
   const std::optional<int> limit = block_limit();
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.maxCTAs = limit.value_or(NCCL_CONFIG_UNDEF_INT);
-  in_group(seats_.size() > 1, [&] {
-    crew_.for_each_rank([&](size_t index, LocalRank& own) {
-      Arguments& arguments = seats_[index].arguments;
-      arguments = {own.rank, own.scratch.get(),   own.scratch.get(), ncclSum,
-                   {},       own.device->stream()};
-      nccl_.check(limit
-                      ? nccl_.ncclCommInitRankConfig(&arguments.comm, ranks, id, own.rank, &config)
+  const auto init = [&](size_t index, LocalRank& own) {
+    Arguments& arguments = seats_[index].arguments;
+    arguments = {own.rank, own.scratch.get(), own.scratch.get(), ncclSum, {}, own.device->stream()};
+    nccl_.check(limit ? nccl_.ncclCommInitRankConfig(&arguments.comm, ranks, id, own.rank, &config)
                       : nccl_.ncclCommInitRank(&arguments.comm, ranks, id, own.rank),
-                  "ncclCommInitRank");
-    });
-  });
+                "ncclCommInitRank");
+  };
+  in_group(seats_.size() > 1 || !entry_.copies.empty(),
+           [&] { on_own_host([&] { crew_.for_each_rank(init); }); });
 }
 
 Startup LibraryContender::open() {

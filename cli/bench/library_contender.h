@@ -11,7 +11,12 @@ namespace tutti::cli::bench {
 class LibraryContender final : public Contender {
  public:
   LibraryContender(Crew& crew, const Entry& entry)
-      : Contender(crew), entry_(entry), nccl_(entry.library), seats_(crew.ranks.size()) {}
+      : Contender(crew),
+        entry_(entry),
+        nccl_(entry.copies.empty()
+                  ? entry.library
+                  : entry.copies[size_t(crew.plan.layout.pretended_host_of(crew.team.member()))]),
+        seats_(crew.ranks.size()) {}
 
   // Both are collective. A failed run ends its process without close(), which could hang.
   Startup open();
@@ -35,6 +40,8 @@ class LibraryContender final : public Contender {
   template <typename Action>
   void in_group(bool needs_group, Action action);
   std::optional<int> block_limit() const;
+  void on_own_host(const std::function<void()>& action);
+  ncclUniqueId make_id();
   void connect();
   Memory allocate_registrable();
   bool register_buffers();

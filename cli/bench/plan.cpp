@@ -4,6 +4,11 @@
 
 namespace tutti::cli::bench {
 
+void pretend_host(int host) {
+  setenv("NCCL_HOSTID", fmt::format("pretended-{}", host).c_str(), 1);
+  setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+}
+
 std::string Plan::contender_name(size_t index) const {
   return index < entries.size() ? entries[index].name : "copy";
 }
@@ -36,7 +41,7 @@ uint64_t Plan::digest() const {
   for (const size_t size : sizes) add(size);
   for (const Placement placement : placements) add(placement);
   add(measures_copy, layout.processes, layout.threads, layout.ranks_per_thread,
-      layout.pretended_hosts);
+      layout.pretended_hosts, layout.pretends_gpus);
   add(method.iterations.value_or(0), method.batches.value_or(0), method.budget_seconds * 1e6,
       method.warmups, method.calls_per_iteration, method.graph_launches, method.checks,
       method.unaligned_elements, method.blocking, method.average);

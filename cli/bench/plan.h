@@ -21,21 +21,25 @@ enum class Blocking { None, WaitAndMeet, Wait, WaitAndMeetUntimed };
 struct Entry {
   Library library;
   Registration registration = Registration::None;
-  std::string name;  // Unique in the run.
+  std::string name;                  // Unique in the run.
+  std::vector<Library> copies = {};  // One for each host, where those share a process.
 };
 
 struct Layout {
   int processes = 1;
   int threads = 1;  // Per process.
   int ranks_per_thread = 1;
-  int pretended_hosts = 0;           // Among which the processes are divided, in order; 0 is off.
+  int pretended_hosts = 0;  // Among which the processes are divided, in order; 0 is off.
+  // Threads on one GPU stand in for a GPU each. They are then what is divided among the hosts.
+  bool pretends_gpus = false;
   std::optional<Launcher> launcher;  // Absent where this program starts the processes.
   MeetingPoint meeting_point;
 
   int all_threads() const { return processes * threads; }
   int ranks() const { return all_threads() * ranks_per_thread; }
-  int pretended_host_of(int process) const {
-    return int(int64_t{process} * pretended_hosts / processes);
+  int pretended_host_of(int member) const {
+    return int(int64_t{pretends_gpus ? member : member / threads} * pretended_hosts /
+               (pretends_gpus ? threads : processes));
   }
 };
 
@@ -59,6 +63,9 @@ struct Output {
   std::string json_path;
   std::string html_path;
 };
+
+// Tutti and NCCL both tell hosts apart by NCCL_HOSTID, which this sets.
+void pretend_host(int host);
 
 struct Plan {
   std::vector<Entry> entries;

@@ -51,6 +51,8 @@ void plan_sizes(const Request& request, Plan& plan) {
 void lay_out_launched(const Request& request, const Launcher& launcher, Layout& layout) {
   layout.processes = launcher.processes;
   layout.launcher = launcher;
+  if (request.pretends_gpus)
+    refuse("--gpu-each starts its own ranks; run it without {}", launcher.name);
   if (request.as_threads || request.as_group ||
       request.ranks.value_or(layout.ranks()) != layout.ranks()) {
     refuse("{} started {} processes; leave out --ranks, --threads and --group, or use -t and -g",
@@ -74,15 +76,19 @@ void lay_out_own(const Request& request, Layout& layout) {
   if (is_spelled_out && (request.as_threads || request.as_group)) {
     refuse("-t and -g cannot be combined with --threads or --group");
   }
-  const bool fills_one_process = request.as_threads || request.as_group || !request.hosts;
+  if (request.pretends_gpus && (is_spelled_out || request.as_processes || request.as_group)) {
+    refuse("--gpu-each makes each rank a thread; leave out --processes, --group, -t and -g");
+  }
+  const bool fills_one_process =
+      request.pretends_gpus || request.as_threads || request.as_group || !request.hosts;
   if (is_spelled_out || request.as_processes || !fills_one_process) {
     if (ranks % per_process != 0)
       refuse("{} ranks do not fill processes of {}", ranks, per_process);
     layout.processes = ranks / per_process;
   } else {
     if (ranks % hosts != 0) refuse("{} ranks do not fill {} hosts; use --processes", ranks, hosts);
-    layout.processes = hosts;
-    (request.as_group ? layout.ranks_per_thread : layout.threads) = ranks / hosts;
+    layout.processes = request.pretends_gpus ? 1 : hosts;
+    (request.as_group ? layout.ranks_per_thread : layout.threads) = ranks / layout.processes;
   }
   const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
   layout.meeting_point = {"", fmt::format("{}-{}", getpid(), now)};
@@ -105,7 +111,8 @@ Layout plan_layout(const Request& request) {
     lay_out_own(request, layout);
   }
   layout.pretended_hosts = request.hosts.value_or(0);
-  if (layout.pretended_hosts > layout.processes) {
+  layout.pretends_gpus = request.pretends_gpus;
+  if (layout.pretended_hosts > layout.processes && !layout.pretends_gpus) {
     refuse("{} hosts need a process each, and the run has {}", layout.pretended_hosts,
            layout.processes);
   }
@@ -168,6 +175,9 @@ void plan_entries(const Request& request, Plan& plan) {
     if (std::any_of(plan.entries.begin(), plan.entries.end(), has_same_name)) {
       entry.name += fmt::format("#{}", plan.entries.size() + 1);
     }
+    for (int host = 0; plan.layout.pretends_gpus && host < plan.layout.pretended_hosts; ++host) {
+      entry.copies.push_back(load_copy(entry.library));
+    }
     plan.entries.push_back(std::move(entry));
   }
 }
@@ -206,7 +216,8 @@ Plan make_plan(const Request& request) {
     require_writable(plan.output.json_path);
     require_writable(plan.output.html_path);
   }
-  plan.device = plan_device(plan.device);
+  if (request.pretends_gpus && plan.device == DeviceChoice::Host) refuse("--gpu-each needs a GPU");
+  plan.device = plan_device(request.pretends_gpus ? DeviceChoice::Gpu : plan.device);
   plan_entries(request, plan);
   return plan;
 }

@@ -36,6 +36,7 @@ struct Request {
   bool as_threads = false;
   bool as_processes = false;
   bool as_group = false;
+  bool pretends_gpus = false;
   std::optional<MeetingPoint> meeting_point;
 };
 

@@ -96,15 +96,9 @@ void check_progress(const Plan& plan, WatchedThread& thread, FirstFailure& failu
                                   thread.name, thread.progress.activity(), plan.timeout_seconds));
 }
 
-// Tutti and NCCL both tell hosts apart by NCCL_HOSTID.
-void pretend_host(const Layout& layout, int process) {
-  setenv("NCCL_HOSTID", fmt::format("pretended-{}", layout.pretended_host_of(process)).c_str(), 1);
-  setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-}
-
 Exit run_threads(const Plan& plan, int process, FirstFailure& failure) {
   const Layout& layout = plan.layout;
-  if (layout.pretended_hosts > 0) pretend_host(layout, process);
+  if (layout.pretended_hosts > 0) pretend_host(layout.pretended_host_of(process * layout.threads));
   std::vector<WatchedThread> threads(size_t(layout.threads));
   int member = process * layout.threads;
   for (WatchedThread& thread : threads) {
@@ -186,7 +180,23 @@ class RankProcesses {
   Exit worst_ = Exit::Clean;
 };
 
+// Both libraries then run the code of a process per GPU with plain buffers, on as many blocks. On
+// one host each must use them all. All ranks' blocks have to fit on an H100 together.
+void pretend_gpus(const Layout& layout) {
+  constexpr int kBlocksOfAllRanks = 128;
+  constexpr int kMostBlocks = 32;
+  const std::string blocks =
+      std::to_string(std::clamp(kBlocksOfAllRanks / layout.ranks(), 1, kMostBlocks));
+  setenv("TUTTI_GPU_WAIT", "kernel", 1);
+  setenv("TUTTI_SINGLE_COPY", "0", 1);
+  setenv("NCCL_P2P_DIRECT_DISABLE", "1", 1);
+  setenv("NCCL_MAX_CTAS", blocks.c_str(), 0);
+  if (layout.pretended_hosts <= 1)
+    setenv("NCCL_MIN_CTAS", std::string(std::getenv("NCCL_MAX_CTAS")).c_str(), 0);
+}
+
 void prepare_process(const Plan& plan) {
+  if (plan.layout.pretends_gpus) pretend_gpus(plan.layout);
   // Streams share 8 hardware queues by default, where one rank's kernel could block another's.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   if (plan.device != DeviceChoice::Auto) {

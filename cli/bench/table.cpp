@@ -48,8 +48,10 @@ void print_method_lines(const Plan& plan) {
   if (!method.iterations) fmt::print("; a size gets about {}", format_time(method.budget_seconds));
   fmt::print("\n");
   if (const int hosts = plan.layout.pretended_hosts; hosts > 1) {
-    fmt::print("# The processes pretend to be on {} hosts, by NCCL_HOSTID\n", hosts);
+    fmt::print("# The {} pretend to be on {} hosts, by NCCL_HOSTID\n",
+               plan.layout.pretends_gpus ? "threads" : "processes", hosts);
   }
+  if (plan.layout.pretends_gpus) fmt::print("# Threads on one GPU stand in for a GPU each\n");
 }
 
 void print_rank_lines(const std::vector<RankInfo>& roster) {
