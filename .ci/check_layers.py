@@ -11,8 +11,8 @@ SOURCE_SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h"}
 EXECUTORS = {"host", "cuda"}
 # The folders inside a layer, lowest first. The files at the layer's top lie below them all.
 FOLDERS = {
-    "control": "messages rpc process health session bootstrap launch setup".split(),
-    "host": "wait rank links ops submit".split(),
+    "control": ["messages", "rpc", "process", "health", "session", "bootstrap", "launch", "setup"],
+    "host": ["wait", "rank", "links", "ops", "submit"],
 }
 
 

@@ -26,6 +26,9 @@ template <typename T, typename U> __device__ T atomicAdd(T*, U);
 template <typename T, typename U> __device__ T atomicExch(T*, U);
 template <typename T, typename U> __device__ T atomicInc(T*, U);
 template <typename T, typename U> __device__ T atomicOr(T*, U);
+template <typename T, typename U> __device__ T atomicMin(T*, U);
+template <typename T, typename U> __device__ T atomicMax(T*, U);
+template <typename T> __device__ T __shfl_sync(unsigned, T, int);
 template <typename T> __device__ T min(T, T);
 template <typename T> __device__ T max(T, T);
 template <typename T> __device__ T fmin(T, T);
@@ -40,6 +43,13 @@ __device__ void* memcpy(void*, const void*, std::size_t);
 __device__ int __syncthreads_and(int);
 __device__ void __syncwarp();
 __device__ int __any_sync(unsigned, int);
+__device__ unsigned __ballot_sync(unsigned, int);
+__device__ int __clz(int);
+__device__ int __ffs(int);
+__device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
+__device__ unsigned __isShared(const void*);
+__device__ void __nanosleep(unsigned);
+__device__ void __trap();
 __device__ int __syncthreads_or(int);
 __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);
@@ -48,7 +58,5 @@ __device__ double __longlong_as_double(long long);
 
 // Dynamic shared memory, which would count as the host's since __shared__ means nothing here.
 namespace tutti::cuda {
-namespace {
-extern __device__ std::byte* order_operands[];
-}  // namespace
+extern __device__ uint4 shared_memory_of_warps[];
 }  // namespace tutti::cuda

@@ -13,7 +13,7 @@ if(TUTTI_CUDA AND nvcc_major GREATER_EQUAL 12)
   execute_process(COMMAND ${TUTTI_NVCC} --list-gpu-code OUTPUT_VARIABLE known_code)
   set(known_architectures "")
   # Code for sm_80 also runs on sm_86 and sm_89. Newer GPUs compile the last one's PTX.
-  foreach(architecture 70 75 80 90 100)
+  foreach(architecture 70 75 80 90 100 120)
     if(known_code MATCHES "sm_${architecture}\n")
       list(APPEND known_architectures ${architecture})
     endif()

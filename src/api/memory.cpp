@@ -33,7 +33,7 @@ void* register_buffer(comm::Communicator& owner, void* buffer, size_t bytes) {
   if (buffer == nullptr || bytes == 0 || address + bytes < address) {
     owner.refuse(ncclInvalidArgument, "buff {} of {} bytes is no buffer", buffer, bytes);
   }
-  owner.executor().check_buffer(buffer, bytes, "buff");
+  owner.executor().check_buffer(buffer, bytes, "buff", nullptr);
   void* registration = owner.registrations().add(owner.executor(), buffer, bytes);
   log::info(log::Subsystem::Reg, "comm {} registered {} bytes at {}",
             static_cast<void*>(owner.handle()), bytes, buffer);

@@ -29,7 +29,7 @@ Scalar read_scalar(const comm::Communicator& owner, const void* scalar, size_t w
   if (result.value % width != 0) {
     owner.refuse(ncclInvalidArgument, "scalar {} is not aligned to {} bytes", scalar, width);
   }
-  owner.executor().check_buffer(scalar, width, "scalar");
+  owner.executor().check_buffer(scalar, width, "scalar", nullptr);
   return result;
 }
 

@@ -105,7 +105,8 @@ void Communicator::synchronize() const {
   throw_if_broken();
   auto checked_at = std::chrono::steady_clock::now();
   poll_until([&] {
-    const bool is_idle = executor_->idle();  // First, so that a call which ends by failing shows.
+    const bool is_idle =
+        executor_->calls_have_ended();  // First, so that a call which ends by failing shows.
     require_no_fault();
     if (is_idle) return true;
     if (kind() == Kind::Host) host::refuse_to_wait_in_callback(*executor_);

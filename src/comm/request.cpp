@@ -101,7 +101,7 @@ void check_buffer(const Communicator& comm, const Call& call, const void* buffer
     comm.refuse(ncclInvalidArgument, "{} {} is not aligned to the {} bytes of a {}", argument,
                 buffer, width_of(call.type), name_of(call.type));
   }
-  comm.executor().check_buffer(buffer, bytes, argument);
+  comm.executor().check_buffer(buffer, bytes, argument, call.stream);
 }
 
 // Buffers that overlap in any way but in place would give wrong numbers with no error.

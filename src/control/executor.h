@@ -20,8 +20,10 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  // Throws ncclInvalidArgument if this executor cannot use the memory. `argument` is its name.
-  virtual void check_buffer(const void* buffer, size_t bytes, const char* argument) const = 0;
+  // Throws ncclInvalidArgument if this executor cannot use the memory. `argument` is its name, and
+  // `stream` that of its call, or null.
+  virtual void check_buffer(const void* buffer, size_t bytes, const char* argument,
+                            void* stream) const = 0;
 
   virtual double predict_seconds(const Call& call) const noexcept = 0;
 
@@ -29,6 +31,8 @@ class Executor {
   virtual void poll() noexcept = 0;
   // True when no submitted call is unfinished.
   virtual bool idle() noexcept = 0;
+  // The same, but what ended calls have sent may have yet to leave.
+  virtual bool calls_have_ended() noexcept { return idle(); }
   // Waits until idle, or until the session has failed. It releases no stream that a failed call
   // holds, so a caller that goes on to destroy the executor calls stop() first.
   virtual void drain() = 0;

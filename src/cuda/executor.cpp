@@ -1,10 +1,14 @@
 #include "cuda/executor.h"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <numeric>
 #include <thread>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/poll_until.h"
 
 namespace tutti::cuda {
 namespace {
@@ -21,18 +25,36 @@ constexpr std::chrono::milliseconds kPatienceForAgent{300};  // Its process may 
 constexpr std::chrono::microseconds kLongestGapInALoop{10};
 constexpr std::chrono::milliseconds kLongestLinger{10};
 
-template <typename Done>
-bool sleep_until_done(Clock::time_point deadline, Done&& done) {
-  constexpr std::chrono::microseconds kLongestNap{1000};
-  for (std::chrono::microseconds nap{20}; !done(); nap = std::min(2 * nap, kLongestNap)) {
-    if (Clock::now() >= deadline) return false;
-    std::this_thread::sleep_for(nap);
-  }
-  return true;
-}
-
 std::byte* mailbox_of(const View& view, int rank) {
   return view.mailboxes + size_t(rank) * view.geometry.mailbox_bytes;
+}
+
+View view_for(const Arena& arena, const Island& island) {
+  View view = arena.view(island.rank());
+  view.salt = island.whole().id();
+  return view;
+}
+
+// Only ranks that share a context wait for each other's blocks.
+int threads_to_reserve(const Placement& placement, RankSet crew) {
+  return placement.gated || std::popcount(crew) == 1 ? 0 : placement.blocks * placement.threads;
+}
+
+// CUDA knows nothing yet of memory that a capture allocates, but the CPU cannot read it.
+bool may_be_from_capture(const void* buffer, void* stream) {
+  if (stream == nullptr || !driver::capture_of(static_cast<CUstream>(stream))) return false;
+  char byte = 0;
+  const iovec local{&byte, 1};
+  const iovec remote{const_cast<void*>(buffer), 1};
+  return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) != 1;
+}
+
+// How many threads of a rank's kernels may be on the GPU at once without crowding out a peer's.
+// Across hosts, ranks that share a GPU may have others beside them that are not of their crew.
+int room_for_threads(const Context& context, const Placement& placement, RankSet crew) noexcept {
+  const int sharers = std::popcount(crew);
+  if (sharers == 1) return context.multiprocessors() * kMostBlockThreads;
+  return placement.spans_hosts() ? 0 : context.free_threads() / sharers;
 }
 
 }  // namespace
@@ -42,71 +64,77 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
       session_(island_->whole()),
       placement_(surroundings.placement),
       resources_(make_resources(context, std::move(surroundings.arena), settings.graph_mixing)),
-      view_(resources_->arena->view()),
+      view_(view_for(*resources_->arena, *island_)),
       crew_(resources_->arena->crew_of(island_->rank())),
       watch_(*island_, resources_->arena->board(), crew_.members()),
       regions_(*island_, context, view_.state_of(island_->rank())->regions),
+      encoder_(*island_, view_, placement_, std::move(*surroundings.tuner),
+               std::move(surroundings.plans), surroundings.plain_buffers, regions_,
+               room_for_threads(context, placement_, crew_.members())),
       // Where it takes page faults to reach malloc's memory, passing some is a mistake.
       reaches_pageable_memory_(
           driver::attribute_of(context.device(),
                                CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) !=
           0),
-      reserved_blocks_(placement_.gated || session_.size() == 1 ? 0 : placement_.channels),
+      reserved_threads_(threads_to_reserve(placement_, crew_.members())),
       sends_issued_(size_t(session_.size())),
       receives_issued_(size_t(session_.size())) {
-  if (view_.relayed) {
-    relay_ = std::make_unique<Relay>(*island_, *resources_, view_, std::move(surroundings.fabric),
-                                     settings, surroundings.bus_id);
-  } else {
-    encoder_ =
-        std::make_unique<Encoder>(session_, view_, placement_, std::move(surroundings.fabric),
-                                  surroundings.plain_buffers, regions_, settings);
+  Board& board = resources_->arena->board();
+  const int rank = island_->rank();
+  resources_->hold.emplace(context, order(), board.ranks[rank], session_.rank(),
+                           placement_.delegates && rank != 0, settings.fault_grace);
+  if (placement_.delegates)
+    delegation_ = std::make_unique<Delegation>(view_, board, rank, regions_);
+  prepare_memory(surroundings.resident_code);
+  if (view_.spans_hosts) {
+    uplink_ = std::make_unique<Uplink>(
+        *island_, std::move(surroundings.network), *resources_, view_, placement_,
+        plan_site_of(*island_, surroundings.fabric.layout), surroundings.bus_id,
+        [this, rank](const Wait* remote) { crew_.note_awaited(rank, watch_.tick(remote)); });
   }
-  if (placement_.delegates) {
-    delegation_ =
-        std::make_unique<Delegation>(view_, resources_->arena->board(), session_.rank(), regions_);
-  }
-  prepare_memory();
-  context.reserve_blocks(reserved_blocks_);
+  context.reserve_threads(reserved_threads_);
   island_->set_observer(this);
 }
 
 GpuExecutor::~GpuExecutor() {
   island_->set_observer(nullptr);
+  uplink_.reset();
   crew_.note_awaited(island_->rank(), 0);
-  watch_.release();  // Nothing watches a graph that is replayed from now on.
-  relay_.reset();
-  context().reserve_blocks(-reserved_blocks_);
+  watch_.fail_waits();
+  if (!stopped_ && order().used_by_graphs()) {
+    watch_.abandon_buffers();
+    poison_kernels();  // A replay must fail even where it would wait for nobody.
+  }
+  context().reserve_threads(-reserved_threads_);
   resources_.reset();
   if (!stopped_) free_leftovers();  // An abort waits for nothing.
 }
 
-void GpuExecutor::prepare_memory() const {
-  const int rank = island_->rank();
-  State* state = view_.state_of(rank);
-  context().fill(reinterpret_cast<std::byte*>(state), 0, offsetof(State, programs));
-  if (encoder_) context().upload(state->programs, encoder_->programs().code());
-  if (encoder_ && !placement_.in_host_memory) {
-    context().fill(mailbox_of(view_, rank), 0, view_.geometry.mailbox_bytes);
-  }
-  const DirectPairs pairs{resources_->arena->gpu_staging(),
-                          view_.has_direct_pairs ? placement_.direct_pairs[rank] : 0};
-  if (view_.has_direct_pairs) context().upload(&state->direct, std::as_bytes(std::span(&pairs, 1)));
-  clear_flagged_slots();
+void GpuExecutor::prepare_memory(std::span<const std::byte> plans) const {
+  const Geometry& geometry = view_.geometry;
+  auto* const state = reinterpret_cast<std::byte*>(view_.state_of(island_->rank()));
+  context().fill(state, 0, geometry.plans_at);
+  context().upload(state + geometry.plans_at, plans);
+  context().fill(mailbox_of(view_, island_->rank()), 0, geometry.mailbox_bytes);
+  clear_staging();
   context().finish();
 }
 
-void GpuExecutor::clear_flagged_slots() const {
+// Fresh GPU memory may hold an earlier communicator's flags.
+void GpuExecutor::clear_staging() const {
   const Geometry& geometry = view_.geometry;
   std::byte* const staging = resources_->arena->gpu_staging();
-  if (staging == nullptr || geometry.flagged_bytes == 0) return;
-  context().fill(staging + size_t(island_->rank()) * geometry.staging_bytes + geometry.flagged_at,
-                 0, geometry.flagged_bytes);
+  if (staging == nullptr || view_.gated) return;
+  context().fill(staging + size_t(island_->rank()) * geometry.staging_bytes, 0,
+                 geometry.staging_bytes);
 }
 
-void GpuExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char* argument) const {
+void GpuExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char* argument,
+                               void* stream) const {
   const driver::MemoryKind kind = probe_.kind_of(buffer);
-  if (kind != driver::MemoryKind::Pageable || reaches_pageable_memory_) return;
+  if (kind != driver::MemoryKind::Pageable || reaches_pageable_memory_ ||
+      may_be_from_capture(buffer, stream))
+    return;
   fail(ncclInvalidArgument,
        "rank {}: {} {} is {}, which a device communicator cannot use; pass GPU, managed or pinned "
        "memory, or make a host communicator with TUTTI_DEVICE=host",
@@ -114,15 +142,14 @@ void GpuExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char*
 }
 
 double GpuExecutor::predict_seconds(const Call& call) const noexcept {
-  const Tuner& tuner = relay_ ? relay_->tuner() : encoder_->tuner();
-  return tuner.predict_seconds(class_of(call), call.segment_bytes());
+  return encoder_.tuner().predict_seconds(class_of(call), call.segment_bytes());
 }
 
 bool GpuExecutor::idle() noexcept {
-  return kernels_have_ended() && (!relay_ || relay_->proxy().is_settled());
+  return calls_have_ended() && (!uplink_ || uplink_->proxy().is_settled());
 }
 
-bool GpuExecutor::kernels_have_ended() noexcept {
+bool GpuExecutor::calls_have_ended() noexcept {
   const CUresult result = order().query();
   if (result == CUDA_ERROR_NOT_READY) return false;
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED) {
@@ -136,32 +163,41 @@ bool GpuExecutor::kernels_have_ended() noexcept {
 }
 
 void GpuExecutor::drain() {
-  sleep_until_done(Clock::time_point::max(), [&] {
+  poll_until([&] {
     const bool is_idle = idle();
-    if (relay_ && !is_idle) relay_->proxy().hurry();
+    if (uplink_ && !is_idle) uplink_->proxy().hurry();
     poll();
     return is_idle || session_.failed();
   });
-  if (session_.failed()) stop();
 }
 
 void GpuExecutor::stop() noexcept {
   on_fault();
-  const std::lock_guard lock(submitting_);
-  if (std::exchange(stopped_, true)) return;
-  const Clock::time_point start = Clock::now();
-  const auto kernels_end_by = [&](Clock::time_point deadline) {
-    return sleep_until_done(deadline, [&] { return kernels_have_ended(); });
-  };
-  if (!relay_ && !kernels_end_by(start + kPatienceBeforePoison)) poison_kernels();
-  const bool ended = kernels_end_by(start + kPatienceForKernels);
-  watch_.abandon_buffers();
-  if (relay_) relay_->proxy().abandon();
-  if (!ended) {
-    kernels_end_by(Clock::now() + kPatienceForLatecomer);  // One may have started just now.
-  } else if (delegation_) {
-    sleep_until_done(Clock::now() + kPatienceForAgent, [&] { return !watch_.agent_is_at_work(); });
+  hold().release();  // First, as a submission may be blocked behind a held kernel.
+  const auto has_ended = [&] { return calls_have_ended(); };
+  const Clock::time_point deadline = Clock::now() + kPatienceForKernels;
+  std::unique_lock lock(submitting_, std::defer_lock);
+  if (delegation_) {
+    // Without the lock, a registration could change the table of regions meanwhile.
+    const bool is_locked = poll_until([&] { return lock.try_lock(); }, kPatienceBeforePoison);
+    delegation_->release_stream(
+        context(), has_ended,
+        is_locked && !stopped_ ? kPatienceForAgent : std::chrono::milliseconds{});
   }
+  if (!lock) lock.lock();
+  if (std::exchange(stopped_, true)) return hold().rearm_when_idle();
+  if (!poll_until(has_ended, kPatienceBeforePoison) || order().used_by_graphs()) poison_kernels();
+  const bool ended = poll_until(has_ended, deadline - Clock::now());
+  // Replays that no event tracks get a moment to fill their outputs too.
+  if (order().used_by_graphs() && !order().sees_replays())
+    std::this_thread::sleep_for(kPatienceBeforePoison);
+  watch_.abandon_buffers();
+  if (!ended) {
+    poll_until(has_ended, kPatienceForLatecomer);  // One may have started just now.
+  } else if (delegation_) {
+    poll_until([&] { return !watch_.agent_is_at_work(); }, kPatienceForAgent);
+  }
+  hold().rearm_when_idle();
 }
 
 // Only a long wait looks at the abort word. So kernels whose peers keep pace with them, or that
@@ -170,9 +206,8 @@ void GpuExecutor::poison_kernels() noexcept {
   try {
     const driver::ContextScope scope(context().handle());
     const driver::RelaxedCapture relaxed;
-    context().fill(mailbox_of(view_, session_.rank()), 1, 1);
-    if (!sleep_until_done(Clock::now() + kPatienceForPoison,
-                          [&] { return context().finished(); })) {
+    context().fill(mailbox_of(view_, island_->rank()), 1, 1);
+    if (!poll_until([&] { return context().finished(); }, kPatienceForPoison)) {
       fail(ncclTimeout, "the GPU's queues are full; synchronize the stream before freeing buffers");
     }
   } catch (const std::exception& error) {
@@ -205,6 +240,7 @@ void GpuExecutor::deregister_buffer(void* buffer, size_t bytes) {
 
 void GpuExecutor::suspend() {
   drain();
+  session_.throw_if_failed();
   const auto unmatched =
       std::accumulate(sends_issued_.begin(), sends_issued_.end(), uint64_t{0}) -
       std::accumulate(receives_issued_.begin(), receives_issued_.end(), uint64_t{0});
@@ -220,7 +256,7 @@ void GpuExecutor::suspend() {
 void GpuExecutor::resume() {
   const driver::ContextScope scope(context().handle());
   resources_->arena->resume(*island_);
-  clear_flagged_slots();
+  clear_staging();
   context().finish();
   island_->barrier();
 }
@@ -228,19 +264,31 @@ void GpuExecutor::resume() {
 MemoryUse GpuExecutor::memory_use() const noexcept {
   const Geometry& geometry = view_.geometry;
   const size_t staging = resources_->arena->gpu_staging() != nullptr ? geometry.staging_bytes : 0;
-  if (relay_) return {kStateBytes + relay_->gpu_bytes(), staging};
-  return {kStateBytes + (placement_.in_host_memory ? 0 : geometry.mailbox_bytes), staging};
+  const auto& slots = resources_->network_on_gpu;
+  return {
+      size_t{geometry.state_bytes} + geometry.mailbox_bytes + (slots ? slots->physical.bytes() : 0),
+      staging};
 }
 
 void GpuExecutor::on_fault() noexcept {
-  watch_.release();
-  if (relay_) relay_->proxy().wake();
+  watch_.fail_waits();
+  if (uplink_) uplink_->proxy().wake();
 }
 
 void GpuExecutor::on_tick() noexcept {
-  if (!relay_) return crew_.note_awaited(island_->rank(), watch_.tick());
-  crew_.note_awaited(island_->rank(), relay_->proxy().ranks_behind());
-  relay_->proxy().forget_destroyed_graphs();
+  if (!view_.spans_hosts) crew_.note_awaited(island_->rank(), watch_.tick());
+  if (!hold().tick()) return;
+  try {
+    const std::optional<Fault> fault = session_.fault();
+    hold().trap(fault ? fault->message
+                      : "its communicator was revoked or aborted before this replay");
+  } catch (const std::exception& error) {
+    hold().trap(error.what());
+  }
+}
+
+void GpuExecutor::expect_announcements(size_t calls) noexcept {
+  if (uplink_) uplink_->proxy().expect(calls);
 }
 
 uint64_t GpuExecutor::on_request(int from, std::span<const std::byte> message, Fd fd) {
@@ -260,7 +308,7 @@ void GpuExecutor::begin_submitting() {
 // earlier work unfinished has a late peer.
 void GpuExecutor::before_collectives() noexcept {
   lingers_ =
-      placement_.gated && Clock::now() - last_return_ > kLongestGapInALoop && kernels_have_ended();
+      placement_.gated && Clock::now() - last_return_ > kLongestGapInALoop && calls_have_ended();
 }
 
 // A stream at a gate gives up the GPU, but one that waits for that stream keeps it for the whole
@@ -269,14 +317,14 @@ void GpuExecutor::linger() noexcept {
   if (!placement_.gated) return;
   if (std::exchange(lingers_, false)) {
     const auto deadline = Clock::now() + kLongestLinger;
-    while (!kernels_have_ended() && Clock::now() < deadline) std::this_thread::yield();
+    while (!calls_have_ended() && Clock::now() < deadline) std::this_thread::yield();
   }
   last_return_ = Clock::now();
 }
 
 void GpuExecutor::record(const Call& call) noexcept {
   // A proxy records calls as they run, so that replays count.
-  if (!relay_) session_.record_call(call.kind, stamp_of(call), call.root);
+  if (!uplink_) session_.record_call(call.kind, stamp_of(call), call.root);
   if (!is_point_to_point(call.kind)) {
     ++collectives_issued_;
   } else {

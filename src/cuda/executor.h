@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "control/executor.h"
+#include "cuda/faults/watch.h"
 #include "cuda/memory/resources.h"
-#include "cuda/proxy/relay.h"
+#include "cuda/proxy/uplink.h"
 #include "cuda/submit/delegation.h"
 #include "cuda/submit/encoder.h"
-#include "cuda/watch.h"
 #include "driver/probe.h"
 
 namespace tutti::cuda {
@@ -23,7 +23,10 @@ struct Surroundings {
   std::shared_ptr<Arena> arena;
   PlainBuffers plain_buffers = PlainBuffers::Unreachable;
   std::string bus_id;
-  std::vector<Site> all_sites;  // Only where there are other islands.
+  std::unique_ptr<Network> network;  // Only where there are other islands.
+  std::optional<Tuner> tuner;
+  Plans plans;
+  std::vector<std::byte> resident_code;
 };
 
 class GpuExecutor final : public Executor, public SessionObserver {
@@ -34,12 +37,15 @@ class GpuExecutor final : public Executor, public SessionObserver {
   GpuExecutor& operator=(const GpuExecutor&) = delete;
   ~GpuExecutor() override;
 
-  void check_buffer(const void* buffer, size_t bytes, const char* argument) const override;
+  void check_buffer(const void* buffer, size_t bytes, const char* argument,
+                    void* stream) const override;
   double predict_seconds(const Call& call) const noexcept override;
   void poll() noexcept override { watch_.poll(); }
   bool idle() noexcept override;
+  bool calls_have_ended() noexcept override;
   void drain() override;
   void stop() noexcept override;
+  void note_fault_returned() noexcept override { hold().note_fault_returned(); }
   void register_buffer(void* buffer, size_t bytes) override;
   void deregister_buffer(void* buffer, size_t bytes) override;
   void suspend() override;
@@ -55,9 +61,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   Context& context() const noexcept { return resources_->context; }
   StreamOrder& order() const noexcept { return resources_->order; }
   Crew& crew() const noexcept { return crew_; }
-  // A rank has a relay if there are other islands, and else an encoder.
-  Relay* relay() const noexcept { return relay_.get(); }
-  const Encoder& encoder() const noexcept { return *encoder_; }
+  const Encoder& encoder() const noexcept { return encoder_; }
   Delegation* delegation() const noexcept { return delegation_.get(); }
 
   // Brackets a submission, which stop() waits for. Beginning after stop() throws.
@@ -69,15 +73,18 @@ class GpuExecutor final : public Executor, public SessionObserver {
   void before_collectives() noexcept;
   void linger() noexcept;
 
+  // So many calls are about to be enqueued outside a capture.
+  void expect_announcements(size_t calls) noexcept;
+
   // Counted on the CPU, so replays are missing. Only for messages.
   void record(const Call& call) noexcept;
   uint64_t collectives_issued() const noexcept { return collectives_issued_; }
   uint64_t transfers_issued(const Call& like) const noexcept;
 
  private:
-  void prepare_memory() const;
-  void clear_flagged_slots() const;
-  bool kernels_have_ended() noexcept;
+  Hold& hold() const noexcept { return *resources_->hold; }
+  void prepare_memory(std::span<const std::byte> plans) const;
+  void clear_staging() const;
   bool shares_buffers() const noexcept;
   void poison_kernels() noexcept;
 
@@ -89,12 +96,12 @@ class GpuExecutor final : public Executor, public SessionObserver {
   Crew& crew_;
   Watch watch_;
   OwnRegions regions_;
-  std::unique_ptr<Encoder> encoder_;
+  const Encoder encoder_;
   std::unique_ptr<Delegation> delegation_;
-  std::unique_ptr<Relay> relay_;
+  std::unique_ptr<Uplink> uplink_;
   driver::MemoryProbe probe_;
   bool reaches_pageable_memory_;
-  int reserved_blocks_;
+  int reserved_threads_;
 
   std::mutex submitting_;  // Also guards regions_, which any thread may change.
   bool stopped_ = false;

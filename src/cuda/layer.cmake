@@ -1,9 +1,8 @@
 # Compiles the kernels to fatbins and embeds them. A host-only build keeps what needs no CUDA.
-file(GLOB proxy_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/proxy/*.cpp)
-list(FILTER proxy_sources EXCLUDE REGEX relay)
 if(NOT TUTTI_HAS_CUDA)
   set_property(TARGET tutti_cuda PROPERTY SOURCES
-               cuda/submit/ballot.cpp cuda/host_only.cpp cuda/setup/placement.cpp cuda/submit/programs.cpp ${proxy_sources})
+               cuda/host_only.cpp cuda/proxy/messages.cpp cuda/setup/geometry.cpp
+               cuda/setup/placement.cpp cuda/submit/ballot.cpp cuda/submit/plans.cpp)
   return()
 endif()
 
@@ -16,13 +15,13 @@ list(APPEND architectures -gencode=arch=compute_${newest},code=compute_${newest}
 
 set(images "")
 set(embedding "  .section .note.GNU-stack,\"\",%progbits\n  .section .rodata\n")
-foreach(name bulk one_shot transfers)
+foreach(name bulk one_shot two_shot transfers chores)
   set(source ${CMAKE_CURRENT_LIST_DIR}/device/${name}.cu)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
   add_custom_command(
     OUTPUT ${image}
     COMMAND ${TUTTI_NVCC} -fatbin -std=c++20 --expt-relaxed-constexpr -fmad=false
-            -Xfatbin=-compress-all ${architectures} ${TUTTI_NVCC_FLAGS}
+            -Xfatbin=-compress-all --threads 2 ${architectures} ${TUTTI_NVCC_FLAGS}
             -I${CMAKE_CURRENT_SOURCE_DIR} -MD -MF ${image}.d -o ${image} ${source}
     DEPENDS ${source}
     DEPFILE ${image}.d

@@ -26,6 +26,7 @@ namespace tutti::driver {
   X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
   X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \
   X(cuMemGetHandleForAddressRange) X(cuStreamBatchMemOp) \
+  X(cuFuncSetAttribute) X(cuStreamCreateWithPriority) \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamQuery) \
   X(cuStreamGetId) X(cuStreamWaitEvent) X(cuStreamWaitValue32) X(cuStreamWriteValue32) X(cuLaunchHostFunc) \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) \

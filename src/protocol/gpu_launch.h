@@ -10,14 +10,23 @@ struct View {
   std::byte* states = nullptr;
   std::byte* mailboxes = nullptr;
   std::byte* staging = nullptr;
+  std::byte* host_mailboxes = nullptr;
+  std::byte* host_staging = nullptr;
   Board* board = nullptr;
+  uint64_t indirect_peers = 0;  // The ranks that this context meets in host memory.
+  uint64_t salt = 0;            // Equal on all ranks.
+  // Where one thread has launched for several ranks, its release of any of them frees the launch.
+  uint64_t fellows = 0;
   Geometry geometry;
+  int whole_ranks = 0;       // On all hosts.
   bool system_scope = true;  // False only where all ranks and memory are on one GPU.
   bool gated = false;        // Streams wait, where otherwise kernels would.
-  bool relayed = false;      // There are other hosts, so kernels follow their proxies' orders.
-  bool has_direct_pairs = false;
+  bool spans_hosts = false;
+  bool is_captured = false;
 
-  State* state_of(int rank) const { return reinterpret_cast<State*>(states + rank * kStateBytes); }
+  State* state_of(int rank) const {
+    return reinterpret_cast<State*>(states + size_t(rank) * geometry.state_bytes);
+  }
 
   // A kernel whose arguments are all 0 does nothing.
   constexpr bool is_warm_up() const { return geometry.ranks == 0; }
@@ -31,86 +40,86 @@ struct Work {
   uint64_t scalar;
   union {
     uint32_t lines_per_block;  // One-shot.
-    uint32_t program_at;       // Large.
     uint32_t slice_bytes;      // Rounds: how much of each segment one round takes.
-    uint32_t ticket;           // Relayed.
+    uint32_t plan_at;          // Otherwise: the first channel's code.
   };
   int16_t input_region, output_region;
-  uint16_t blocks;
+  uint16_t blocks;      // For one-shot, rounds and work in place.
+  uint8_t first_block;  // For work in place, where calls share a launch.
   uint8_t rank;
   bool scalar_by_address;
-  bool is_float;
+
+  // How the plan runs. See Slicing.
   Protocol protocol;
-  uint8_t programs;  // Blocks take turns with these, which differ in their rings.
+  uint8_t channels;
+  uint8_t plan_shift;  // The channels' codes are 2 to this power bytes apart.
+  uint32_t part_units;
+  uint16_t warps, piece_bytes;
+
+  constexpr bool offers_buffers() const {
+    return input_region != kUnreachable && output_region != kUnreachable;
+  }
 };
 
 template <int kCapacity>
 struct Batch {
   View view;
   int calls;
-  // Step s of a call in rounds collects round s - 1, and stages round s. A delegated call has no
-  // rounds. A relayed launch counts its passes here.
-  uint32_t step, rounds;
+  // On a time-sliced GPU a call takes several launches. Within one host, pass p collects round
+  // p - 1 and stages round p, and a delegated call has only pass 0. Across hosts a pass stops where
+  // it would wait, but for the last, which spins.
+  uint16_t pass, last_pass;
+  bool is_brief;          // The next kernel may take its place on the GPU at once.
   Work works[kCapacity];  // [blockIdx.y][call]
 };
-inline constexpr int kBatchCapacity = 80;
+inline constexpr int kBatchCapacity = 64;
 
-// One rank's transfers in a launch. The first `routes` each start a list.
+// One rank's transfers in a launch. The first ones each start the list of a route, those within the
+// host before the remote ones.
 struct Sheet {
-  uint16_t first, routes;
+  uint16_t first, count;
+  uint16_t lanes;  // The most that any of them uses within the host.
+  uint8_t routes, remote_routes;
   uint8_t rank;
-  uint8_t lanes;  // The most that any of them uses.
 };
 
-template <int kSheets, int kCapacity>
+inline constexpr int kInlineTransfers = 96;
 struct TransferBatch {
   View view;
-  bool uploaded;  // The transfers are in the first rank's State.
-  // A pass stops where it would wait, but for the last, which spins.
-  uint16_t pass, last_pass;
-  Sheet sheets[kSheets];
-  Transfer transfers[kCapacity];
-};
-inline constexpr int kFewTransfers = 16;
-inline constexpr int kInlineTransfers = 140;
-using ShortTransferBatch = TransferBatch<1, kFewTransfers>;
-using LongTransferBatch = TransferBatch<kMaxRanks, kInlineTransfers>;
-
-struct TransferUpload {
-  Transfer* target;
-  int count;
+  bool is_brief;             // As in Batch.
+  bool uploaded;             // The transfers are in the first rank's State.
+  uint8_t remote_lanes;      // For each remote route.
+  uint16_t pass, last_pass;  // A pass stops where it would wait, but for the last, which spins.
+  Sheet sheets[kMaxRanks];
   Transfer transfers[kInlineTransfers];
+};
+
+// Arguments are the one way to the GPU that needs no memory kept alive for a graph.
+struct Upload {
+  static constexpr uint32_t kMostWords = 500;
+
+  uint64_t* target;
+  uint32_t count;
+  uint64_t words[kMostWords];
+};
+
+// Copies a word for each peer, with the loads and stores that a call would use.
+struct PeerTest {
+  const uint64_t* sources[kMaxRanks];
+  uint64_t* targets[kMaxRanks];
+};
+
+// Does for a stream that is held at a gate what a failed kernel does for its own.
+struct EndHold {
+  bool traps;
+  const RankBoard* board;
+  std::byte* output;
+  size_t bytes;
+  DataType type;
 };
 
 inline constexpr size_t kMaxArgumentBytes = 4096;
 static_assert(sizeof(Batch<kBatchCapacity>) <= kMaxArgumentBytes &&
-              sizeof(LongTransferBatch) <= kMaxArgumentBytes);
-
-// A Schedule, flattened: this header, then its phases, steps and operands.
-struct alignas(8) ProgramCode {
-  uint32_t parts, phases;
-  uint32_t steps_at, operands_at;  // In bytes from the header.
-  uint32_t stride;                 // To the next ring's program.
-};
-struct PhaseCode {
-  uint64_t receives, sends;  // Sets of peers.
-  uint16_t first_step, steps;
-  uint16_t first_operand, operands;
-};
-struct StepCode {
-  uint16_t part;
-  uint16_t first_operand;  // Within the phase.
-  uint8_t sources, targets;
-  bool completes;
-  int8_t input_source;  // Which source is this rank's input, or -1.
-};
-struct OperandCode {
-  enum class Place : uint8_t { Input, Output, FromPeer, ToPeer };
-  uint16_t part;
-  Place place;
-  uint8_t index;
-};
-inline constexpr int kMaxPhaseOperands = kBlockThreads;
-inline constexpr int kMaxPhaseSteps = kMaxRanks;
+              sizeof(TransferBatch) <= kMaxArgumentBytes && sizeof(Upload) <= kMaxArgumentBytes);
 
 }  // namespace tutti::cuda

@@ -1,8 +1,9 @@
-// The memory through which GPU ranks meet, as kernels and the CPU both see it.
+// The memory through which the GPU ranks of a host meet, as kernels and the CPU both see it.
 //
 // Each rank has a State that only its own kernels use, and a mailbox and staging area that its
-// peers write to. A rank polls only its own mailbox, so waiting never crosses a link. All ranks
-// share one Board in host memory, which is too slow for anything but faults and long waits.
+// peers write to. A rank polls only its own mailbox, so waiting never crosses a link. Two ranks
+// without peer access use a second mailbox and staging area of the same layout, in host memory. All
+// ranks share one Board in host memory, which is too slow for anything but faults and long waits.
 #pragma once
 
 #include "protocol/stamp.h"
@@ -11,16 +12,18 @@ namespace tutti::cuda {
 
 inline constexpr int kMaxRanks = 64;  // On one host.
 
-// No block takes more than half a multiprocessor's registers. Bulk loops spend them on loads in
-// flight, and the one-shot kernel on threads.
-inline constexpr int kBlocksPerMultiprocessor = 2;
+// Kernels that move bulk data give each thread 128 registers, for loads in flight. A block of
+// kBlockThreads then takes half a multiprocessor, and so does a block of the one-shot kernel.
+inline constexpr int kWarpThreads = 32;
 inline constexpr int kBlockThreads = 256;
+inline constexpr int kBlocksPerMultiprocessor = 2;
+inline constexpr int kMostBlockThreads = kBlocksPerMultiprocessor * kBlockThreads;
 inline constexpr int kOneShotThreads = 512;
 
-// A channel is one block on every rank. Channels never wait for each other.
-inline constexpr int kMaxChannels = 256;
-inline constexpr int kMaxChannelPeers = 2048;  // Channels times ranks.
-inline constexpr int kMaxRelayBlocks = 32;
+inline constexpr int kMaxBlocks = 256;
+inline constexpr int kMaxBlockPeers = 2048;  // Blocks times ranks.
+inline constexpr int kMaxWarps = 2048;
+inline constexpr int kMaxWarpPeers = 8192;  // Warps times ranks.
 
 // Eight bytes of data, each half beside a flag. Only 8-byte stores arrive whole over every link.
 struct alignas(16) Line {
@@ -36,26 +39,45 @@ struct alignas(16) Line {
 // Never 0, which is what fresh memory holds.
 constexpr uint32_t flag_of(uint32_t sequence) { return sequence | 0x80000000U; }
 
-// Flags repeat after 2^31 calls, so a channel wipes its lines twice as often. The first wipe comes
-// early, so that every test run goes through it.
+// One-shot flags repeat after 2^31 calls, so a block wipes its lines twice as often. The first wipe
+// comes early, so that every test run goes through it.
 inline constexpr uint32_t kWipePeriod = 1U << 30;
 inline constexpr uint32_t kFirstSequence = kWipePeriod - 100;
 
-// What a rank tells each peer at the start of a collective. An address is 0 where the peer cannot
-// reach the buffer.
-enum HeaderLine { kStampLine, kInputLine, kOutputLine, kHeaderLines };
+// What a rank tells each peer at the start of a collective that is not a one-shot. An address is 0
+// where the peer cannot reach the buffer.
+enum HeaderLine { kStampLine, kInputLine, kOutputLine, kLaunchLine, kHeaderLines };
 struct alignas(64) Header {
   Line lines[kHeaderLines];
 };
+// Headers go round a ring. A launch ends only when it has every peer's headers for its calls, so
+// two ranks are never more than two launches apart.
+inline constexpr int kMaxCallsPerLaunch = 64;
+inline constexpr int kHeaderRing = 2 * kMaxCallsPerLaunch;
 
-// One channel's queues with one peer, for schedules. The peer writes both counts.
-struct Queue {
-  uint32_t posted;  // Its messages in this rank's slots.
-  uint32_t freed;   // This rank's messages that it has read.
+// A warp moves data in tiles, of which it has eight in flight. A slot holds whole tiles.
+inline constexpr uint32_t kTileBytes = 1024;
+inline constexpr uint32_t kTilesInFlight = 8;
+inline constexpr uint32_t kMostPieceBytes = kTilesInFlight * kTileBytes;
+
+// The data in a tile, beside its flags.
+constexpr uint32_t tile_payload(Protocol protocol) {
+  return protocol == Protocol::Simple ? kTileBytes : protocol == Protocol::LL128 ? 960 : 512;
+}
+
+// LL's flags are too short to be told from old data, so it has slots of its own, of one tile each.
+// Only so many warps, or lanes of a Send, have them.
+inline constexpr int kMostLowLatencyWarps = 64;
+
+// One warp's link with the same warp of one peer, for plans. The peer writes every field.
+struct alignas(32) Queue {
+  uint64_t filled[2];  // For each slot, the tag of its message. Only Simple uses these.
+  uint32_t freed;      // How many of this rank's messages the peer has read.
 };
 
 // One lane of Send and Recv with one peer. The peer writes every field.
 inline constexpr int kMaxPipeDepth = 8;
+inline constexpr int kMaxPipes = 4096;  // Lanes times ranks.
 struct Notice {
   Line stamp;
   Line address;  // The sender's buffer, or 0 when the piece is in a slot.
@@ -75,59 +97,90 @@ struct alignas(32) Pipe {
 inline constexpr size_t kLargestBufferedSend = size_t{256} << 10;
 
 // A mailbox starts with its poison: once that word is set, no kernel of the rank starts any work.
-// It goes on with one word per channel and peer, set while that peer may touch this rank's
-// user buffers.
+// It goes on with a word for each peer and each of its blocks or lanes, which is set while that one
+// may touch this rank's user buffers.
 inline constexpr uint32_t kLoansAt = 128;
 
-// Where processes share a GPU, a call is staged in rounds, and small calls share a round.
+// Where the processes of one host share a GPU, a call is staged in rounds, and small calls share a
+// round.
 inline constexpr size_t kRoundBytes = size_t{64} << 20;
-inline constexpr int kMaxCallsPerRound = 64;
-inline constexpr int kRoundRing = 2 * kMaxCallsPerRound;  // How far ranks can be apart.
 inline constexpr size_t kSharedRoundSlotBytes = size_t{64} << 10;
 
+// Sizes, and offsets in bytes. "Other" counts the ranks but the owner.
 struct Geometry {
   int ranks = 0;
-  int channels = 0;
-  uint32_t mailbox_bytes = 0;
-  uint32_t queues_at = 0;   // Queue[channel][peer]
-  uint32_t pipes_at = 0;    // Pipe[peer][lane]
-  uint32_t headers_at = 0;  // Header[channel][parity][peer], or [round % kRoundRing][peer]
-  uint32_t lines_at = 0;    // Line[channel][parity][peer][lines_per_slot]
-  uint32_t lines_per_slot = 0;
-  uint32_t staging_bytes = 0;
-  uint32_t slot_bytes = 0;  // Staging starts with [channel][peer][kQueueDepth] slots, or rounds.
-  uint32_t flagged_at = 0;  // The same again for LL and LL128, and all 0 between calls.
-  uint32_t flagged_bytes = 0;
-  uint32_t flagged_slot_bytes = 0;
-  uint32_t pipe_slots_at = 0;  // [other peer][lane][pipe_depth]
-  uint32_t pipe_slot_bytes = 0;
+  int blocks = 0;
+  int threads = 0;  // Of a block that moves bulk data.
   int pipe_lanes = 0;
   int pipe_depth = 0;
+  uint32_t warp_shared_bytes = 0;
+
+  uint32_t mailbox_bytes = 0;
+  uint32_t finished_at = 0;  // uint64_t[block][peer]: the calls that it has done in place.
+  uint32_t queues_at = 0;    // Queue[warp][peer]
+  uint32_t pipes_at = 0;     // Pipe[lane][peer]
+  uint32_t headers_at = 0;   // Header[call % kHeaderRing][peer]
+  uint32_t stamps_at = 0;    // Line[block][parity][peer], for one-shot
+  uint32_t lines_at = 0;     // Line[block][parity][peer][lines_per_slot], likewise
+  uint32_t lines_per_slot = 0;
+
+  uint32_t staging_bytes = 0;
+  uint32_t slot_bytes = 0;         // Staging starts with slots[warp][other][2], or with rounds.
+  uint32_t low_slots_at = 0;       // The same for LL.
+  uint32_t pipe_slots_at = 0;      // [other][lane][pipe_depth], of kMostPieceBytes each
+  uint32_t low_pipe_slots_at = 0;  // The same for LL.
+
+  uint32_t state_bytes = 0;  // The State, a scratch piece for each warp, and the rest below.
+  uint32_t mirrors_at = 0;   // SlotMirror[network slot]
+  uint32_t plans_at = 0;
+
+  constexpr int warps() const { return blocks * threads / kWarpThreads; }
+  constexpr int warps_for(Protocol protocol) const {
+    return protocol == Protocol::LL && warps() > kMostLowLatencyWarps ? kMostLowLatencyWarps
+                                                                      : warps();
+  }
+  constexpr int low_pipe_lanes() const {
+    return pipe_lanes < kMostLowLatencyWarps ? pipe_lanes : kMostLowLatencyWarps;
+  }
 };
 
-// One Send or Recv.
+// One Send or Recv. Its pieces are dealt to its lanes in turn, but across the network each piece is
+// shared among the lanes.
 struct Transfer {
   static constexpr uint16_t kNone = 0xffff;
 
   std::byte* buffer;
-  uint64_t bytes;
+  Stamp stamp;
   uint16_t next;  // The following transfer with the same peer and direction.
   int16_t region;
-  uint8_t peer;
-  uint8_t lanes;
+  uint16_t peer;  // Numbered within the host, unless it is remote.
+  uint16_t lanes;
+  uint16_t piece_bytes;
+  Protocol protocol;
   bool sends;
-  bool is_float;
+  bool is_remote;
+  uint8_t remote_route;  // Counts those of its rank in the launch.
+
+  constexpr size_t bytes() const { return fields_of(stamp).count; }
 };
 inline constexpr int kTransferTableSize = 2 * kMaxRanks * kMaxRanks;
 
 // How far one lane of one direction has come. It outlives a kernel that stops to wait.
-struct PipeCursor {
+struct alignas(8) PipeCursor {
+  uint64_t offset;  // Within the transfer.
   uint32_t step;
   uint32_t lent_until;  // The step after the last one that lent a user buffer.
-  uint64_t messages;
-  uint64_t done_bytes;
   uint16_t transfer;
   bool lent;
+};
+
+// The same for a warp that walks a plan.
+struct WalkCursor {
+  uint32_t call, slice, move_at;
+};
+
+struct alignas(8) QueueCounts {
+  uint32_t sent, received;
 };
 
 // A registered allocation, and where each rank has it mapped.
@@ -140,15 +193,6 @@ inline constexpr int kMaxRegions = 1024;
 inline constexpr int16_t kUnreachable = -1;
 inline constexpr int16_t kSameAddress = -2;
 
-inline constexpr size_t kStateBytes = size_t{2} << 20;
-inline constexpr size_t kProgramBytes = size_t{1} << 20;
-
-// Where staging is in host memory, the pairs that do have peer access use this instead.
-struct DirectPairs {
-  std::byte* staging;
-  uint64_t peers;
-};
-
 // For rank 0's kernel when it works for all.
 struct AgentState {
   static constexpr uint32_t kAccepted = 1, kRefused = 2;
@@ -159,49 +203,61 @@ struct AgentState {
   std::byte* outputs[kMaxRanks];
 };
 
-// For blocks that follow a proxy's orders.
-struct RelayState {
-  uint32_t positions[kMaxRelayBlocks];  // In their rings.
-  uint32_t ended[kMaxRelayBlocks];      // In an earlier pass.
-  // Of a whole launch, in the state of its first rank.
-  unsigned long long last_busy;
-  uint32_t busy_blocks;
-  uint32_t has_parked;
+struct ProxyPage;
+inline constexpr int kMaxRemoteFlows = 1024;
+
+// The rank's way to other hosts. See gpu_network.h.
+struct NetworkState {
+  ProxyPage* page;
+  std::byte* slots;
+  std::byte* piece_slots;
+  uint32_t announced;
+  uint32_t known_taken;  // What ProxyPage::taken held when it was last read.
+  PipeCursor cursors[kMaxRemoteFlows];
 };
 
 // Counters live here, not on the CPU, so that graph replays count like any other call.
-struct State {
-  uint32_t sequences[kMaxChannels];  // From kFirstSequence.
+struct alignas(128) State {
+  // Each block has its own copy of these two, so that none changes under a block that starts late.
+  uint32_t sequences[kMaxBlocks];    // Of one-shot exchanges, from kFirstSequence.
+  uint64_t large_calls[kMaxBlocks];  // The calls that have had a Header.
   unsigned long long calls;
   unsigned long long transfer_groups;
   unsigned long long rounds;
-  unsigned long long awaited_peers;  // Gathers a launch's parked lanes.
+  unsigned long long messages[2][kMaxRanks];  // Recvs from each peer that have ended, and Sends.
+
+  // For launches in passes. The first two gather what a launch's warps wait for.
+  unsigned long long awaited_peers;
+  uint32_t has_parked;
+  uint32_t has_moved;  // Something that a peer of the host may wait for.
+  uint32_t progress;
   uint32_t finished_blocks;
+  uint32_t ended[kMaxBlocks];
+
   // By rank and peer. The ranks of one context all use the first one's.
   uint32_t claimed_tiles[kMaxRanks][kMaxRanks];
+  uint32_t last_looks[kMaxRanks + 1];  // When a wait for each peer last turned to the Board.
   uint32_t reported;
   uint32_t loans_written_off;
-  uint32_t spoiled_stripes[kMaxChannels];
-  DirectPairs direct;
+  uint32_t spoiled_stripes[kMaxBlocks];
   AgentState agent;
-  RelayState relay;
-  uint32_t sent[kMaxChannelPeers];
-  uint32_t received[kMaxChannelPeers];
-  PipeCursor cursors[2][kMaxChannelPeers];
+  NetworkState network;
+  QueueCounts queue_counts[kMaxWarpPeers];
+  WalkCursor walk_cursors[kMaxWarps];
+  PipeCursor pipe_cursors[2][kMaxPipes];
   Transfer transfers[kTransferTableSize];
   Region regions[kMaxRegions];
-  alignas(16) std::byte programs[kProgramBytes];
 };
-static_assert(sizeof(State) <= kStateBytes);
 
-// A stream waits until a gate's word is not 0. Kernels work `open`; `forced` is never cleared.
+// A stream waits until a gate's word is not 0. Kernels work `open`, and a fault sets `forced`.
 struct alignas(4) Gate {
   uint8_t open;
   uint8_t forced;
 };
 inline constexpr int kRoundGate = 0;
 inline constexpr int kGates = 3;
-// Passes over a group's transfers take turns with two gates: each closes the one that it came by.
+// Successive launches for a group's transfers wait at these two gates in turn. Each kernel closes
+// the gate that released it.
 constexpr int gate_before_pass(int pass) { return 1 + pass % 2; }
 
 // The same for a stream that closes the gate itself, which takes a write of 32 bits.
@@ -210,12 +266,10 @@ struct alignas(8) WideGate {
   uint32_t forced;
 };
 
-// A collective that a rank's stream leaves to rank 0's kernel. The addresses are rank 0's.
+// A collective that a rank's stream leaves to rank 0's kernel.
 struct Mandate {
-  static constexpr uint32_t kGivenFloats = 2;
-
   Stamp stamp;
-  std::byte* input;
+  std::byte* input;  // This and the next are rank 0's addresses.
   std::byte* output;
   WideGate given, done;
 };
@@ -234,13 +288,19 @@ struct MismatchNote {
   uint32_t written;
 };
 
+// What becomes of a kernel that has failed.
+enum class Verdict : uint32_t { Hold, Release, Trap };
+
 struct alignas(128) RankBoard {
   uint32_t failed;     // The abort word.
   uint32_t abandoned;  // Abort has returned: leave the buffers alone.
+  Verdict verdict;
+  uint32_t has_failing_kernel;  // Such a kernel keeps setting this, and the CPU clears it.
   Gate gates[kGates];
+  uint32_t progress;   // Counts the times that a kernel in passes has written to its peers.
   uint64_t rounds;     // Those that the rank has staged.
   uint64_t calls;      // Likewise.
-  uint64_t parked_on;  // The peers for whose transfers it waits at parked_gate.
+  uint64_t parked_on;  // The peers for which its stream waits at parked_gate.
   uint32_t parked_gate;
   Mandate mandate;
   WaitNote wait;
@@ -249,7 +309,7 @@ struct alignas(128) RankBoard {
 };
 
 struct Board {
-  uint32_t tripped;  // Set before any failing kernel ends, so the error is known by then.
+  uint32_t tripped;  // Set by every failing kernel, so that the CPU looks for the reason.
   uint64_t delegated_calls;
   uint32_t agent_at_work;  // Set while rank 0's kernel may touch the others' buffers.
   alignas(128) uint64_t ballot;

@@ -16,9 +16,10 @@ MediumCosts on_cpu(MediumCosts costs) {
   return costs;
 }
 
-// Across hosts a proxy thread hands each step to the kernel, and what LL and LL128 save there is
-// unmeasured. With equal costs, Simple is chosen.
-MediumCosts on_gpu(MediumCosts costs, double handover = 5e-6) {
+// Flags in the data save a fence and a trip, and take a half or a sixteenth of the link. Across
+// hosts, a message passes from the kernel to a proxy thread at one end, and back at the other.
+MediumCosts on_gpu(MediumCosts costs, double handover = 4e-6) {
+  costs.protocols = {{{1.2, 0.25}, {1.2, 15.0 / 16}, {2.4, 1}}};
   costs.link_share = 0.5;
   costs.handover = handover;
   costs.channel_bandwidth = 60e9;
@@ -39,7 +40,7 @@ MediumCosts costs_of(Medium medium) noexcept {
                                  // several.
       return on_gpu({30e-6, {0, 150e-6, 3e12}, {150e-6, 0.2e-6, 3e12}, true}, 400e-6);
     case Medium::PeerGpus:  // Unmeasured: 80% of fourth-generation NVLink's 450 GB/s.
-      return on_gpu({3e-6, {1.5e-6, 0.05e-6, 90e9}, {1.5e-6, 0.05e-6, 360e9}, false});
+      return on_gpu({3e-6, {1.5e-6, 0.05e-6, 180e9}, {1.5e-6, 0.05e-6, 360e9}, false});
     case Medium::StagedGpus:  // Unmeasured: 80% of PCIe 4.0 x16's 31.5 GB/s.
       return on_gpu({3e-6, {4e-6, 0.1e-6, 10e9}, {4e-6, 0.1e-6, 25e9}, false});
   }

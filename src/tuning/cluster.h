@@ -40,9 +40,9 @@ struct MediumCosts {
   LinkCosts one_shot;
   LinkCosts bulk;
   bool shares_bandwidth = false;  // The bulk bandwidth is for all ranks of a host together.
+  std::array<ProtocolCosts, kProtocolCount> protocols = {};  // Of hops through slots.
 
   // The rest counts only across hosts.
-  std::array<ProtocolCosts, kProtocolCount> protocols = {};
   double handover = 0;              // Added to a network hop, to and from the thread that sends.
   double channel_bandwidth = 1e30;  // The most that one channel copies.
   double link_share = 1;  // Of a rank's reads and writes, the share that uses the bulk link.
@@ -69,6 +69,7 @@ struct Cluster {
   int fewest_ranks_per_host = 1;
   int nics = 1;  // They share the network's bandwidth, and a rank can fill only one.
   Wiring wiring = Wiring::Full;
+  bool reaches_buffers = medium == Medium::CpuMemory || medium == Medium::OneGpu;  // As in Fabric.
   double crowding = 1;  // Ranks per core. Hosts that are containers on one machine share its cores.
 
   JobShape shape() const noexcept {

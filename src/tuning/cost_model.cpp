@@ -194,18 +194,27 @@ Prediction search(const Cluster& cluster, Algorithm algorithm, Collective kind,
   return best;
 }
 
-// On one host, flags in the data are for OneShot, unless nothing else is allowed.
-Protocol one_host_protocol(Algorithm algorithm, ProtocolSet allowed) {
+// Where the protocol makes no difference, the first that is allowed stands.
+Protocol one_host_protocol(const Cluster& cluster, Algorithm algorithm, Collective kind,
+                           size_t bytes, ProtocolSet allowed) {
   if (algorithm == Algorithm::OneShot) return Protocol::LL;
-  if (allowed[size_t(Protocol::Simple)]) return Protocol::Simple;
-  return allowed[size_t(Protocol::LL128)] ? Protocol::LL128 : Protocol::LL;
+  Protocol best = Protocol::LL;
+  double least = std::numeric_limits<double>::infinity();
+  for (const Protocol protocol : {Protocol::Simple, Protocol::LL128, Protocol::LL}) {
+    if (!allowed[size_t(protocol)]) continue;
+    const double seconds = one_host_seconds(cluster, algorithm, protocol, kind, bytes);
+    if (seconds < least) best = protocol;
+    least = std::min(least, seconds);
+  }
+  return best;
 }
 
 }  // namespace
 
 double predict_seconds(const Cluster& cluster, const Choice& choice, Collective kind,
                        size_t segment_bytes) noexcept {
-  if (cluster.hosts == 1) return one_host_seconds(cluster, choice.algorithm, kind, segment_bytes);
+  if (cluster.hosts == 1)
+    return one_host_seconds(cluster, choice.algorithm, choice.protocol, kind, segment_bytes);
   return PipelineModel(cluster, choice.algorithm, kind, segment_bytes, choice.channels)
       .seconds(choice);
 }
@@ -213,10 +222,11 @@ double predict_seconds(const Cluster& cluster, const Choice& choice, Collective 
 Prediction predict_best(const Cluster& cluster, Algorithm algorithm, Collective kind,
                         size_t segment_bytes, const Freedom& freedom) noexcept {
   if (cluster.hosts > 1) return search(cluster, algorithm, kind, segment_bytes, freedom);
-  return {
-      {algorithm, one_host_protocol(algorithm, freedom.protocols),
-       traits_of(algorithm).follows_rings ? freedom.most_channels : 1, freedom.most_chunk_bytes},
-      one_host_seconds(cluster, algorithm, kind, segment_bytes)};
+  const Protocol protocol =
+      one_host_protocol(cluster, algorithm, kind, segment_bytes, freedom.protocols);
+  return {{algorithm, protocol, traits_of(algorithm).follows_rings ? freedom.most_channels : 1,
+           freedom.most_chunk_bytes},
+          one_host_seconds(cluster, algorithm, protocol, kind, segment_bytes)};
 }
 
 Prediction predict_winner(const Cluster& cluster, AlgorithmSet entrants, Collective kind,

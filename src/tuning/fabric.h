@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "tuning/choice.h"
 #include "tuning/cluster.h"
 
@@ -13,6 +15,8 @@ struct Fabric {
   size_t one_shot_capacity = 0;
   LinkCosts network = kDefaultNetwork;  // Between two ranks.
   bool keeps_lines_whole = false;       // A 128-byte store arrives in one piece, as LL128 needs.
+  // Direct can work on the ranks' own buffers, with no slots. Unset, it follows from the medium.
+  std::optional<bool> reaches_buffers = {};
   int most_channels = kMostChannels;
   size_t most_chunk_bytes = kMostChunkBytes;   // The largest message that the executor would send.
   size_t most_bytes_of_all_chunks = SIZE_MAX;  // Where the channels divide one buffer.

@@ -11,6 +11,8 @@ namespace {
 constexpr double kModelSliceBytes = 128 << 10;
 // What processes that share a GPU exchange between two context switches.
 constexpr double kTimeSlicedRoundBytes = 64 << 20;
+// What a kernel that moves data through slots spends on its own instructions. Fitted to an H200.
+constexpr double kWalkSeconds = 8e-6, kTwoShotSeconds = 1.5e-6;
 
 struct LinkLoad {
   double hops = 0;      // Messages that wait for each other.
@@ -107,10 +109,15 @@ double time_sliced_seconds(const Cluster& cluster, Collective kind, size_t segme
   return rounds * (cluster.local.call + (ranks - 1) * link.gap) + bytes / link.bandwidth;
 }
 
+bool uses_slots_on_gpus(const Cluster& cluster, Algorithm algorithm) noexcept {
+  return cluster.medium != Medium::CpuMemory && algorithm != Algorithm::OneShot &&
+         !(algorithm == Algorithm::Direct && cluster.reaches_buffers);
+}
+
 }  // namespace
 
-double one_host_seconds(const Cluster& cluster, Algorithm algorithm, Collective kind,
-                        size_t segment_bytes) noexcept {
+double one_host_seconds(const Cluster& cluster, Algorithm algorithm, Protocol protocol,
+                        Collective kind, size_t segment_bytes) noexcept {
   const MediumCosts& local = cluster.local;
   if (cluster.ranks == 1) return local.call + double(segment_bytes) / local.bulk.bandwidth;
   if (cluster.medium == Medium::TimeSlicedGpu) {
@@ -120,8 +127,17 @@ double one_host_seconds(const Cluster& cluster, Algorithm algorithm, Collective 
   const bool is_one_shot = algorithm == Algorithm::OneShot;
   LinkCosts link = is_one_shot ? local.one_shot : local.bulk;
   if (local.shares_bandwidth) link.bandwidth /= cluster.ranks;
-  if (!is_one_shot) load.hops += 1;  // Ranks tell each other when their buffers are free.
-  return local.call +
+  double setup = 0;
+  if (uses_slots_on_gpus(cluster, algorithm)) {
+    setup = kind == Collective::AllReduce ? kTwoShotSeconds : kWalkSeconds;
+    link.latency *= local.protocols[size_t(protocol)].latency;
+    link.bandwidth *= local.protocols[size_t(protocol)].bandwidth;
+    // A slot is written and then read, where work in place only reads.
+    if (local.shares_bandwidth) link.bandwidth /= 2;
+  } else if (!is_one_shot) {
+    load.hops += 1;  // Ranks tell each other when their buffers are free.
+  }
+  return local.call + setup +
          (load.hops * link.latency + load.messages * link.gap + load.bytes / link.bandwidth);
 }
 

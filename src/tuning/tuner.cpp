@@ -13,6 +13,7 @@ Cluster cluster_of(const Fabric& fabric) {
   cluster.network = fabric.network;
   cluster.network.bandwidth = std::max(fabric.network.bandwidth, 1.0) * cluster.nics;
   cluster.crowding = fabric.crowding;
+  cluster.reaches_buffers = fabric.reaches_buffers.value_or(cluster.reaches_buffers);
   // A GPU's sockets are served by threads of their own.
   if (fabric.medium != Medium::CpuMemory) cluster.network.socket_bandwidth = 1e30;
   return cluster;

@@ -141,7 +141,11 @@ class Player {
       return false;
     }
     if (!stage.then_check) return true;
-    fetch();
+    const auto has_failed = [&](int place) {
+      return plan_.teams[place].async_error() != ncclSuccess;
+    };
+    if (rank_.wait_unless([&] { return std::any_of(open_.begin(), open_.end(), has_failed); }))
+      fetch();
     if (!all_healthy()) return false;
     compare_results();
     return true;
@@ -211,6 +215,11 @@ class Player {
     ncclComm_t smaller = nullptr;
     MUST(whole().settle(ncclCommShrink(*whole_handle_, failed.data(), count, &smaller, nullptr,
                                        NCCL_SHRINK_ABORT)));
+    // A call of the other communicator may hold the stream too.
+    const Team& last = plan_.teams[open_.back()];
+    if (!rank_.wait_unless([&] { return open_.size() > 1 && last.async_error() != ncclSuccess; })) {
+      ncclCommRevoke(last.handle(rank_), 0);
+    }
     rank_.wait();
     const std::byte one{1};
     buffer_.write(&one, 1);

@@ -23,7 +23,7 @@ void die_soon(Worker& worker, double delay) {
 void expect_death_reported(Communicator& comm, ncclResult_t returned, int victim) {
   Worker& worker = comm.worker();
   const std::string pid = std::to_string(worker.pid_of(comm.members()[victim]));
-  worker.first_rank().wait();
+  comm.wait();
   expect_failure(comm, returned, {ncclRemoteError, {pid, comm.host_of(victim)}, victim},
                  worker.board().marked_time);
 }
@@ -48,7 +48,7 @@ void kill_in_a_loop(Worker& worker, int victim, size_t count, bool replay) {
       if (round == 2 && comm.position() == victim) die_soon(worker, delay);
       if (graph) graph->launch();
       if (!graph) returned = run.try_issue({0, 1});
-      worker.first_rank().wait();
+      comm.wait();
     }
     expect_death_reported(comm, returned, victim);
     run.check_failed(0, worker.first_rank(), {.may_have_finished = true});

@@ -92,7 +92,7 @@ SCENARIO(F5_AgentKilledInRegisteredCalls, kDelegating | kDeadly) {
   for (int round = 0; returned == ncclSuccess && world.comm.async_error() == ncclSuccess; ++round) {
     returned = run.try_issue({0, 1});
     if (round == 20 && world.comm.position() == 0) worker.die();
-    worker.first_rank().wait();
+    world.comm.wait();
   }
   expect_failure(world.comm, returned, {ncclRemoteError, {}, 0}, worker.board().marked_time);
   expect_prompt_end(world.comm, true);

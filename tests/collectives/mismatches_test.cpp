@@ -177,7 +177,7 @@ SCENARIO(F4_OneThreadForgetsTheGroup, kGrouped3 | kFault) {
   Run run(comm, program);
   ncclResult_t returned = run.call(0, worker.ranks()[0]);
   if (returned == ncclSuccess) returned = run.call(0, worker.ranks()[1]);
-  for (Rank& rank : worker.ranks()) rank.wait();
+  comm.wait();
   if (returned == ncclSuccess && comm.async_error() == ncclSuccess) {
     run.check();
   } else {

@@ -25,7 +25,7 @@ struct CountingObserver final : SessionObserver {
 };
 
 struct FakeExecutor final : Executor {
-  void check_buffer(const void*, size_t, const char*) const override {}
+  void check_buffer(const void*, size_t, const char*, void*) const override {}
   double predict_seconds(const Call&) const noexcept override { return 0; }
   void poll() noexcept override {}
   bool idle() noexcept override { return is_idle; }

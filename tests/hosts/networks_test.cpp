@@ -98,7 +98,7 @@ TRIAL(F7_LastingOutage) {
         });
       }
       returned = run.try_issue({0, 1});
-      worker.first_rank().wait();
+      comm.wait();
     }
     if (outage.joinable()) outage.join();
     const bool on_first = comm.position() < 2;

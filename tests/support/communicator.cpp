@@ -123,6 +123,17 @@ std::unique_ptr<Communicator> Communicator::adopt(const std::vector<int>& member
   return child;
 }
 
+void Communicator::wait() {
+  for (Rank& rank : worker_.ranks()) rank.wait_unless([&] { return async_error() != ncclSuccess; });
+}
+
+void Communicator::release_streams() {
+  if (kind() != tuttiKindDevice || std::exchange(is_revoked_, true)) return;
+  MUST(for_each_grouped([](Rank&, ncclComm_t handle) {
+    return handle == nullptr ? ncclSuccess : ncclCommRevoke(handle, 0);
+  }));
+}
+
 void Communicator::end_with(ncclResult_t (*end)(ncclComm_t)) {
   note_activity(end == ncclCommAbort ? "ncclCommAbort" : "ncclCommDestroy");
   for (const auto& [rank, handle] : std::exchange(handles_, {})) {

@@ -44,6 +44,11 @@ class Communicator : public Team {
   // Together, for workers of one rank. Takes over a handle that Shrink or Grow made from this one.
   std::unique_ptr<Communicator> adopt(const std::vector<int>& members, ncclComm_t handle);
 
+  // Waits for this worker's streams, or until the communicator has failed and may hold them.
+  void wait();
+  // Lets the streams that a failed call holds go on.
+  void release_streams();
+
   // End this worker's handles now, with no barrier.
   void destroy() { end_with(ncclCommDestroy); }
   void abort() { end_with(ncclCommAbort); }
@@ -56,6 +61,7 @@ class Communicator : public Team {
   void check_identity() const;
 
   Worker& worker_;
+  bool is_revoked_ = false;
 };
 
 // Calls `calls` in a group, and gives the first error.

@@ -19,9 +19,8 @@ bool names_rank(const std::string& text, int rank) {
 void expect_failure(Communicator& comm, ncclResult_t returned, const Failure& failure,
                     double since) {
   note_activity("waiting for an error");
-  Worker& worker = comm.worker();
   EXPECT_THAT(returned, testing::AnyOf(ncclSuccess, failure.code)) << ncclGetLastError(nullptr);
-  for (Rank& rank : worker.ranks()) rank.wait();
+  comm.wait();
   const bool failed =
       holds_within(timeout_seconds(comm.kind()), [&] { return comm.async_error() != ncclSuccess; });
   ASSERT_TRUE(failed) << "the communicator has no error";

@@ -25,7 +25,7 @@ struct Failure {
   int culprit = -1;                     // The rank that it has to name.
 };
 
-// For a member whose call gave `returned`. Checks that its streams are released, that the
+// For a member whose call gave `returned`. Checks that the
 // communicator has the error promptly after `since`, and that later calls are refused with it.
 void expect_failure(Communicator& comm, ncclResult_t returned, const Failure& failure,
                     double since);

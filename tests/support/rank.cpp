@@ -1,5 +1,6 @@
 #include "support/rank.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -80,15 +81,30 @@ void Rank::wait() {
   if (std::exchange(used_null_gpu_stream_, false)) MUST_CUDA(cuStreamSynchronize(nullptr));
 }
 
-void Rank::wait_asleep() {
+bool Rank::is_busy() const {
 #if TUTTI_HAS_CUDA
   enter();
-  for (cudaStream_t stream : gpu_streams_) {
-    while (stream != nullptr && driver::api().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {
-      sleep_seconds(0.02);
-    }
-  }
+  const auto has_work = [](cudaStream_t stream) {
+    return driver::api().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
+  };
+  return (used_null_gpu_stream_ && has_work(nullptr)) ||
+         std::any_of(gpu_streams_.begin(), gpu_streams_.end(),
+                     [&](cudaStream_t stream) { return stream != nullptr && has_work(stream); });
+#else
+  return false;
 #endif
+}
+
+bool Rank::wait_unless(const std::function<bool()>& has_failed) {
+  for (; is_busy(); sleep_seconds(1e-4)) {
+    if (has_failed()) return false;
+  }
+  wait();
+  return true;
+}
+
+void Rank::wait_asleep() {
+  while (is_busy()) sleep_seconds(0.02);
   wait();
 }
 

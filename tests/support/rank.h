@@ -4,6 +4,7 @@
 #include <tutti.h>
 
 #include <array>
+#include <functional>
 
 struct CUctx_st;
 
@@ -36,7 +37,11 @@ class Rank {
   void delay(tuttiKind_t kind, Lane lane, double seconds);
   // Waits for all of the rank's streams. Errors of calls are left in their communicators.
   void wait();
-  // The same without spinning, which CUDA's own wait does.
+  // A failed call holds a GPU's stream, so this stops waiting for those once `has_failed`.
+  bool wait_unless(const std::function<bool()>& has_failed);
+  // Whether a GPU's stream has work left.
+  bool is_busy() const;
+  // The same as wait() without spinning, which CUDA's own wait does.
   void wait_asleep();
 
  private:

@@ -48,7 +48,8 @@ Step Program::add_group(const std::vector<Operation>& group) {
 }
 
 Run::Run(Communicator& comm, const Program& program, Arena* arena)
-    : worker_(comm.worker()),
+    : comm_(comm),
+      worker_(comm.worker()),
       arena_(arena == nullptr ? worker_.arena() : *arena),
       model_(bound_to(comm, program.operations()), worker_.world_size()),
       steps_(program.steps()),
@@ -139,6 +140,7 @@ std::vector<size_t> Run::check_without_waiting() {
 }
 
 void Run::check_failed(size_t index, Rank& rank, Remains remains) {
+  comm_.release_streams();
   fetch();
   const Operation& operation = model_.operations()[index];
   const Region& output = model_.site(index, rank.number()).output;

@@ -62,7 +62,7 @@ class Run {
   std::vector<size_t> check();
   // Compares the memory as it is now, with no wait for the calls' stream.
   std::vector<size_t> check_without_waiting();
-  // Waits for the streams, and reports unless only the call's output changed.
+  // Releases the streams, waits for them, and reports unless only the call's output changed.
   void check_failed(size_t index, Rank& rank, Remains remains = {});
   // Waits for the streams, and reports unless the memory is as rewind() left it.
   void check_untouched();
@@ -77,6 +77,7 @@ class Run {
   std::vector<size_t> compare_all(const char* circumstance);
   std::string describe_step(Step step) const;
 
+  Communicator& comm_;
   Worker& worker_;
   Arena& arena_;
   Model model_;

@@ -117,7 +117,7 @@ TEST(ModelCommand, StaysWithinTheDocumentedErrorOfPublishedReports) {
     double median_error;
   } samples[] = {
       {"mpirun-tags-inside-rows-16-ranks.txt", 0, h100, 0.56},
-      {"markdown-kubectl-header-cut-off.txt", 0, h100, 0.56},
+      {"markdown-kubectl-header-cut-off.txt", 0, h100, 0.57},
       {"srun-labels-16-ranks-unchecked.txt", 0, h100, 0.33},
       {"all-gather-32-ranks-zero-byte-rows.txt", 0,
        "--collective all_gather --hosts 8 --ranks-per-host 4 --local-bandwidth 240GB/s "

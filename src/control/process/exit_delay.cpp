@@ -11,6 +11,7 @@ namespace {
 constexpr std::chrono::seconds kLongestExitDelay{2};
 
 constinit std::atomic<int> held_exit_delays = 0;
+constinit std::atomic<bool> has_begun_exit = false;
 
 }  // namespace
 
@@ -22,7 +23,10 @@ void ExitDelay::release() noexcept {
   if (std::exchange(is_held_, false)) --held_exit_delays;
 }
 
+bool ExitDelay::is_exiting() noexcept { return has_begun_exit; }
+
 void ExitDelay::wait_for_all() noexcept {
+  has_begun_exit = true;
   poll_until([] { return held_exit_delays <= 0; }, kLongestExitDelay);
 }
 

@@ -17,6 +17,9 @@ class ExitDelay {
   void hold() noexcept;
   void release() noexcept;
 
+  // For a holder that cannot tell sooner whether it has messages.
+  static bool is_exiting() noexcept;
+
   // For the control plane's handlers of exit and fork.
   static void wait_for_all() noexcept;
   static void forget_all() noexcept;

@@ -37,11 +37,24 @@ __device__ Wide wrapping_product(Wide a, Wide b) {
   }
 }
 
-// Calls `body` with the operator as a function, so that the choice is made outside its loops.
+// What a float is multiplied by before it is added. See average_shift.
+__device__ inline float weight_of(ReduceOp op, int halvings) {
+  return __uint_as_float(uint32_t(127 - (op == ReduceOp::Avg ? halvings : 0)) << 23);
+}
+
+// For a step that takes every rank's input.
+__device__ inline float weight_of_inputs(const Arithmetic& arithmetic) {
+  return weight_of(arithmetic.op, 32 - __clz(arithmetic.divisor - 1));
+}
+
+// Calls `body` with the operator as a function, so that the choice is made outside its loops. The
+// body may change `weight` between two sources.
 template <typename Wide, typename Body>
-__device__ __forceinline__ void with_operator(ReduceOp op, Body&& body) {
+__device__ __forceinline__ void with_operator(ReduceOp op, const float& weight, Body&& body) {
   if (op == ReduceOp::Sum || op == ReduceOp::Avg || op == ReduceOp::PreMulSum) {
-    body([](Wide a, Wide b) { return wrapping_sum(a, b); });
+    body([&](Wide a, Wide b) {
+      return wrapping_sum(a, std::is_floating_point_v<Wide> ? b * Wide(weight) : b);
+    });
   } else if (op == ReduceOp::Prod) {
     body([](Wide a, Wide b) { return wrapping_product(a, b); });
   } else if constexpr (std::is_floating_point_v<Wide>) {
@@ -97,7 +110,7 @@ class Accumulator {
   __device__ Raw finish(Finish how, const Arithmetic& arithmetic) {
     if (how == Finish::Divide) {
 #pragma unroll
-      for (Wide& value : values_) value = divide(value, arithmetic.divisor);
+      for (Wide& value : values_) value = divide(value, arithmetic);
     } else if (how == Finish::Scale) {
       const Wide factor = Format::widen(Bits(arithmetic.factor));
 #pragma unroll
@@ -114,11 +127,12 @@ class Accumulator {
  private:
   static constexpr int kCount = sizeof(Raw) / sizeof(Bits);
 
-  __device__ static Wide divide(Wide sum, int ranks) {
+  __device__ static Wide divide(Wide sum, const Arithmetic& arithmetic) {
+    const int ranks = arithmetic.divisor;
     if constexpr (std::is_same_v<Wide, float>) {
-      return sum / float(ranks);
+      return sum / (float(ranks) * weight_of_inputs(arithmetic));
     } else if constexpr (Format::kIsFloat) {
-      return quotient(sum, Wide(ranks));
+      return quotient(sum, Wide(ranks) * weight_of_inputs(arithmetic));
     } else {
       return quotient(Format::widen(Format::narrow(sum)), Wide(ranks));
     }
@@ -126,5 +140,16 @@ class Accumulator {
 
   Wide values_[kCount];
 };
+
+// PreMulSum's product, rounded to the element type.
+template <typename Raw>
+__device__ __noinline__ Raw scaled(Raw raw, Arithmetic arithmetic) {
+  return with_format(arithmetic.type, [&]<typename Format>(Format) {
+    Accumulator<Format, Raw> product;
+    product.start({});
+    product.add(raw, [](auto, auto element) { return element; });
+    return product.finish(Finish::Scale, arithmetic);
+  });
+}
 
 }  // namespace tutti::cuda

@@ -3,13 +3,14 @@
 #pragma once
 
 #include "cuda/device/direct.cuh"
+#include "cuda/device/failure.cuh"
 
 namespace tutti::cuda {
 
 class Agent {
  public:
-  __device__ Agent(const View& view, const Work& work, PeerBuffers& buffers, Plan& plan)
-      : rank_{view, 0}, work_(work), buffers_(buffers), plan_(plan) {}
+  __device__ Agent(const View& view, const Work& work, PeerBuffers& buffers, JobList& list)
+      : rank_{view, 0}, work_(work), buffers_(buffers), list_(list) {}
 
   __device__ Next take_turn(uint32_t turn) const {
     const Rank row{rank_.view, int(blockIdx.y)};
@@ -18,7 +19,7 @@ class Agent {
     if (!(blockIdx.x == 0 && blockIdx.y == 0 ? accept_mandates() : await_mandates())) {
       return finish(false);
     }
-    plan_direct(row, Collection(work_), buffers_, plan_, true);
+    list_direct_jobs(row, Collection(work_), buffers_, {blockIdx.x, gridDim.x, true, true}, list_);
     return Next::Move;
   }
 
@@ -84,34 +85,31 @@ class Agent {
     if (stamps_agree(stamp, work_.stamp)) return true;
     // Rank 0 may have been let through to a stale mandate by a failure of its own.
     if (!has_failed(rank_)) {
-      report_mismatch(rank_, {work_.stamp, fields_of(work_.stamp).kind, 0, -1}, rank, stamp);
+      check_stamp(rank_, Collection(work_).occasion(-1), rank, stamp);
     }
     return false;
   }
 
-  __device__ void spoil_output_of(int rank) const {
-    Mandate mandate{};
-    if (!read_mandate(rank, mandate)) return;
-    Work work{};
-    work.stamp = mandate.stamp;
-    work.output = mandate.output;
-    work.is_float = mandate.given.open == Mandate::kGivenFloats;
-    Collection(work).spoil_output(rank_.ranks(), gridDim.x, blockIdx.x);
-  }
-
-  __device__ void give_up() const {
-    if (blockIdx.y != 0) spoil_output_of(int(blockIdx.y));
-    if (give_up_block(rank_) && blockIdx.y == 0) Collection(work_).spoil_output_together(rank_);
-    __syncthreads();
-  }
-
-  // After a failure, each rank's process releases its own stream, once the error is known there.
+  // After a failure the other ranks' streams stay at their gates, until each one's process releases
+  // its own. The last block holds rank 0's stream, when all have left the peers' buffers alone.
   __device__ Next finish(bool succeeded) const {
-    if (!succeeded) give_up();
-    if (threadIdx.x != 0 || !finishes_launch(rank_)) return Next::Leave;
+    if (!succeeded && threadIdx.x == 0) store_relaxed(rank_.poison_word(), 1);
+    if (__syncthreads_or(int(threadIdx.x == 0 && finishes_launch(rank_))) == 0) return Next::Leave;
+    const bool has_failed = __syncthreads_or(int(rank_.poison() != 0)) != 0;
+    if (threadIdx.x == 0) close(has_failed);
+    if (has_failed && fail_block(rank_)) {
+      const Collection collection(work_);
+      fill_with_nan(work_.output,
+                    collection.segment_bytes * collection.pattern.output_segments(rank_.ranks()),
+                    collection.call.type, 1, 0);
+    }
+    return Next::Leave;
+  }
+
+  __device__ void close(bool has_failed) const {
     state().verdict = 0;
     store_relaxed(board().agent_at_work, 0);
-    if (rank_.poison() != 0) return Next::Leave;
+    if (has_failed) return;
     store_relaxed(board().delegated_calls, ++state().calls);
     for (int rank = 0; rank < rank_.ranks(); ++rank) {
       store_relaxed(board().ranks[rank].mandate.given.open, 0);
@@ -120,13 +118,12 @@ class Agent {
     for (int rank = 1; rank < rank_.ranks(); ++rank) {
       store_relaxed(board().ranks[rank].mandate.done.open, 1);
     }
-    return Next::Leave;
   }
 
   Rank rank_;
   const Work& work_;
   PeerBuffers& buffers_;
-  Plan& plan_;
+  JobList& list_;
 };
 
 }  // namespace tutti::cuda

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/device/accumulator.cuh"
-#include "cuda/device/rank.cuh"
+#include "cuda/device/waiting.cuh"
 
 namespace tutti::cuda {
 
@@ -36,7 +36,9 @@ struct Collection {
     segment_bytes = call.count << (pattern.reduces ? kShifts >> 2 * int(call.type) & 3 : 0);
   }
 
-  __device__ Occasion occasion() const { return {work.stamp, call.kind}; }
+  __device__ Occasion occasion(int calls_back = 0) const {
+    return {work.stamp, call.kind, calls_back};
+  }
   __device__ bool gives() const { return pattern.gives(work.rank, call.root); }
   __device__ bool gets() const { return pattern.gets(work.rank, call.root); }
   __device__ int first_giver() const { return pattern.root_gives ? call.root : 0; }
@@ -55,24 +57,6 @@ struct Collection {
     uint64_t factor = work.scalar;
     if (scales() && work.scalar_by_address) factor = read_element(factor, call.type);
     return {call.type, call.op, ranks, factor};
-  }
-
-  __device__ void spoil_output(int ranks, uint32_t blocks, uint32_t block) const {
-    if (!work.is_float || work.output == nullptr) return;
-    fill_with_nan(work.output, segment_bytes * pattern.output_segments(ranks), blocks, block);
-  }
-
-  // Some blocks of a call may succeed, and a block's work is not the stripe that it fills. So the
-  // failing ones share out the others' stripes. Once is enough, as later calls fail in all blocks.
-  __device__ void spoil_output_together(const Rank& rank) const {
-#pragma unroll 1
-    for (uint32_t turn = 0; turn < gridDim.x; ++turn) {
-      const uint32_t stripe = (blockIdx.x + turn) % gridDim.x;
-      const bool is_first =
-          threadIdx.x == 0 && atomicExch(&rank.state().spoiled_stripes[stripe], 1) == 0;
-      if (__syncthreads_or(int(is_first || turn == 0)) == 0) continue;
-      spoil_output(rank.ranks(), gridDim.x, stripe);
-    }
   }
 };
 

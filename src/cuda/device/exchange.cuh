@@ -10,19 +10,14 @@ namespace tutti::cuda {
 inline constexpr int kLinesInFlight = 8;
 
 static __device__ __noinline__ uint64_t scale_line(const Work& work, uint64_t value) {
-  const Arithmetic arithmetic = Collection(work).arithmetic(1);
-  return with_format(arithmetic.type, [&]<typename Format>(Format) {
-    Accumulator<Format, uint64_t> product;
-    product.start({});
-    product.add(value, [](auto, auto element) { return element; });
-    return product.finish(Finish::Scale, arithmetic);
-  });
+  return scaled(value, Collection(work).arithmetic(1));
 }
 
 // One thread's lines of one call.
 class Exchange {
  public:
   static constexpr int kMostRanks = kMaxRanks;
+  using Channel = OneShotChannel<false>;
 
   __device__ Exchange(const Rank& rank, const Channel& channel, const Collection& collection)
       : rank_(rank),
@@ -85,7 +80,7 @@ class Exchange {
   }
 
   __device__ void post(int peer, uint32_t line, uint64_t value) const {
-    store_line(channel_.lines(peer, rank_.index) + line, Line::of(value, channel_.flag()));
+    store_line(channel_.lines_to(peer) + line, Line::of(value, channel_.flag()));
   }
 
   __device__ void scatter_line(uint32_t line, bool poisoned) const {
@@ -107,14 +102,13 @@ class Exchange {
   // Waits for one line from each of `count` peers, of which it takes at most kLinesInFlight.
   __device__ __forceinline__ bool poll(int first_peer, int count, uint32_t line,
                                        uint64_t (&values)[kLinesInFlight]) const {
-    const Line* lines = channel_.lines(rank_.index, first_peer) + line;
 #pragma unroll 1
     for (uint32_t polls = 1;; ++polls) {
       Line seen[kLinesInFlight];
 #pragma unroll
       for (int k = 0; k < kLinesInFlight; ++k) {
         seen[k] = Line::of(0, channel_.flag());
-        if (k < count) seen[k] = load_line(lines + k * rank_.view.geometry.lines_per_slot);
+        if (k < count) seen[k] = load_line(channel_.lines_from(first_peer + k) + line);
       }
       bool arrived = true;
 #pragma unroll
@@ -123,7 +117,7 @@ class Exchange {
         values[k] = seen[k].value();
       }
       if (arrived) return true;
-      if (polls % kPollsPerCheck == 0 && has_failed_slowly(rank_)) return false;
+      if (polls % kPollsPerCheck == 0 && gives_up_on_data(rank_)) return false;
     }
   }
 
@@ -143,11 +137,12 @@ class Exchange {
     const Arithmetic arithmetic{collection_.call.type, collection_.call.op, rank_.ranks(), 0};
     Accumulator<Format, uint64_t> sum;
     sum.start(identity_of<Wide>(arithmetic.op));
-    with_operator<Wide>(arithmetic.op, [&](auto combine) {
+    const float weight = weight_of_inputs(arithmetic);
+    with_operator<Wide>(arithmetic.op, weight, [&](auto combine) {
 #pragma unroll 1
       for (int peer = 0; peer < rank_.ranks(); ++peer) {
         if (peer >= kLinesInFlight) {
-          values[0] = load_line(channel_.lines(rank_.index, peer) + line).value();
+          values[0] = load_line(channel_.lines_from(peer) + line).value();
         }
         sum.add(values[0], combine);
 #pragma unroll

@@ -1,99 +1,153 @@
 // One lane of the transfers between a rank and one peer in one direction, tended by one thread.
-// It never waits: it offers its block a copy when there is one to do.
+// It never waits: it offers its warp a copy when there is one to do.
 #pragma once
 
 #include <cstring>
 
-#include "cuda/device/copy.cuh"
-#include "cuda/device/rank.cuh"
+#include "cuda/device/move.cuh"
+#include "protocol/gpu_network.h"
 
 namespace tutti::cuda {
 
-struct CopyJob {
-  std::byte* source;
-  std::byte* target;
-  size_t bytes;
+// Pieces of a user's buffer, and where they go or come from.
+struct FlowJob {
+  std::byte* own;
+  std::byte* other;
+  size_t bytes;     // From the first piece's start to the end of the last.
+  uint32_t stride;  // From piece to piece.
+  uint32_t piece_bytes;
+  Protocol protocol;
+  bool is_lent;  // `other` is the sender's buffer, and not a slot.
+  uint64_t tag;
 };
 
 class Flow {
  public:
-  // A thread with no lane to tend passes Transfer::kNone as the route.
-  __device__ Flow(const Rank& rank, const Transfer* transfers, uint16_t route, int lane,
-                  bool resumes)
-      : rank_(rank), transfers_(transfers), lane_(lane), active_(route != Transfer::kNone) {
-    if (!active_) return;
-    peer_ = transfers[route].peer;
+  // A flow within the host has no `remote_number`. A thread with none to tend passes
+  // Transfer::kNone as the route.
+  __device__ Flow(const Rank& rank, const Transfer* transfers, uint16_t route, uint32_t lane,
+                  uint32_t remote_number, uint32_t remote_lanes, bool resumes)
+      : rank_(rank),
+        transfers_(transfers),
+        lane_(lane),
+        remote_number_(remote_number),
+        remote_lanes_(remote_lanes) {
+    cursor_.transfer = Transfer::kNone;
+    if (route == Transfer::kNone) return;
+    is_active_ = true;
+    is_remote_ = transfers[route].is_remote;
+    peer_ = is_remote_ ? kNoPeer : transfers[route].peer;
     sends_ = transfers[route].sends;
-    cursor_ = saved_cursor();
-    if (!resumes) {
-      cursor_.lent = false;
-      start(route);
-    }
+    if (!is_remote_ && sends_) freed_ = load_relaxed(inbound_pipe().freed);
+    if (!is_remote_ || resumes) cursor_ = saved_cursor();
+    if (resumes) return;
+    cursor_.lent = false;
+    start(route);
   }
 
   __device__ int peer() const { return peer_; }
+  __device__ bool sends() const { return sends_; }
   __device__ bool failed() const { return failed_; }
-  __device__ bool pending() const { return active_ && (has_transfer() || cursor_.lent); }
+  __device__ bool pending() const { return has_transfer() || cursor_.lent; }
   __device__ void save() const {
-    if (active_) saved_cursor() = cursor_;
+    if (is_active_) saved_cursor() = cursor_;
   }
 
-  // If this returns true, the block does the job, and then this thread calls commit.
-  __device__ bool prepare(CopyJob& job) {
-    job.bytes = 0;
+  // If this returns true, the warp does the job, and then this thread calls commit.
+  __device__ __forceinline__ bool prepare() {
     if (!pending()) return false;
-    return sends_ ? prepare_send(job) : prepare_receive(job);
+    return is_remote_ ? prepare_remote() : sends_ ? prepare_send() : prepare_receive();
   }
 
-  __device__ void commit(const CopyJob& job) {
-    fence(rank_.view.system_scope);
-    if (!sends_ && address_ != 0) rank_.set_loan(peer_, lane_, false);
-    failed_ = job.bytes > kNeverCutShort && rank_.poison() != 0;
-    if (failed_) return;
-    Pipe& theirs = pipe(peer_, rank_.index);
+  __device__ __forceinline__ FlowJob job() const {
+    const Transfer& now = transfer();
+    std::byte* const own = now.buffer + cursor_.offset;
+    const size_t left = now.bytes() - cursor_.offset;
+    if (is_remote_) {
+      const ByteRange stripe =
+          remote_stripe(min(left, size_t{kRemotePieceBytes}), remote_lanes_, lane_);
+      std::byte* const slot =
+          rank_.state().network.piece_slots + (address_ - 1) * kRemotePieceBytes;
+      return {own + stripe.offset, slot + stripe.offset, stripe.bytes, kMostPieceBytes,
+              kMostPieceBytes,     Protocol::Simple,     false,        0};
+    }
+    if (address_ != 0) {
+      return {own,
+              reinterpret_cast<std::byte*>(address_) + cursor_.offset,
+              sends_ ? 0 : left,
+              stride(),
+              now.piece_bytes,
+              Protocol::Simple,
+              true,
+              0};
+    }
+    const uint64_t call_tag = tag_of(rank_.view.salt, ~uint64_t{cursor_.step}, now.stamp);
+    return {own,
+            slot(),
+            min(left, size_t{now.piece_bytes}),
+            stride(),
+            now.piece_bytes,
+            now.protocol,
+            false,
+            message_tag(now.protocol, call_tag, cursor_.step)};
+  }
+
+  __device__ __forceinline__ void commit() {
+    const bool is_lent = !is_remote_ && address_ != 0;
+    // A slot that was read needs no fence: its data has been used by now.
+    if (sends_ ? !is_lent && (is_remote_ || transfer().protocol == Protocol::Simple) : is_lent) {
+      fence(rank_.view.system_scope);
+    }
+    if (is_remote_) return commit_remote();
+    Pipe& theirs = outbound_pipe();
     const uint32_t step = cursor_.step++;
     if (sends_) {
       Notice& notice = theirs.notices[ring_index(step)];
-      store_line(&notice.stamp, Line::of(uint64_t(stamp()), step + 1));
+      store_line(&notice.stamp, Line::of(uint64_t(transfer().stamp), step + 1));
       store_line(&notice.address, Line::of(address_, step + 1));
-      if (address_ != 0) {
+      if (is_lent) {
         cursor_.lent = true;
         cursor_.lent_until = cursor_.step;
       }
     } else {
+      return_loan();
       store_relaxed(theirs.freed, cursor_.step);
     }
     if (rank_.view.gated) wake_peer();
-    cursor_.done_bytes += job.bytes;
-    if (address_ != 0 || cursor_.done_bytes == stripe().bytes) {
-      ++cursor_.messages;
-      start(transfer().next);
-    }
-    // Data that keeps flowing makes no wait long enough to notice an abort.
-    if (has_transfer()) failed_ = rank_.poison() != 0;
+    cursor_.offset += stride();
+    if (is_lent || cursor_.offset >= transfer().bytes()) finish_transfer();
+  }
+
+  // For a job that was offered, and will not be committed.
+  __device__ void return_loan() const {
+    if (!is_remote_ && !sends_ && address_ != 0) rank_.set_loan(peer_, lane_, false);
+  }
+
+  __device__ Occasion occasion() const {
+    const Stamp stamp = has_transfer() ? transfer().stamp : stamp_of({.kind = Collective::Send});
+    const uint64_t ended = is_remote_ ? 0 : load_relaxed(messages());
+    // Only the first lane counts, and it has counted what it is no longer in.
+    return {stamp, sends_ ? Collective::Send : Collective::Recv, 0,
+            max(ended + uint64_t(has_transfer()), uint64_t{1})};
   }
 
   // The slow path of a wait.
   __device__ void check_health() {
     if (!pending()) return;
-    const Occasion occasion{has_transfer() ? stamp() : stamp_of_transfer(0),
-                            sends_ ? Collective::Send : Collective::Recv,
-                            cursor_.messages + (has_transfer() ? 1 : 0)};
-    if (!sends_ && lane_ == 0) {
+    if (!is_remote_ && !sends_ && lane_ == 0) {
       const Line line = load_line(&next_notice().stamp);
-      if (line.has(cursor_.step + 1) && Stamp{line.value()} != stamp()) {
-        report_mismatch(rank_, occasion, peer_, Stamp{line.value()});
-      }
+      if (line.has(cursor_.step + 1)) check_stamp(rank_, occasion(), peer_, Stamp{line.value()});
     }
-    failed_ = should_give_up(rank_, occasion, peer_);
+    failed_ = should_give_up(rank_, occasion(), peer_);
   }
 
   // The caller looks once more afterwards: then it sees the peer's step, or the peer this request.
+  // The proxy needs no request.
   __device__ void ask_to_be_woken(int gate_rank, int gate) const {
-    if (!pending()) return;
+    if (!pending() || is_remote_) return;
     uint32_t step = cursor_.step + 1;
     if (sends_) step = has_transfer() ? step - depth() : cursor_.lent_until;
-    Pipe& theirs = pipe(peer_, rank_.index);
+    Pipe& theirs = outbound_pipe();
     const WakeRequest request{step, uint16_t(gate_rank), uint16_t(gate)};
     uint64_t word = 0;
     memcpy(&word, &request, sizeof word);
@@ -102,98 +156,113 @@ class Flow {
   }
 
  private:
-  __device__ static Stamp stamp_of_transfer(size_t bytes) {
-    return stamp_of({.kind = Collective::Send, .count = bytes});
-  }
-
   __device__ const Geometry& geometry() const { return rank_.view.geometry; }
   __device__ uint32_t depth() const { return geometry().pipe_depth; }
   __device__ uint32_t ring_index(uint32_t step) const { return step & (depth() - 1); }
   __device__ bool has_transfer() const { return cursor_.transfer != Transfer::kNone; }
   __device__ const Transfer& transfer() const { return transfers_[cursor_.transfer]; }
-  __device__ Stamp stamp() const { return stamp_of_transfer(transfer().bytes); }
-  __device__ ByteRange stripe() const {
-    if (transfer().lanes == 1) return {0, transfer().bytes};
-    return part_of(transfer().bytes, transfer().lanes, lane_);
+  __device__ uint32_t stride() const { return uint32_t{transfer().lanes} * transfer().piece_bytes; }
+  __device__ unsigned long long& messages() const {
+    return rank_.state().messages[int(sends_)][peer_];
   }
   __device__ PipeCursor& saved_cursor() const {
-    return rank_.state().cursors[int(sends_)][peer_ * geometry().pipe_lanes + lane_];
+    State& state = rank_.state();
+    return is_remote_ ? state.network.cursors[remote_number_ * kMostRemoteLanes + lane_]
+                      : state.pipe_cursors[int(sends_)][peer_ * geometry().pipe_lanes + lane_];
   }
-  __device__ Pipe& pipe(int owner, int peer) const {
-    return rank_.in_mailbox<Pipe>(owner, geometry().pipes_at)[peer * geometry().pipe_lanes + lane_];
+  __device__ Pipe& inbound_pipe() const {
+    return rank_.inbound<Pipe>(peer_, geometry().pipes_at, lane_);
+  }
+  __device__ Pipe& outbound_pipe() const {
+    return rank_.outbound<Pipe>(peer_, geometry().pipes_at, lane_);
   }
   __device__ const Notice& next_notice() const {
-    return pipe(rank_.index, peer_).notices[ring_index(cursor_.step)];
+    return inbound_pipe().notices[ring_index(cursor_.step)];
+  }
+  __device__ uint32_t& remote_word() const {
+    return rank_.state()
+        .network.page->pieces[remote_number_][cursor_.step % kRemotePieceDepth][lane_];
   }
 
   // A rank has no slots for itself: it always lends itself the buffer.
-  __device__ std::byte* slot(int owner, int from) const {
-    const int other = from - int(from > owner);
-    const size_t index =
-        (other * geometry().pipe_lanes + lane_) * depth() + ring_index(cursor_.step);
-    return rank_.staging_between(owner, from) + geometry().pipe_slots_at +
-           index * geometry().pipe_slot_bytes;
+  __device__ std::byte* slot() const {
+    const int owner = sends_ ? peer_ : rank_.index;
+    const int writer = sends_ ? rank_.index : peer_;
+    const bool is_low = transfer().protocol == Protocol::LL;
+    const int lanes = is_low ? geometry().low_pipe_lanes() : geometry().pipe_lanes;
+    const uint32_t index =
+        ((writer - int(writer > owner)) * lanes + lane_) * depth() + ring_index(cursor_.step);
+    return rank_.staging(owner, peer_) + (is_low
+                                              ? geometry().low_pipe_slots_at + index * kTileBytes
+                                              : geometry().pipe_slots_at + index * kMostPieceBytes);
   }
 
-  __device__ ByteRange next_piece() const {
-    const ByteRange range = stripe();
-    return {range.offset + cursor_.done_bytes,
-            min(range.bytes - cursor_.done_bytes, size_t{geometry().pipe_slot_bytes})};
-  }
-
-  __device__ void start(uint16_t index) {
+  // A remote route's pieces are numbered through all its transfers, with a stripe of this lane or
+  // not.
+  __device__ __forceinline__ void start(uint16_t index) {
     while (index != Transfer::kNone && lane_ >= transfers_[index].lanes) {
+      cursor_.step += uint32_t(is_remote_);
       index = transfers_[index].next;
     }
     cursor_.transfer = index;
-    cursor_.done_bytes = 0;
+    cursor_.offset = is_remote_ || index == Transfer::kNone ? 0 : lane_ * transfer().piece_bytes;
   }
 
-  __device__ bool prepare_send(CopyJob& job) {
-    // Pairs with the receiver's fence in commit: it has finished reading.
-    const uint32_t freed = load_acquire(pipe(rank_.index, peer_).freed);
-    if (cursor_.lent && has_reached(freed, cursor_.lent_until)) cursor_.lent = false;
-    if (!has_transfer() || cursor_.step - freed >= depth()) return false;
-    address_ = cursor_.done_bytes == 0
+  __device__ __forceinline__ void finish_transfer() {
+    if (!is_remote_) increment_if(lane_ == 0, messages());
+    start(transfer().next);
+  }
+
+  __device__ __forceinline__ bool prepare_send() {
+    const auto has_room = [&] { return cursor_.step - freed_ < depth(); };
+    // Pairs with the receiver's commit: it has finished reading.
+    if (cursor_.lent || !has_room()) freed_ = load_acquire(inbound_pipe().freed);
+    if (cursor_.lent && has_reached(freed_, cursor_.lent_until)) cursor_.lent = false;
+    if (!has_transfer() || !has_room()) return false;
+    address_ = cursor_.offset < stride()
                    ? rank_.address_for(peer_, transfer().buffer, transfer().region)
                    : 0;
-    if (address_ == 0) {
-      const ByteRange piece = next_piece();
-      job = {transfer().buffer + piece.offset, slot(peer_, rank_.index), piece.bytes};
-    }
     return true;
   }
 
-  __device__ bool prepare_receive(CopyJob& job) {
-    const Line their_stamp = load_line(&next_notice().stamp);
-    const Line address = load_line(&next_notice().address);
-    if (!their_stamp.has(cursor_.step + 1) || !address.has(cursor_.step + 1) ||
-        Stamp{their_stamp.value()} != stamp()) {
+  __device__ __forceinline__ bool prepare_receive() {
+    const Notice& notice = next_notice();
+    const uint32_t flag = cursor_.step + 1;
+    const Line stamp = load_line(&notice.stamp);
+    const Line address = load_line(&notice.address);
+    // Pairs with the sender's fence in commit.
+    if (load_acquire(notice.address.high_flag) != flag || !address.has(flag) ||
+        !brings_stamp(stamp, flag, transfer().stamp)) {
       return false;
     }
     address_ = address.value();
-    if (address_ == 0) {
-      fence(rank_.view.system_scope);  // Pairs with the sender's in commit.
-      const ByteRange piece = next_piece();
-      job = {slot(rank_.index, peer_), transfer().buffer + piece.offset, piece.bytes};
-      return true;
-    }
+    if (address_ == 0) return true;
     rank_.set_loan(peer_, lane_, true);
     full_fence(rank_.view.system_scope);
     failed_ = rank_.poison() != 0;
-    if (failed_) {
-      rank_.set_loan(peer_, lane_, false);
-      return false;
-    }
-    const ByteRange range = stripe();
-    job = {reinterpret_cast<std::byte*>(address_) + range.offset, transfer().buffer + range.offset,
-           range.bytes};
-    return true;
+    if (failed_) return_loan();
+    return !failed_;
+  }
+
+  __device__ __forceinline__ bool prepare_remote() {
+    address_ = load_acquire(remote_word());
+    return address_ != 0;
+  }
+
+  __device__ __forceinline__ void commit_remote() {
+    store_relaxed(remote_word(), 0);
+    ++cursor_.step;
+    cursor_.offset += kRemotePieceBytes;
+    const size_t bytes = transfer().bytes();
+    if (cursor_.offset >= bytes) return finish_transfer();
+    if (remote_stripe(bytes - cursor_.offset, remote_lanes_, lane_).bytes > 0) return;
+    ++cursor_.step;  // The last piece is too short to reach this lane.
+    finish_transfer();
   }
 
   __device__ void wake_peer() const {
     full_fence(rank_.view.system_scope);
-    Pipe& mine = pipe(rank_.index, peer_);
+    const Pipe& mine = inbound_pipe();
     const uint64_t word = load_relaxed(sends_ ? mine.on_post : mine.on_free);
     WakeRequest request;
     memcpy(&request, &word, sizeof request);
@@ -204,13 +273,15 @@ class Flow {
 
   Rank rank_;
   const Transfer* transfers_;
-  int lane_;
+  uint32_t lane_, remote_number_, remote_lanes_;
   int peer_ = 0;
-  bool active_;
+  bool is_active_ = false;
+  bool is_remote_ = false;
   bool sends_ = false;
   bool failed_ = false;
+  uint32_t freed_ = 0;
   PipeCursor cursor_{};
-  uint64_t address_ = 0;
+  uint64_t address_ = 0;  // The sender's buffer if it is lent, or a remote piece's slot plus 1.
 };
 
 }  // namespace tutti::cuda

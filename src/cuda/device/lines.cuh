@@ -1,7 +1,7 @@
 // A block's part of a small call, as lines of a user's buffer at any alignment.
 #pragma once
 
-#include "cuda/device/rank.cuh"
+#include "cuda/device/waiting.cuh"
 
 namespace tutti::cuda {
 
@@ -35,7 +35,10 @@ __device__ inline void store_user(std::byte* place, uint32_t bytes_left, uint64_
   __stcg(reinterpret_cast<uint64_t*>(place), value);
 }
 
-static __device__ __noinline__ bool has_failed_slowly(Rank rank) { return has_failed(rank); }
+// The threads that wait for stamps say who is absent.
+static __device__ __noinline__ bool gives_up_on_data(Rank rank) {
+  return should_give_up(rank, {}, kNoPeer);
+}
 
 class BlockLines {
  public:

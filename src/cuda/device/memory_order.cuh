@@ -26,6 +26,12 @@ __device__ inline uint32_t load_acquire(const uint32_t& place, bool system_scope
   return value;
 }
 
+__device__ inline uint64_t load_acquire(const uint64_t& place) {
+  uint64_t value = 0;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(&place) : "memory");
+  return value;
+}
+
 __device__ inline Line load_line(const Line* place) {
   Line line;
   asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -72,23 +78,48 @@ __device__ inline void increment_if(bool wanted, unsigned long long& counter) {
       : "memory");
 }
 
-struct Words {
-  uint64_t first, second;
-};
-
-__device__ inline Words load_words(const Line* place) {
-  Words words{};
-  asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
-               : "=l"(words.first), "=l"(words.second)
-               : "l"(place)
-               : "memory");
-  return words;
+// Sixteen bytes of a slot, or of a user's buffer, which is touched once and should not push the
+// slots out of the cache. None takes a branch, and a load that is not wanted gives any value.
+template <bool kIsSlot>
+__device__ __forceinline__ uint4 load_vector_if(bool wanted, const std::byte* place) {
+  uint4 vector{};  // Else its registers would count as in use from the kernel's start.
+  if constexpr (kIsSlot) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %5, 0;"
+        "  @p ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+        : "+r"(vector.x), "+r"(vector.y), "+r"(vector.z), "+r"(vector.w)
+        : "l"(place), "r"(uint32_t(wanted))
+        : "memory");
+  } else {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+        : "+r"(vector.x), "+r"(vector.y), "+r"(vector.z), "+r"(vector.w)
+        : "l"(place), "r"(uint32_t(wanted))
+        : "memory");
+  }
+  return vector;
 }
 
-__device__ inline void store_words(Line* place, Words words) {
-  asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(place), "l"(words.first),
-               "l"(words.second)
-               : "memory");
+template <bool kIsSlot>
+__device__ __forceinline__ void store_vector_if(bool wanted, std::byte* place, uint4 vector) {
+  if constexpr (kIsSlot) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %5, 0;"
+        "  @p st.relaxed.sys.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(place),
+        "r"(vector.x), "r"(vector.y), "r"(vector.z), "r"(vector.w), "r"(uint32_t(wanted))
+        : "memory");
+  } else {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.cs.v4.u32 [%0], {%1, %2, %3, %4}; }" ::
+            "l"(place),
+        "r"(vector.x), "r"(vector.y), "r"(vector.z), "r"(vector.w), "r"(uint32_t(wanted))
+        : "memory");
+  }
+}
+
+// Lets a function that is not inlined use the quicker instructions for shared memory.
+__device__ __forceinline__ void assume_shared(const void* place) {
+  __builtin_assume(__isShared(place) != 0);
 }
 
 __device__ inline bool any_in_warp(bool condition) { return __any_sync(~0U, int(condition)) != 0; }

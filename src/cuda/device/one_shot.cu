@@ -1,25 +1,18 @@
 // Small collectives in one exchange. Data travels in lines beside its flags, so there is no fence
 // and no second trip. The last threads compare stamps, and have no data unless the block is full.
 #include "cuda/device/exchange.cuh"
+#include "cuda/device/failure.cuh"
 #include "cuda/device/sum_exchange.cuh"
 
 namespace tutti::cuda {
 namespace {
-
-__device__ __noinline__ void fail_calls(Rank rank, const Work* works, int calls) {
-  if (!give_up_block(rank)) return;
-  // All of it, as other blocks may have succeeded, and a block's lines are not one stripe.
-  for (const Work* work = works; work != works + calls; ++work) {
-    if (blockIdx.x < work->blocks) Collection(*work).spoil_output(rank.ranks(), 1, 0);
-  }
-}
 
 template <typename Data>
 __device__ __forceinline__ void run_calls(const View& view, const Work* works, int calls) {
   if (view.is_warm_up()) return;
   const Rank rank{view, works->rank};
   follow_previous_kernel();
-  Channel channel(rank);
+  typename Data::Channel channel(rank);
   // Not looked at until the input has been loaded too, so the three loads overlap.
   const bool poisoned = rank.poison() != 0;
   const auto peer = int(blockDim.x - 1 - threadIdx.x);
@@ -53,14 +46,14 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
       if (peer < stamp_threads) succeeded = compare_stamps();
       succeeded = succeeded && exchange.receive();
     }
-    if (__syncthreads_and(int(succeeded)) == 0) return fail_calls(rank, works + i, calls - i);
+    if (__syncthreads_and(int(succeeded)) == 0) return fail_collectives(rank, works, calls);
     channel.advance();
   }
 }
 
 }  // namespace
 
-// Large arguments slow a launch, so a lone call has a kernel of its own.
+// A lone call has a kernel of its own, which is shorter for having no loop.
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
     tutti_one_shot(const __grid_constant__ Batch<1> batch) {
   run_calls<Exchange>(batch.view, batch.works, 1);

@@ -21,12 +21,12 @@ class Rounds {
   };
 
   __device__ Rounds(const Rank& rank, const Batch<kBatchCapacity>& batch, Shared& shared,
-                    Plan& plan)
+                    JobList& list)
       : batch_(batch),
         works_(batch.works + blockIdx.y * batch.calls),
         rank_(rank),
         shared_(shared),
-        plan_(plan),
+        list_(list),
         staged_rounds_(__ldcg(&rank.state().rounds)) {}
 
   // Each turn is one of the block's calls.
@@ -38,16 +38,8 @@ class Rounds {
     }
     const int call = first_call() + int(turn) * call_stride();
     if (call < batch_.calls) return plan_call(call);
-    if (batch_.step < batch_.rounds && is_last_block()) arrive();
+    if (batch_.pass < batch_.last_pass && is_last_block()) arrive();
     return Next::Leave;
-  }
-
-  __device__ void spoil_output() const {
-    if (batch_.step != batch_.rounds) return;
-    if (is_lone()) return Collection(works_[0]).spoil_output_together(rank_);
-    for (int call = first_call(); call < batch_.calls; call += call_stride()) {
-      Collection(works_[call]).spoil_output(rank_.ranks(), 1, 0);
-    }
   }
 
  private:
@@ -60,12 +52,19 @@ class Rounds {
                      : Share{0, 1, nullptr, nullptr};
   }
 
+  // Every rank reads every staging area, so all are in host memory if any must be.
+  __device__ std::byte* staging_of(int owner) const {
+    const View& view = rank_.view;
+    return (view.indirect_peers != 0 ? view.host_staging : view.staging) +
+           size_t(owner) * view.geometry.staging_bytes;
+  }
+
   // A rank stages round n only after all have arrived at n - 1, and so have collected n - 2.
   __device__ size_t staging_at(const Collection& collection, uint64_t round) const {
     const size_t bytes =
         size_t{collection.work.slice_bytes} * collection.pattern.input_segments(rank_.ranks());
     if (bytes > kSharedRoundSlotBytes) return round % 2 * kRoundBytes;
-    return 2 * kRoundBytes + round % kRoundRing * kSharedRoundSlotBytes;
+    return 2 * kRoundBytes + round % kHeaderRing * kSharedRoundSlotBytes;
   }
 
   __device__ static ByteRange slice_of(const Collection& collection, uint32_t step) {
@@ -80,44 +79,42 @@ class Rounds {
     const int calls_back = batch_.calls - 1 - call;
     const uint64_t collected_round = staged_rounds_ - calls_back;
     __syncthreads();  // All have read holds_loans.
-    if (thread < ranks) shared_.staged[thread] = rank_.staging(thread);
+    if (thread < ranks) shared_.staged[thread] = staging_of(thread);
     if (thread == 0) {
       shared_.input = const_cast<std::byte*>(collection.work.input);
       shared_.output = collection.work.output;
       shared_.holds_loans = false;
     }
-    bool reachable = batch_.step > 0;
-    if (batch_.step > 0 && !read_headers(collection, collected_round, calls_back, reachable)) {
+    bool reachable = batch_.pass > 0;
+    if (batch_.pass > 0 && !read_headers(collection, collected_round, calls_back, reachable)) {
       return Next::Fail;
     }
     if (__syncthreads_and(int(reachable)) != 0) return plan_in_place(collection);
 
     const Pattern pattern = collection.pattern;
-    const bool collects = batch_.step > 0 && collection.gets();
-    const bool stages = batch_.step < batch_.rounds && collection.gives();
+    const bool collects = batch_.pass > 0 && collection.gets();
+    const bool stages = batch_.pass < batch_.last_pass && collection.gives();
     const int collections = collects ? pattern.output_segments(ranks) : 0;
     const int jobs = collections + (stages ? pattern.input_segments(ranks) : 0);
     if (thread < collections) {
-      plan_.jobs[thread] = collect(collection, collected_round, thread);
+      list_.jobs[thread] = collect(collection, collected_round, thread);
     } else if (thread < jobs) {
-      plan_.jobs[thread] = stage(collection, staged_rounds_ + 1 + call, thread - collections);
+      list_.jobs[thread] = stage(collection, staged_rounds_ + 1 + call, thread - collections);
     } else if (thread == kBlockThreads - 1) {
-      plan_.arithmetic = collection.arithmetic(ranks);
-      plan_.share = share();
-      plan_.job_count = jobs;
+      list_.arithmetic = collection.arithmetic(ranks);
+      list_.share = share();
+      list_.job_count = jobs;
     }
     return Next::Move;
   }
 
   __device__ bool read_headers(const Collection& collection, uint64_t round, int calls_back,
                                bool& reachable) {
-    const HeaderThread header;
+    HeaderThread header;
     bool met = true;
     if (header.is_active(rank_)) {
-      Occasion occasion = collection.occasion();
-      occasion.calls_back = calls_back;
-      met = header.receive(rank_, occasion, round % kRoundRing, flag_of(uint32_t(round)), true,
-                           shared_.buffers, reachable);
+      met =
+          header.receive(rank_, collection.occasion(calls_back), round, shared_.buffers, reachable);
       fence(rank_.view.system_scope);  // Pairs with the fence in arrive.
     }
     return __syncthreads_and(int(met)) != 0;
@@ -126,26 +123,27 @@ class Rounds {
   // With every buffer mapped, one step does all the work and one round closes it. The remaining
   // steps find their gate still open.
   __device__ Next plan_in_place(const Collection& collection) {
-    if (batch_.step > 1) return Next::Leave;
+    if (batch_.pass > 1) return Next::Leave;
     set_loans(true);
     if (__syncthreads_and(int(threadIdx.x >= rank_.ranks() || rank_.poison() == 0)) == 0) {
       set_loans(false);
       return Next::Fail;
     }
     if (threadIdx.x == 0) shared_.holds_loans = true;
-    plan_direct(rank_, collection, shared_.buffers, plan_, false);
+    list_direct_jobs(rank_, collection, shared_.buffers, {blockIdx.x, gridDim.x, true, false},
+                     list_);
     return Next::Move;
   }
 
   __device__ void set_loans(bool borrowed) const {
     if (threadIdx.x >= rank_.ranks()) return;
     fence(rank_.view.system_scope);
-    rank_.set_loan(int(threadIdx.x), int(blockIdx.x), borrowed);
+    rank_.set_loan(int(threadIdx.x), blockIdx.x, borrowed);
     full_fence(rank_.view.system_scope);
   }
 
   __device__ Job stage(const Collection& collection, uint64_t round, int segment) const {
-    const ByteRange slice = slice_of(collection, batch_.step);
+    const ByteRange slice = slice_of(collection, batch_.pass);
     const size_t at = staging_at(collection, round) + size_t(segment) * collection.work.slice_bytes;
     return Job::of({{&shared_.input, 1, segment * collection.segment_bytes + slice.offset},
                     {shared_.staged + rank_.index, 1, at},
@@ -155,7 +153,7 @@ class Rounds {
 
   __device__ Job collect(const Collection& collection, uint64_t round, int segment) const {
     const Pattern pattern = collection.pattern;
-    const ByteRange slice = slice_of(collection, batch_.step - 1);
+    const ByteRange slice = slice_of(collection, batch_.pass - 1);
     const size_t at = staging_at(collection, round) +
                       size_t(pattern.input_segment_for(rank_.index)) * collection.work.slice_bytes;
     const int sources = pattern.reduces ? rank_.ranks() : 1;
@@ -174,17 +172,11 @@ class Rounds {
 
   __device__ void arrive() {
     const uint64_t rounds = staged_rounds_ + batch_.calls;
-    if (const HeaderThread header; header.is_active(rank_)) {
-      for (int call = 0; call < batch_.calls; ++call) {
-        const uint64_t round = staged_rounds_ + 1 + call;
-        header.send(rank_, round % kRoundRing, flag_of(uint32_t(round)),
-                    header.value(rank_, works_[call]));
-      }
-    }
+    send_headers(rank_, works_, batch_.calls, staged_rounds_ + 1, threadIdx.x, blockDim.x);
     if (threadIdx.x == 0) {
       State& state = rank_.state();
       state.rounds = rounds;
-      if (batch_.step == 0) store_relaxed(rank_.board().calls, state.calls += batch_.calls);
+      if (batch_.pass == 0) store_relaxed(rank_.board().calls, state.calls += batch_.calls);
       note_wait(rank_, Collection(works_[batch_.calls - 1]).occasion());
       store_relaxed(rank_.board().gates[kRoundGate].open, 0);
     }
@@ -215,7 +207,7 @@ class Rounds {
   const Work* works_;
   Rank rank_;
   Shared& shared_;
-  Plan& plan_;
+  JobList& list_;
   uint64_t staged_rounds_;
 };
 

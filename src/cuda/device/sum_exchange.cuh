@@ -1,6 +1,6 @@
 // The data of a small all-reduce that sums float32, float16 or bfloat16. Such a call's time goes to
 // fetching instructions, and with its few ranks unrolled it needs a fraction of Exchange's. The
-// lines are the same.
+// lines are the same. All ranks must have peer access.
 #pragma once
 
 #include "cuda/device/channel.cuh"
@@ -13,6 +13,7 @@ template <int kRanks>
 class SumExchange {
  public:
   static constexpr int kMostRanks = kRanks;
+  using Channel = OneShotChannel<true>;
 
   __device__ SumExchange(const Rank& rank, const Channel& channel, const Collection& collection)
       : rank_(rank),
@@ -28,7 +29,7 @@ class SumExchange {
     for (uint32_t line = lines_.first(); lines_.has(line); line += blockDim.x) {
       const uint64_t value = lines_.take(work_.input, line);
       if (line < blockDim.x) first_value_ = value;
-      Line* const first_place = channel_.lines(0, rank_.index) + line;
+      Line* const first_place = channel_.lines_to(0) + line;
 #pragma unroll
       for (int peer = 0; peer < kRanks; ++peer) {
         store_line_if(is_peer(peer) && !poisoned, first_place + peer * mailbox_lines(),
@@ -59,7 +60,7 @@ class SumExchange {
   }
 
   __device__ __forceinline__ bool poll(uint32_t line, uint64_t own, Line (&seen)[kRanks]) const {
-    const Line* const first_place = channel_.lines(rank_.index, 0) + line;
+    const Line* const first_place = channel_.lines_from(0) + line;
 #pragma unroll
     for (Line& one : seen) one = Line::of(own, channel_.flag());
 #pragma unroll 1
@@ -73,7 +74,7 @@ class SumExchange {
 #pragma unroll
       for (const Line& one : seen) arrived &= one.has(channel_.flag());
       if (arrived) return true;
-      if (polls % kPollsPerCheck == 0 && has_failed_slowly(rank_)) return false;
+      if (polls % kPollsPerCheck == 0 && gives_up_on_data(rank_)) return false;
     }
   }
 

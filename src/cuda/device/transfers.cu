@@ -1,148 +1,241 @@
-// Send and Recv. A block's first threads each tend one flow, and the block copies for whichever can
-// move, so all of a group's transfers progress together on a grid of any size.
-#include "cuda/device/copy.cuh"
+// Send and Recv. Each thread tends at most one flow, and its warp copies for whichever of its flows
+// can move. So all of a group's transfers progress together, on a grid of any size.
+#include "cuda/device/announce.cuh"
+#include "cuda/device/bounce.cuh"
+#include "cuda/device/failure.cuh"
 #include "cuda/device/flow.cuh"
+#include "cuda/device/warp_copy.cuh"
 
 namespace tutti::cuda {
 namespace {
 
-// A rank has two routes per peer, and no more lanes than blocks.
-constexpr int kMaxFlowsPerBlock = 2 * kMaxRanks;
+// Data that keeps flowing makes no wait long enough to notice an abort.
+constexpr uint32_t kPiecesPerCheck = 16;
 
 struct Pass {
-  const View& view;
-  const Sheet& sheet;
-  const Transfer* transfers;
-  int lead_rank;  // Its gates serve the whole launch.
-  int number, last;
+  const TransferBatch& batch;
+  const Sheet& sheet = batch.sheets[blockIdx.y];
 
-  __device__ Rank rank() const { return {view, sheet.rank}; }
-  __device__ Rank lead() const { return {view, lead_rank}; }
-  __device__ bool parks() const { return number != last; }
-  __device__ int next_gate() const { return gate_before_pass(number + 1); }
+  __device__ Rank rank() const { return {batch.view, sheet.rank}; }
+  __device__ Rank lead() const {
+    return {batch.view, batch.sheets[0].rank};
+  }  // Its gates serve all.
+  __device__ const Transfer* transfers() const {
+    return batch.uploaded ? lead().state().transfers : batch.transfers;
+  }
+  __device__ bool parks() const { return batch.pass != batch.last_pass; }
+  __device__ int next_gate() const { return gate_before_pass(batch.pass + 1); }
 
-  // Every lane of every route is a flow, and the blocks take them in turn.
-  __device__ uint32_t flows() const {
-    return (uint32_t{sheet.routes} * sheet.lanes + gridDim.x - 1 - blockIdx.x) / gridDim.x;
-  }
-  __device__ uint16_t route_of(uint32_t flow) const {
-    return uint16_t(sheet.first + (flow * gridDim.x + blockIdx.x) / sheet.lanes);
-  }
-  __device__ uint32_t lane_of(uint32_t flow) const {
-    return (flow * gridDim.x + blockIdx.x) % sheet.lanes;
+  // Every lane of every route is a flow, and the warps take them in turn.
+  __device__ __forceinline__ Flow own_flow() const {
+    uint32_t flow = lane_index() * (gridDim.x * blockDim.x / kWarpThreads) + warp_index();
+    const uint32_t near_flows = uint32_t{sheet.routes} * sheet.lanes;
+    const bool is_remote = flow >= near_flows;
+    if (is_remote) flow -= near_flows;
+    const uint32_t lanes = is_remote ? batch.remote_lanes : sheet.lanes;
+    const uint32_t route = flow / lanes;
+    const uint16_t first = !is_remote                    ? sheet.first + route
+                           : route < sheet.remote_routes ? sheet.first + sheet.routes + route
+                                                         : Transfer::kNone;
+    return {rank(), transfers(),        first,          flow - route * lanes,
+            route,  batch.remote_lanes, batch.pass != 0};
   }
 };
 
-// Moves the block's flows until all are done, or, in a pass that parks, until none can move.
-__device__ __forceinline__ bool run_flows(const Pass& pass, Flow& flow, uint32_t flows) {
-  __shared__ CopyJob jobs[kMaxFlowsPerBlock];
-  uint32_t idle_polls = 0;
-  while (__syncthreads_or(int(flow.pending())) != 0) {
-    const bool ready = threadIdx.x < flows && flow.prepare(jobs[threadIdx.x]);
-    bool parked = false;
-    if (__syncthreads_or(int(ready)) != 0) {
+// What a warp keeps in shared memory. The move's two operands follow it.
+struct Cargo {
+  Move move;
+  FlowJob job;
+  bool sends;
+};
+static_assert(sizeof(Cargo) <= kWarpHeadBytes);
+
+// Two lanes take the source and the target of the piece at `offset`. True if either is bounced.
+__device__ __forceinline__ bool locate_piece(Cargo& cargo, size_t offset) {
+  const FlowJob& job = cargo.job;
+  Move& move = cargo.move;
+  bool is_bounced = false;
+  if (const bool is_source = lane_index() == 0; lane_index() < 2) {
+    const bool is_own = is_source == cargo.sends;
+    std::byte* const place = (is_own ? job.own : job.other) + offset;
+    Operand& operand = move.operands()[lane_index()];
+    operand.bytes = uint16_t(min(job.bytes - offset, size_t{job.piece_bytes}));
+    if (is_source) {
+      move.bounced_sources[0] = nullptr;
+    } else {
+      move.bounced_targets[0] = nullptr;
+    }
+    if (is_own || job.is_lent) {
+      is_bounced = place_user_operand(move, operand, place, 0, is_source, false);
+    } else {
+      operand.at = place;
+      operand.access = job.protocol == Protocol::Simple ? Access::Plain : Access::Flagged;
+      operand.tag = job.tag;
+    }
+  }
+  __syncwarp();
+  return any_in_warp(is_bounced);
+}
+
+// False if the rank has failed, perhaps with the job cut short.
+__device__ __forceinline__ bool do_job(const Rank& rank, Cargo& cargo, uint32_t& pieces) {
+  Move& move = cargo.move;
 #pragma unroll 1
-      for (CopyJob* job = jobs; job != jobs + flows; ++job) {
-        if (job->bytes == 0) continue;
-        const Fan fan{{&job->source, 1, 0}, {&job->target, 1, 0}, job->bytes};
-        // Lanes that pooled their tiles, as a collective's blocks do, were no faster at four ranks.
-        copy<16>(fan, Alignment::of(fan), Share{0, 1, nullptr, &pass.rank().poison_word()});
+  for (size_t offset = 0; offset < cargo.job.bytes; offset += cargo.job.stride) {
+    if (++pieces % kPiecesPerCheck == 0 && any_in_warp(rank.poison() != 0)) return false;
+    const bool is_bounced = locate_piece(cargo, offset);
+    if (is_bounced) bounce(move, true);
+    if (!copy_tiles(move, is_bounced)) return false;
+    if (is_bounced) bounce(move, false);
+    __syncwarp();
+  }
+  return true;
+}
+
+__device__ __forceinline__ bool do_jobs(const Rank& rank, Cargo& cargo, const Flow& flow,
+                                        uint32_t ready_lanes, uint32_t& pieces) {
+#pragma unroll 1
+  for (; ready_lanes != 0; ready_lanes &= ready_lanes - 1) {
+    __syncwarp();
+    if (int(lane_index()) == __ffs(int(ready_lanes)) - 1) {
+      cargo.job = flow.job();
+      cargo.sends = flow.sends();
+      cargo.move.protocol = cargo.job.protocol;
+    }
+    __syncwarp();
+    if (!do_job(rank, cargo, pieces)) return false;
+  }
+  return true;
+}
+
+__device__ __forceinline__ Cargo& prepare_cargo(const Rank& rank) {
+  auto& cargo = *reinterpret_cast<Cargo*>(shared_memory_of_warp(rank.view.geometry));
+  if (lane_index() == 0) {
+    Move& move = cargo.move;
+    move.view = &rank.view;
+    move.rank = rank.index;
+    move.scratch = rank.scratch_of_warp();
+    move.sources = 1;
+    move.combines = false;
+    move.tile_shift = uint8_t(tile_shift_of(kMostPieceBytes, Protocol::Simple));
+    Operand& source = move.operands()[0];
+    source.first_target = source.targets = 1;
+    source.peer = kNoPeer;  // Its notice has come, so the sender is not absent.
+  }
+  return cargo;
+}
+
+// Moves the warp's flows until all are done, or, in a pass that parks, until none can move.
+__device__ __forceinline__ bool run_flows(const Pass& pass, Flow& flow) {
+  const Rank rank = pass.rank();
+  Cargo& cargo = prepare_cargo(rank);
+  uint32_t idle_polls = 0;
+  uint32_t pieces = 0;
+  uint64_t deadline = 0;
+  while (any_in_warp(flow.pending())) {
+    const bool ready = flow.prepare();
+    bool parks = false;
+    if (const uint32_t ready_lanes = __ballot_sync(~0U, int(ready)); ready_lanes != 0) {
+      if (!do_jobs(rank, cargo, flow, ready_lanes, pieces)) {
+        if (ready) flow.return_loan();
+        return false;
       }
-      __syncthreads();
-      if (ready) flow.commit(jobs[threadIdx.x]);
+      if (ready) flow.commit();
       idle_polls = 0;
     } else if (++idle_polls == 1 && pass.parks()) {
-      flow.ask_to_be_woken(pass.lead_rank, pass.next_gate());
-    } else if (pass.parks() || idle_polls % kPollsPerCheck == 0) {
-      flow.check_health();
-      parked = pass.parks();
+      flow.ask_to_be_woken(pass.lead().index, pass.next_gate());
+      deadline = nanoseconds() + (rank.view.spans_hosts ? kNanosecondsBeforeParking : 0);
+    } else {
+      parks = pass.parks() && any_in_warp(nanoseconds() >= deadline);
+      if (parks || idle_polls % kPollsPerCheck == 0) flow.check_health();
     }
-    if (__syncthreads_or(int(flow.failed())) != 0) return false;
-    if (parked) break;
+    if (any_in_warp(flow.failed())) return false;
+    if (parks) break;
   }
   return true;
 }
 
 // The launch's last block tells the CPU whom the stream waits for, or lets the stream go on.
-__device__ void leave_pass(const Pass& pass, const Flow& flow) {
+__device__ __forceinline__ void leave_pass(const Pass& pass, const Flow& flow) {
   State& state = pass.lead().state();
-  if (flow.pending()) atomicOr(&state.awaited_peers, 1ULL << flow.peer());
+  if (flow.pending()) atomicOr(&state.has_parked, 1);
+  if (flow.pending() && flow.peer() != kNoPeer) atomicOr(&state.awaited_peers, 1ULL << flow.peer());
   __syncthreads();
   if (threadIdx.x != 0 || !finishes_launch(pass.lead())) return;
   RankBoard& board = pass.lead().board();
   const uint64_t awaited = atomicExch(&state.awaited_peers, 0);
-  if (!pass.parks()) {
-    store_relaxed(board.gates[pass.next_gate()].open, 0);
-  } else if (awaited == 0) {
-    store_relaxed(board.gates[pass.next_gate()].open, 1);
-  } else {
-    store_relaxed(board.parked_gate, pass.next_gate());
-    fence(true);
-    store_relaxed(board.parked_on, awaited);
+  if (atomicExch(&state.has_parked, 0) == 0) {
+    store_relaxed(board.gates[pass.next_gate()].open, pass.parks());
+    return;
   }
+  store_relaxed(board.parked_gate, pass.next_gate());
+  fence(true);
+  store_relaxed(board.parked_on, awaited);
 }
 
-__device__ void enter_pass(const Pass& pass) {
-  if (blockIdx.x != 0 || threadIdx.x != 0) return;
-  if (pass.number == 0) {
-    atomicAdd(&pass.rank().state().transfer_groups, 1);
-  } else if (blockIdx.y == 0) {
+// One warp of each rank does this.
+__device__ __forceinline__ bool enter_pass(const Pass& pass) {
+  const TransferBatch& batch = pass.batch;
+  if (batch.pass != 0) {
+    if (blockIdx.y != 0 || lane_index() != 0) return true;
     RankBoard& board = pass.lead().board();
     store_relaxed(board.parked_on, 0);
+    store_relaxed(board.parked_gate, kRoundGate);
     fence(true);
-    store_relaxed(board.gates[gate_before_pass(pass.number)].open, 0);
+    store_relaxed(board.gates[gate_before_pass(batch.pass)].open, 0);
+    return true;
   }
+  if (lane_index() == 0) atomicAdd(&pass.rank().state().transfer_groups, 1);
+  return !batch.view.spans_hosts || announce(pass.rank(), pass.sheet.count, [&](uint32_t index) {
+    const Transfer& transfer = pass.transfers()[pass.sheet.first + index];
+    Announcement announcement{transfer.stamp};
+    announcement.root = transfer.peer;
+    announcement.route = transfer.remote_route;
+    announcement.lead = uint8_t(pass.lead().index);
+    announcement.lanes = batch.remote_lanes;
+    announcement.sends = transfer.sends;
+    announcement.is_remote = transfer.is_remote;
+    announcement.is_captured = batch.view.is_captured;
+    announcement.ends_launch = index + 1 == pass.sheet.count;
+    return announcement;
+  });
 }
 
-__device__ __noinline__ void fail_pass(Pass pass) {
-  if (!give_up_block(pass.rank()) || pass.parks()) return;
-  for (uint32_t flow = 0; flow < pass.flows(); ++flow) {
-    for (uint16_t at = pass.route_of(flow); at != Transfer::kNone; at = pass.transfers[at].next) {
-      const Transfer& transfer = pass.transfers[at];
-      if (transfer.sends || !transfer.is_float) continue;
-      fill_with_nan(transfer.buffer, transfer.bytes, transfer.lanes, pass.lane_of(flow));
+__device__ __noinline__ void fail_pass(const TransferBatch& batch) {
+  const Pass pass{batch};
+  if (pass.parks()) {
+    fail_block(pass.rank());
+    return;
+  }
+  fail_and_spoil(pass.rank(), [&](uint32_t stripe) {
+    const Transfer* const first = pass.transfers() + pass.sheet.first;
+    for (const Transfer* transfer = first; transfer != first + pass.sheet.count; ++transfer) {
+      if (transfer->sends) continue;
+      fill_with_nan(transfer->buffer, transfer->bytes(), fields_of(transfer->stamp).type, gridDim.x,
+                    stripe);
     }
-  }
-}
-
-template <typename TransferBatch>
-__device__ __forceinline__ void run_pass(const TransferBatch& batch) {
-  if (batch.view.is_warm_up()) return;
-  const Rank lead{batch.view, batch.sheets[0].rank};
-  const Pass pass{batch.view,
-                  batch.sheets[blockIdx.y],
-                  batch.uploaded ? lead.state().transfers : batch.transfers,
-                  lead.index,
-                  batch.pass,
-                  batch.last_pass};
-  follow_previous_kernel();
-  enter_pass(pass);
-
-  const uint32_t flows = pass.flows();
-  const uint16_t route = threadIdx.x < flows ? pass.route_of(threadIdx.x) : Transfer::kNone;
-  const bool poisoned = pass.rank().poison() != 0;
-  Flow flow(pass.rank(), pass.transfers, route, int(pass.lane_of(threadIdx.x)), pass.number != 0);
-
-  if (__syncthreads_or(int(poisoned)) != 0 || !run_flows(pass, flow, flows)) return fail_pass(pass);
-  flow.save();
-  if (batch.view.gated) leave_pass(pass, flow);
+  });
 }
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
-    tutti_transfer(const __grid_constant__ ShortTransferBatch batch) {
-  run_pass(batch);
-}
-
-extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
-    tutti_transfer_batch(const __grid_constant__ LongTransferBatch batch) {
-  run_pass(batch);
-}
-
-// Arguments are the one way to the GPU that needs no memory kept alive for a graph.
-extern "C" __global__ void tutti_upload_transfers(const __grid_constant__ TransferUpload upload) {
-  if (int(threadIdx.x) < upload.count) upload.target[threadIdx.x] = upload.transfers[threadIdx.x];
+extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
+    tutti_transfer(const __grid_constant__ TransferBatch batch) {
+  if (batch.view.is_warm_up()) return;
+  const Pass pass{batch};
+  follow_previous_kernel();
+  if (batch.is_brief) let_next_kernel_start();
+  const uint32_t poison = pass.rank().poison();
+  Flow flow = pass.own_flow();
+  bool is_well = !any_in_warp(poison != 0);
+  // The launch has a warp to spare for this unless it is large.
+  if (is_well && blockIdx.x == 0 && threadIdx.x / kWarpThreads == blockDim.x / kWarpThreads - 1) {
+    is_well = enter_pass(pass);
+  }
+  is_well = is_well && run_flows(pass, flow);
+  flow.save();
+  if (__syncthreads_and(int(is_well)) == 0) return fail_pass(batch);
+  if (batch.view.gated) leave_pass(pass, flow);
 }
 
 }  // namespace tutti::cuda

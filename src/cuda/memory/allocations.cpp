@@ -42,7 +42,8 @@ void* allocate_memory(size_t bytes) {
   const driver::RelaxedCapture relaxed;
   const size_t rounded = round_up(std::max<size_t>(bytes, 1), driver::kPageBytes);
   auto memory = std::make_shared<const driver::MappedMemory>(
-      driver::PhysicalMemory::create(binding.device, rounded), devices_that_reach(binding.device));
+      driver::PhysicalMemory::create_for_network(binding.device, rounded),
+      devices_that_reach(binding.device));
   std::byte* base = memory->range.get();
   const std::lock_guard lock(allocations().mutex);
   allocations().by_base.emplace(base, std::move(memory));

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cuda/setup/geometry.h"
 
 namespace tutti::cuda {
 namespace {
@@ -19,49 +20,49 @@ bool all_agree(Session& session, bool mine) {
   return std::find(votes.begin(), votes.end(), 0) == votes.end();
 }
 
-std::shared_ptr<Arena> Arena::open(Session& session, std::span<const Site> sites,
+std::shared_ptr<Arena> Arena::open(Session& session, std::span<const PeerInfo> peers,
                                    const Placement& placement) {
   static auto& mutex = *new std::mutex;
   static auto& arenas = *new std::map<uint64_t, std::weak_ptr<Arena>>;
-  const int leader = std::countr_zero(ranks_of_process(sites, session.rank()));
+  const int leader = std::countr_zero(ranks_of_process(peers, session.rank()));
   std::shared_ptr<Arena> arena;
   {
     const std::lock_guard lock(mutex);
     std::erase_if(arenas, [](const auto& entry) { return entry.second.expired(); });
-    std::weak_ptr<Arena>& entry = arenas[sites[leader].serial];
+    std::weak_ptr<Arena>& entry = arenas[peers[leader].serial];
     arena = entry.lock();
-    if (!arena) entry = arena = std::make_shared<Arena>(sites, session.rank(), placement);
+    if (!arena) entry = arena = std::make_shared<Arena>(peers, session.rank(), placement);
   }
-  return arena->connect(session) ? arena : nullptr;
+  arena->share(session, arena->mailboxes_, arena->geometry_.mailbox_bytes);
+  session.barrier();
+  return arena;
 }
 
-Arena::Arena(std::span<const Site> sites, int rank, const Placement& placement)
-    : sites_(sites.begin(), sites.end()),
+Arena::Arena(std::span<const PeerInfo> peers, int rank, const Placement& placement)
+    : peers_(peers.begin(), peers.end()),
       placement_(placement),
-      geometry_(lay_out_memory(int(sites.size()), placement)),
-      local_ranks_(ranks_of_process(sites, rank)) {
+      geometry_(lay_out_memory(placement)),
+      local_ranks_(ranks_of_process(peers, rank)) {
   for (int peer = 0; peer < geometry_.ranks; ++peer) {
     if (!contains(local_ranks_, peer)) continue;
-    const Site& site = sites[peer];
-    crews_.try_emplace(site.context_id, ranks_of_context(sites, peer), geometry_, placement);
+    crews_.try_emplace(peers[peer].context_id, ranks_of_context(peers, peer), geometry_, placement);
   }
-  states_.stride = kStateBytes;
-  if (!placement.in_host_memory && placement.relayed_ranks == 0) {
-    mailboxes_.stride = geometry_.mailbox_bytes;
-  }
-  if (!placement.in_host_memory || !placement.direct_pairs.empty()) {
-    staging_.stride = geometry_.staging_bytes;
-  }
+}
+
+RankSet Arena::mapped_for(int rank) const noexcept {
+  return (placement_.direct_peers[rank] & ~mailboxes_.refused) | ranks_of_context(peers_, rank);
+}
+
+std::byte* Arena::gpu_mailbox(int rank) const noexcept {
+  return mailboxes_.range.get() + size_t(rank) * geometry_.mailbox_bytes;
 }
 
 // Those of this process.
 std::vector<int> Arena::devices_reaching(int owner) const {
-  const RankSet ranks = placement_.direct_pairs.empty()
-                            ? local_ranks_
-                            : local_ranks_ & placement_.direct_pairs[owner];
+  const RankSet ranks = local_ranks_ & (placement_.direct_peers[owner] | only(owner));
   std::vector<int> devices;
   for (int rank = 0; rank < geometry_.ranks; ++rank) {
-    const int device = sites_[rank].device;
+    const int device = peers_[rank].device;
     if (contains(ranks, rank) && std::count(devices.begin(), devices.end(), device) == 0) {
       devices.push_back(device);
     }
@@ -69,28 +70,30 @@ std::vector<int> Arena::devices_reaching(int owner) const {
   return devices;
 }
 
-std::byte* Arena::host_mailbox(int rank) const noexcept {
-  return host_memory_->pin.get() + kBoardBytes + size_t(rank) * geometry_.mailbox_bytes;
-}
-
 bool Arena::leads(const Session& session) const noexcept {
   return session.rank() == std::countr_zero(local_ranks_);
 }
 
-bool Arena::connect(Session& session) {
-  const bool mailboxes_mapped = share(session, mailboxes_);
-  const bool staging_mapped = share(session, staging_);
-  if (!all_agree(session, mailboxes_mapped && staging_mapped)) return false;
+void Arena::settle(Session& session, const Placement& placement) {
+  if (leads(session)) placement_.direct_peers = placement.direct_peers;
+  share_staging(session, placement);
   share_host_memory(session);
-  if (leads(session)) allocate_states();
-  session.barrier();
-  return true;
+}
+
+void Arena::share_staging(Session& session, const Placement& placement) {
+  if (placement.uses_gpu_staging()) share(session, staging_, geometry_.staging_bytes);
+  if (!all_agree(session, !leads(session) || staging_.refused == 0)) {
+    fail(ncclUnhandledCudaError,
+         "rank {}: a GPU could not map its peers' staging memory; NCCL_DEBUG=INFO shows why",
+         session.rank());
+  }
 }
 
 void Arena::share_host_memory(Session& session) {
   size_t bytes = kBoardBytes;
-  if (has_host_mailboxes()) bytes += size_t{geometry_.mailbox_bytes} * geometry_.ranks;
-  if (placement_.in_host_memory) bytes += size_t{geometry_.staging_bytes} * geometry_.ranks;
+  if (placement_.uses_host_memory()) {
+    bytes += (size_t{geometry_.mailbox_bytes} + geometry_.staging_bytes) * geometry_.ranks;
+  }
   Fd memory;
   if (session.rank() == 0) memory = create_shared_memory("tutti-gpu", bytes);
   if (!placement_.one_process) memory = session.broadcast_descriptor(0, memory.get());
@@ -99,64 +102,81 @@ void Arena::share_host_memory(Session& session) {
   host_memory_->pin = driver::pin(host_memory_->mapping.get(), bytes);
 }
 
-void Arena::allocate_states() {
-  states_.range = driver::reserve_addresses(kStateBytes * geometry_.ranks);
-  for (int rank = 0; rank < geometry_.ranks; ++rank) {
-    if (!contains(local_ranks_, rank)) continue;
-    const int device = sites_[rank].device;
-    states_.mappings.push_back(
-        driver::map_memory(driver::PhysicalMemory::create(device, kStateBytes),
-                           states_.range.get() + rank * kStateBytes, {&device, 1}));
+void Arena::allocate_states(Session& session, size_t plan_bytes) {
+  const std::vector<size_t> sizes = session.all_gather(plan_bytes);
+  if (leads(session)) {
+    const size_t stride = round_up(
+        geometry_.plans_at + *std::max_element(sizes.begin(), sizes.end()), driver::kPageBytes);
+    states_.stride = stride;
+    states_.range = driver::reserve_addresses(stride * geometry_.ranks);
+    for (int rank = 0; rank < geometry_.ranks; ++rank) {
+      if (!contains(local_ranks_, rank)) continue;
+      const int device = peers_[rank].device;
+      states_.mappings.push_back(driver::map_memory(driver::PhysicalMemory::create(device, stride),
+                                                    states_.range.get() + rank * stride,
+                                                    {&device, 1}));
+    }
   }
+  session.barrier();
 }
 
-bool Arena::share(Session& session, Stripes& stripes) {
-  if (stripes.stride == 0) return true;
+void Arena::share(Session& session, Stripes& stripes, size_t stride) {
   if (leads(session) && !stripes.range) {
-    stripes.range = driver::reserve_addresses(stripes.stride * geometry_.ranks);
+    stripes.stride = stride;
+    stripes.range = driver::reserve_addresses(stride * geometry_.ranks);
   }
-  bool mapped = true;
   for (int owner = 0; owner < geometry_.ranks; ++owner) {
     std::optional<driver::PhysicalMemory> memory;
     if (leads(session) && contains(local_ranks_, owner)) {
-      memory.emplace(driver::PhysicalMemory::create(sites_[owner].device, stripes.stride));
+      memory.emplace(driver::PhysicalMemory::create(peers_[owner].device, stride));
     }
     Fd descriptor;
     if (!placement_.one_process) {
       if (memory) descriptor = memory->export_descriptor();
-      const int sender = std::countr_zero(ranks_of_process(sites_, owner));
+      const int sender = std::countr_zero(ranks_of_process(peers_, owner));
       descriptor = session.broadcast_descriptor(sender, descriptor.get());
     }
-    const std::vector<int> devices = devices_reaching(owner);
-    if (!leads(session) || !mapped || devices.empty()) continue;
-    try {
-      if (!memory) memory.emplace(driver::PhysicalMemory::import_from(descriptor, stripes.stride));
-      std::byte* address = stripes.range.get() + owner * stripes.stride;
-      stripes.mappings.push_back(driver::map_memory(*memory, address, devices));
-    } catch (const Error& error) {
-      log::info(log::Subsystem::Init, "Rank {} cannot map the GPU memory of rank {}: {}",
-                session.rank(), owner, error.what());
-      mapped = false;
-    }
+    if (leads(session)) map(stripes, owner, memory ? &*memory : nullptr, descriptor);
   }
-  return mapped;
 }
 
-View Arena::view() const {
-  std::byte* host_memory = driver::device_address(host_memory_->pin.get());
-  View view{.states = states_.range.get(),
-            .mailboxes = mailboxes_.range.get(),
-            .staging = staging_.range.get(),
-            .board = reinterpret_cast<Board*>(host_memory),
-            .geometry = geometry_,
-            .system_scope = placement_.system_scope,
-            .gated = placement_.gated,
-            .relayed = placement_.relayed_ranks > 0,
-            .has_direct_pairs = !placement_.direct_pairs.empty()};
-  if (has_host_mailboxes()) view.mailboxes = host_memory + kBoardBytes;
-  if (placement_.in_host_memory) {
-    view.staging = view.mailboxes + size_t{geometry_.mailbox_bytes} * geometry_.ranks;
+// `memory` is null for an owner in another process.
+void Arena::map(Stripes& stripes, int owner, const driver::PhysicalMemory* memory,
+                const Fd& descriptor) {
+  const std::vector<int> devices = devices_reaching(owner);
+  if (devices.empty()) return;
+  std::byte* const address = stripes.range.get() + owner * stripes.stride;
+  try {
+    std::optional<driver::PhysicalMemory> imported;
+    if (memory == nullptr)
+      imported.emplace(driver::PhysicalMemory::import_from(descriptor, stripes.stride));
+    stripes.mappings.push_back(
+        driver::map_memory(imported ? *imported : *memory, address, devices));
+  } catch (const Error& error) {
+    log::info(log::Subsystem::Init, "The GPU memory of this host's rank {} cannot be mapped: {}",
+              owner, error.what());
+    stripes.refused |= only(owner);
+    if (memory == nullptr) return;
+    stripes.mappings.push_back(driver::map_memory(*memory, address, {&peers_[owner].device, 1}));
   }
+}
+
+View Arena::view(int rank) const {
+  std::byte* const host_memory = driver::device_address(host_memory_->pin.get());
+  View view{
+      .states = states_.range.get(),
+      .mailboxes = mailboxes_.range.get(),
+      .staging = staging_.range.get(),
+      .host_mailboxes = host_memory + kBoardBytes,
+      .host_staging = host_memory + kBoardBytes + size_t{geometry_.mailbox_bytes} * geometry_.ranks,
+      .board = reinterpret_cast<Board*>(host_memory),
+      .indirect_peers = all_ranks(geometry_.ranks) & ~placement_.direct_peers[rank],
+      .geometry = geometry_,
+      .whole_ranks = placement_.whole_ranks,
+      .system_scope = placement_.system_scope,
+      .gated = placement_.gated,
+      .spans_hosts = placement_.spans_hosts()};
+  view.geometry.state_bytes = uint32_t(states_.stride);
   return view;
 }
 
@@ -165,11 +185,6 @@ void Arena::suspend(Session& session) {
   session.barrier();
 }
 
-void Arena::resume(Session& session) {
-  if (!all_agree(session, share(session, staging_))) {
-    fail(ncclUnhandledCudaError, "rank {}: the staging memory could not be mapped again",
-         session.rank());
-  }
-}
+void Arena::resume(Session& session) { share_staging(session, placement_); }
 
 }  // namespace tutti::cuda

@@ -26,20 +26,27 @@ bool all_agree(Session& session, bool mine);
 // All ranks call the functions that take a session together. A process's lowest rank does its work.
 class Arena {
  public:
-  // Null if some process could not map a peer's GPU memory.
-  static std::shared_ptr<Arena> open(Session& session, std::span<const Site> sites,
+  // Maps the mailboxes, as far as the placement asks and the driver allows.
+  static std::shared_ptr<Arena> open(Session& session, std::span<const PeerInfo> peers,
                                      const Placement& placement);
-  Arena(std::span<const Site> sites, int rank, const Placement& placement);
+  Arena(std::span<const PeerInfo> peers, int rank, const Placement& placement);
 
-  View view() const;  // For the current context.
+  // The ranks whose mailboxes this rank's GPU has mapped, and where.
+  RankSet mapped_for(int rank) const noexcept;
+  std::byte* gpu_mailbox(int rank) const noexcept;
+
+  // Makes the rest of the memory, for a placement that may have lost some direct peers.
+  void settle(Session& session, const Placement& placement);
+  void allocate_states(Session& session, size_t plan_bytes);
+
+  View view(int rank) const;  // For the current context.
+  const Geometry& geometry() const noexcept { return geometry_; }
   Board& board() const noexcept { return *reinterpret_cast<Board*>(host_memory_->pin.get()); }
-  // The CPU's address, where mailboxes are in host memory.
-  std::byte* host_mailbox(int rank) const noexcept;
   // Null if no rank stages on its GPU.
   std::byte* gpu_staging() const noexcept { return staging_.range.get(); }
   const std::shared_ptr<PinnedMemory>& host_memory() const noexcept { return host_memory_; }
   bool has_several_ranks() const noexcept { return std::popcount(local_ranks_) > 1; }
-  Crew& crew_of(int rank) { return crews_.at(sites_[rank].context_id); }
+  Crew& crew_of(int rank) { return crews_.at(peers_[rank].context_id); }
 
   // Every rank's kernels must have ended. Addresses stay reserved, so captured graphs work again
   // after resume.
@@ -52,22 +59,22 @@ class Arena {
     size_t stride = 0;
     driver::AddressRange range;
     std::vector<driver::DeviceMapping> mappings;
+    RankSet refused = 0;  // The owners whose piece no other GPU of this process could map.
   };
 
   bool leads(const Session& session) const noexcept;
-  bool has_host_mailboxes() const noexcept { return mailboxes_.stride == 0; }
   std::vector<int> devices_reaching(int owner) const;
-  bool connect(Session& session);
   void share_host_memory(Session& session);
-  void allocate_states();
-  bool share(Session& session, Stripes& stripes);
+  void share(Session& session, Stripes& stripes, size_t stride);
+  void map(Stripes& stripes, int owner, const driver::PhysicalMemory* memory, const Fd& descriptor);
+  void share_staging(Session& session, const Placement& placement);
 
-  std::vector<Site> sites_;
+  std::vector<PeerInfo> peers_;
   Placement placement_;
   Geometry geometry_;
   RankSet local_ranks_;
   std::map<uint64_t, Crew> crews_;
-  // The Board, then mailboxes and staging if they are not on the GPUs.
+  // The Board, then mailboxes and staging if some pair of ranks meets there.
   std::shared_ptr<PinnedMemory> host_memory_ = std::make_shared<PinnedMemory>();
   Stripes states_, mailboxes_, staging_;
 };

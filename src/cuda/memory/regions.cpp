@@ -102,6 +102,15 @@ uint64_t OwnRegions::address_for_first_rank(const void* buffer) const noexcept {
   return entries_[entry->second].base_for_first_rank + uint64_t(start - entry->first);
 }
 
+std::byte* OwnRegions::own_address(const void* first_ranks) const noexcept {
+  for (const Entry& entry : entries_) {
+    const uint64_t offset = driver::to_device(first_ranks) - entry.base_for_first_rank;
+    if (entry.memory && offset < entry.memory->physical.bytes())
+      return entry.memory->range.get() + offset;
+  }
+  return nullptr;
+}
+
 bool OwnRegions::map_everywhere(const driver::MappedMemory& memory, Region& region) {
   const Fd descriptor = memory.physical.export_descriptor();
   const uint64_t process = session_.member(session_.rank()).process_key;

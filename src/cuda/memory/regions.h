@@ -41,6 +41,8 @@ class OwnRegions {
   int16_t find(const void* buffer, size_t bytes) const noexcept;
   // For null, or a buffer that find() knows.
   uint64_t address_for_first_rank(const void* buffer) const noexcept;
+  // The other way round. Null for an address that is in no region.
+  std::byte* own_address(const void* first_ranks) const noexcept;
 
  private:
   struct Entry {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/log.h"
+#include "base/thread.h"
 
 namespace tutti::cuda {
 namespace {
@@ -19,6 +20,7 @@ struct Ledger {
   std::mutex mutex;
   std::list<Resources*> resources;  // Live and retired.
   std::list<Pinned> pinned;         // Of arenas that have gone.
+  bool is_watched = false;
 };
 
 Ledger& ledger() {
@@ -58,6 +60,23 @@ void free_retired(Ledger& all) noexcept {
   });
 }
 
+bool may_be_replayed(const Resources* resources) noexcept {
+  return resources->retired && resources->hold && resources->order.used_by_graphs();
+}
+
+void watch_retired() noexcept {
+  constexpr std::chrono::milliseconds kTick{100};
+  for (Ledger& all = ledger();; std::this_thread::sleep_for(kTick)) {
+    const std::lock_guard lock(all.mutex);
+    all.is_watched = std::any_of(all.resources.begin(), all.resources.end(), may_be_replayed);
+    if (!all.is_watched) return;
+    for (Resources* resources : all.resources) {
+      if (!may_be_replayed(resources) || !resources->hold->tick()) continue;
+      resources->hold->trap("a CUDA graph was replayed after its communicator had been destroyed");
+    }
+  }
+}
+
 }  // namespace
 
 ResourcesHandle make_resources(Context& context, std::shared_ptr<Arena> arena,
@@ -92,7 +111,16 @@ std::shared_ptr<PinnedMemory> take_pinned_memory(const Context& context, size_t 
 void Retire::operator()(Resources* resources) const noexcept {
   const std::lock_guard lock(ledger().mutex);
   resources->retired = true;
+  const bool needs_watching = may_be_replayed(resources);
   free_retired(ledger());
+  if (!needs_watching || ledger().is_watched) return;
+  try {
+    start_thread(watch_retired).detach();
+    ledger().is_watched = true;
+  } catch (const std::exception& error) {
+    log::alert("a replay of this communicator's graphs would hold its stream for good: {}",
+               error.what());
+  }
 }
 
 // Unpinning waits for every kernel on the GPU, and holds up all launches meanwhile. So it must not

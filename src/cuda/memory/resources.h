@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "cuda/faults/hold.h"
 #include "cuda/memory/arena.h"
 #include "cuda/memory/regions.h"
 #include "cuda/setup/context.h"
@@ -19,10 +20,12 @@ struct Resources {
   // Slots for the network, where there is one.
   std::shared_ptr<PinnedMemory> network_on_host = {};
   std::optional<driver::MappedMemory> network_on_gpu = {};
+  std::optional<Hold> hold = {};  // Once the arena has its Board.
   bool retired = false;
 };
 
 // Retires them: they are freed as soon as no kernel can use them, which may be in a later call.
+// While a graph is left, a thread watches for a replay, which fails and holds its stream.
 struct Retire {
   void operator()(Resources* resources) const noexcept;
 };

@@ -3,73 +3,53 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "base/thread.h"
+#include "cuda/faults/board.h"
 
 namespace tutti::cuda {
 namespace {
 
 using std::chrono::microseconds;
+using std::chrono::milliseconds;
 
-// A kernel cannot wake a thread, so the proxy polls. Its naps grow with the time for which nothing
-// has happened, which bounds both the delay that they add and the CPU time that a long wait takes.
-constexpr microseconds kProxySpin{1000};
-constexpr int kWaitsPerNap = 32;
-constexpr microseconds kShortNap{200}, kLongNap{2000};
-constexpr std::chrono::milliseconds kLongWait{200};
-constexpr std::chrono::milliseconds kReportInterval{50};
+// A kernel cannot wake a thread, so the proxy polls: without pause for as long as a step of
+// training or inference takes, and then with naps that add a thousandth to the wait.
+constexpr milliseconds kProxySpin{50};
+constexpr int kWaitsPerNap = 1000;
+constexpr microseconds kLongestNap{2000};
+// Where ranks share a GPU they mostly share few cores too, and a context switch hides a nap.
+constexpr milliseconds kGatedProxySpin{1};
+constexpr microseconds kShortestNap{50};
+constexpr milliseconds kProxyTick{50};
 
 }  // namespace
 
-Proxy::Proxy(Island& island, Network& network, const ProxySetup& setup, const SlotSizes& sizes)
+Proxy::Proxy(Island& island, Network& network, ProxySetup setup)
     : island_(island),
       network_(network),
-      board_(*setup.board),
-      crew_(setup.crew),
-      post_(island, network, setup.post, sizes),
-      mover_(setup.mailbox, setup.geometry, setup.scratch, island.whole().size()),
-      runner_(island, post_, mover_),
-      thread_(start_thread([this, enter = setup.enter_context] {
-        if (enter) enter();
-        serve();
-      })) {}
+      setup_(std::move(setup)),
+      collectives_(network, setup_.site, *setup_.page, setup_.collective_slots, setup_.slots,
+                   setup_.salt),
+      transfers_(network, island.whole().size(), *setup_.page, setup_.piece_slots) {
+  exit_delay_.hold();
+  thread_ = start_thread([this] {
+    setup_.enter_context();
+    serve();
+  });
+}
 
 Proxy::~Proxy() {
-  abandon();
   quitting_ = true;
   wake();
   thread_.join();
   if (!is_settled() || island_.failed()) network_.stop();
 }
 
-uint32_t Proxy::file(Errand errand) {
-  auto shared = std::make_shared<const Errand>(std::move(errand));
-  std::unique_lock lock(mutex_);
-  while (++last_ticket_ == 0 || !errands_.try_emplace(last_ticket_, shared).second) continue;
-  const uint32_t ticket = last_ticket_;
-  filed_ = errands_.size();
-  lock.unlock();
+void Proxy::expect(size_t calls) noexcept {
+  expected_ += int64_t(calls);
   wake();
-  return ticket;
-}
-
-void Proxy::forget_destroyed_graphs() {
-  if (filed_ == 0) return;
-  const std::lock_guard lock(mutex_);
-  std::erase_if(errands_, [](const auto& entry) {
-    return entry.second->graphs && entry.second->graphs->expired();
-  });
-  filed_ = errands_.size();
-}
-
-RankSet Proxy::ranks_behind() noexcept {
-  const NearLinks& links = post_.near_links();
-  const uint64_t own = links.collectives_of(island_.rank());
-  RankSet behind = 0;
-  for (int rank = 0; rank < island_.size(); ++rank) {
-    if (links.collectives_of(rank) < own) behind |= only(rank);
-  }
-  return behind;
 }
 
 // Either this sees that the proxy is asleep, or the proxy sees `woken_` before it sleeps.
@@ -78,25 +58,28 @@ void Proxy::wake() noexcept {
   if (asleep_) network_.wake();
 }
 
+// The proxy is busy before it takes an announcement, so one of the two shows.
+bool Proxy::is_settled() const noexcept { return island_.failed() || (!peek() && !is_busy_); }
+
 void Proxy::serve() noexcept {
   prctl(PR_SET_TIMERSLACK, 1000UL);  // The default would add 50 microseconds to every nap.
   Clock::time_point last_moved = Clock::now();
   Clock::time_point last_needed = last_moved;
-  Clock::time_point last_report = last_moved;
+  Clock::time_point last_tick = last_moved;
   while (!quitting_) {
     try {
       const bool moved = take_turn();
       const Clock::time_point now = Clock::now();
-      if (moved) last_moved = last_report = now;
-      if (moved || (woken_ && woken_.exchange(false))) {
-        last_needed = now;
-        continue;
-      }
-      if (now - last_report >= kReportInterval) {
-        last_report = now;
+      if (moved) last_moved = now;
+      if (now - last_tick >= kProxyTick) {
+        last_tick = now;
         report_wait(last_moved);
       }
-      rest(now - last_needed);
+      if (moved || (woken_ && woken_.exchange(false))) {
+        last_needed = now;
+      } else {
+        rest(now - last_needed);
+      }
     } catch (const std::exception& error) {
       const auto* known = dynamic_cast<const Error*>(&error);
       const int rank = island_.whole().rank();
@@ -110,58 +93,118 @@ bool Proxy::take_turn() {
   if (!failed_ && island_.failed()) {
     failed_ = true;
     network_.stop();
-    runner_.fail();
+    exit_delay_.release();
   }
-  bool moved = !failed_ && post_.advance();
-  if (runner_.errand() == nullptr) moved |= take_errand();
-  if (runner_.errand() != nullptr) {
-    moved |= runner_.advance();
-    if (runner_.is_ending() && post_.has_far_messages()) exit_delay_.hold();
-    moved |= mover_.advance();
-    open_gate();
+  if (failed_) return false;
+  // A kernel that has only sent ends before the proxy has heard of it, and the program may exit
+  // then.
+  const bool is_exiting = ExitDelay::is_exiting();
+  bool moved = take_announcement();
+  moved |= collectives_.advance();
+  moved |= transfers_.advance();
+  if (network_.progress()) {
+    moved = true;
+    collectives_.advance();
+    transfers_.advance();
   }
-  if (runner_.errand() == nullptr && !settled_ && (failed_ || !post_.has_far_messages())) {
-    settled_ = true;
+  if (setup_.gated) open_gates();
+  const bool has_unsent = collectives_.has_unsent_messages() || transfers_.has_unsent_messages();
+  if (is_exiting && !moved && !has_unsent) exit_delay_.release();
+  if (is_busy_ && !has_unsent && collectives_.has_retired() && transfers_.has_finished()) {
+    is_busy_ = false;
     hurried_ = false;
   }
-  if (failed_ || !post_.has_far_messages()) exit_delay_.release();
   return moved;
 }
 
-bool Proxy::take_errand() {
-  const uint32_t ticket = mover_.take_ticket();
-  if (ticket == 0) return false;
-  std::shared_ptr<const Errand> errand;
-  {
-    const std::lock_guard lock(mutex_);
-    errand = errands_.at(ticket);
-    if (!errand->graphs) errands_.erase(ticket);
-    filed_ = errands_.size();
+std::optional<Announcement> Proxy::peek() const noexcept {
+  const uint32_t taken = taken_;
+  Line* const lines = setup_.page->announcements[taken % kAnnouncementRing];
+  const uint32_t flag = flag_of(taken / kAnnouncementRing);
+  std::array<uint64_t, kAnnouncementLines> words{};
+  for (uint32_t index = 0; index < kAnnouncementLines; ++index) {
+    Line& line = lines[index];
+    if (read_board(line.low_flag) != flag || read_board(line.high_flag) != flag)
+      return std::nullopt;
+    words[index] = read_board(line.low) | uint64_t{read_board(line.high)} << 32;
   }
-  settled_ = false;
-  runner_.start(std::move(errand));
+  return std::bit_cast<Announcement>(words);
+}
+
+// Calls are recorded as they run, so that replays count.
+bool Proxy::take_announcement() {
+  const std::optional<Announcement> call = peek();
+  if (!call) return false;
+  const Collective kind = fields_of(call->stamp).kind;
+  const bool is_transfer = is_point_to_point(kind);
+  if (is_transfer ? !transfers_.has_finished() : !collectives_.has_retired()) return false;
+  is_busy_ = true;
+  if (is_transfer) {
+    transfers_.add(*call);
+    Session& session = call->is_remote ? island_.whole() : island_;
+    session.record_call(call->sends ? Collective::Send : Collective::Recv, call->stamp, call->root);
+  } else {
+    collectives_.start(*call);
+    island_.whole().record_call(kind, call->stamp, call->root);
+  }
+  if (!call->is_captured) --expected_;
+  write_board(setup_.page->taken, ++taken_);
   return true;
 }
 
-void Proxy::open_gate() const noexcept {
-  const Errand* errand = runner_.errand();
-  if (errand == nullptr || errand->passes == 0 || !mover_.awaits_kernel()) return;
-  const std::atomic_ref open(board_.ranks[errand->lead].gates[kRoundGate].open);
-  if (open.load(std::memory_order_relaxed) == 0) open.store(1);
+// A parked kernel runs again once something has happened that it may be waiting for.
+void Proxy::open_gates() noexcept {
+  RankBoard* const boards = setup_.board->ranks;
+  uint64_t events = collectives_.events();
+  for (int rank = 0; rank < island_.size(); ++rank) {
+    if (rank != island_.rank()) events += read_board(boards[rank].progress);
+  }
+  for (int rank = 0; rank < island_.size(); ++rank) {
+    uint8_t& open = boards[rank].gates[kRoundGate].open;
+    if (!contains(setup_.crew, rank) || events == events_at_opening_[size_t(rank)] ||
+        read_board(open) != 0) {
+      continue;
+    }
+    events_at_opening_[size_t(rank)] = events;
+    write_board(open, 1);
+    woken_ = true;
+  }
+  const std::optional<int> lead = transfers_.awaited_launch();
+  if (!lead) return;
+  const uint32_t gate = read_board(boards[*lead].parked_gate);
+  if (gate != kRoundGate && transfers_.awaited_launch())
+    write_board(boards[*lead].gates[gate].open, 1);
 }
 
 void Proxy::report_wait(Clock::time_point since) {
-  if (failed_ || (runner_.errand() == nullptr && !hurried_)) return;
-  runner_.report_wait(since, (ranks_behind() & crew_) != 0 ? kSharedGpuAdvice : nullptr);
+  wait_.wait.reset();
+  wait_.peers.clear();
+  if (!failed_ && Clock::now() - since >= kProxyTick / 2) {
+    // What an ended kernel has left to send matters once something waits for it.
+    const std::optional<Announcement> next = peek();
+    collectives_.describe_wait(
+        wait_, hurried_ || (next && !is_point_to_point(fields_of(next->stamp).kind)));
+    if (!wait_.wait) transfers_.describe_wait(wait_, hurried_);
+  }
+  if (!wait_.wait) return setup_.tick(nullptr);
+  std::vector<int>& peers = wait_.peers;
+  const int first = peers.front();  // A transfer's number is that of its route.
+  std::sort(peers.begin(), peers.end(),
+            [&](int a, int b) { return std::pair(a != first, a) < std::pair(b != first, b); });
+  peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
+  wait_.wait->since = since;
+  wait_.wait->absent_ranks = peers;
+  setup_.tick(&*wait_.wait);
 }
 
 void Proxy::rest(Clock::duration idle_for) {
-  if (idle_for < kProxySpin) return std::this_thread::yield();
-  microseconds nap = idle_for < kLongWait ? kShortNap : kLongNap;
-  nap = std::min(nap, std::chrono::duration_cast<microseconds>(idle_for / kWaitsPerNap));
-  if (filed_ == 0 && settled_) nap = std::chrono::seconds(1);
+  const bool may_have_work = !failed_ && (is_busy_ || expected_ > 0 || setup_.has_graphs());
+  if (idle_for < (may_have_work && !setup_.gated ? kProxySpin : kGatedProxySpin))
+    return std::this_thread::yield();
+  const microseconds nap = std::clamp(
+      std::chrono::duration_cast<microseconds>(idle_for / kWaitsPerNap), kShortestNap, kLongestNap);
   asleep_ = true;
-  if (!woken_) network_.sleep(nap);
+  if (!woken_) network_.sleep(may_have_work ? nap : kProxyTick);
   asleep_ = false;
 }
 

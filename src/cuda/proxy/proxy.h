@@ -1,81 +1,76 @@
-// The thread that runs a rank's calls where a communicator spans several hosts.
+// The thread that moves a rank's network slots where a communicator spans several hosts.
 //
-// It follows the schedules, moves messages through the network, and has the kernel do every copy
-// and reduction. It never calls CUDA, where it could block behind the kernel that waits for it.
+// It learns of calls from the kernels' announcements, and never calls CUDA, where it could block
+// behind the kernel that waits for it.
 #pragma once
 
 #include <atomic>
 #include <functional>
-#include <mutex>
 #include <thread>
-#include <unordered_map>
 
-#include "cuda/proxy/exit_delay.h"
-#include "cuda/proxy/runner.h"
+#include "control/process/exit_delay.h"
+#include "cuda/proxy/collective_traffic.h"
+#include "cuda/proxy/transfer_traffic.h"
 #include "cuda/setup/placement.h"
 
 namespace tutti::cuda {
 
 struct ProxySetup {
-  PostMemory post;
-  Geometry geometry;
-  std::byte* mailbox;  // This and the board are the CPU's addresses.
+  PlanSite site;
+  ProxyPage* page;  // This and the board are the CPU's addresses.
   Board* board;
-  std::span<std::byte> scratch;
-  RankSet crew = 0;                          // The ranks of the island that share the context.
-  std::function<void()> enter_context = {};  // Net plugins may call CUDA.
+  SlotMemory collective_slots, piece_slots;
+  size_t slots;  // As in NetworkArea.
+  uint64_t salt;
+  bool gated;
+  RankSet crew;  // The ranks of the island that share the context.
+  // The proxy calls these on its own thread.
+  std::function<void()> enter_context;  // Net plugins may call CUDA.
+  std::function<bool()> has_graphs;
+  std::function<void(const Wait*)> tick;  // About every 50 ms, with its wait if it is in one.
 };
 
 class Proxy {
  public:
-  // All ranks of the island construct theirs together.
-  Proxy(Island& island, Network& network, const ProxySetup& setup, const SlotSizes& sizes);
+  Proxy(Island& island, Network& network, ProxySetup setup);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
   ~Proxy();
 
-  // Gives the ticket with which a kernel starts the errand: once, or if captured on every replay.
-  uint32_t file(Errand errand);
-  void forget_destroyed_graphs();
+  // So many calls are being enqueued outside a capture.
+  void expect(size_t calls) noexcept;
+  void wake() noexcept;
 
   // Whether all that finished kernels have sent has left. Once asked to `hurry`, the proxy reports
   // its wait for that.
-  bool is_settled() const noexcept { return settled_.load(); }
+  bool is_settled() const noexcept;
   void hurry() noexcept { hurried_ = true; }
-  // The ranks of the island that have not started a collective which this one has.
-  RankSet ranks_behind() noexcept;
-
-  void wake() noexcept;
-  // Kernels that are still to run leave the buffers alone.
-  void abandon() const noexcept { mover_.abandon(); }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   void serve() noexcept;
   bool take_turn();
-  bool take_errand();
-  void open_gate() const noexcept;
+  std::optional<Announcement> peek() const noexcept;
+  bool take_announcement();
+  void open_gates() noexcept;
   void report_wait(Clock::time_point since);
   void rest(Clock::duration idle_for);
 
   Island& island_;
   Network& network_;
-  Board& board_;
-  RankSet crew_;
-  Post post_;
-  Mover mover_;
-  Runner runner_;
+  ProxySetup setup_;
+  CollectiveTraffic collectives_;
+  TransferTraffic transfers_;
   bool failed_ = false;
+  std::array<uint64_t, kMaxRanks> events_at_opening_{};  // For each rank of the crew.
+  RemoteWait wait_;
 
-  std::mutex mutex_;
-  std::unordered_map<uint32_t, std::shared_ptr<const Errand>> errands_;
-  uint32_t last_ticket_ = 0;
-  std::atomic<size_t> filed_ = 0;
-
-  std::atomic<bool> settled_ = true, hurried_ = false;
+  std::atomic<uint32_t> taken_ = 0;
+  std::atomic<int64_t> expected_ = 0;
+  std::atomic<bool> is_busy_ = false, hurried_ = false;
   std::atomic<bool> asleep_ = false, woken_ = false, quitting_ = false;
-  ExitDelay exit_delay_;  // Held while the messages of ended kernels have yet to leave.
+  ExitDelay exit_delay_;
   std::thread thread_;
 };
 

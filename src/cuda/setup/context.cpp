@@ -1,14 +1,17 @@
 #include "cuda/setup/context.h"
 
+#include <cstring>
 #include <map>
 #include <mutex>
 
 #include "base/error.h"
 #include "driver/handles.h"
 #include "protocol/gpu_launch.h"
+#include "protocol/gpu_plan.h"
 
 // Defined by the assembler file that layer.cmake writes.
-extern "C" const char tutti_one_shot_image[], tutti_bulk_image[], tutti_transfers_image[];
+extern "C" const char tutti_one_shot_image[], tutti_bulk_image[], tutti_transfers_image[],
+    tutti_two_shot_image[], tutti_chores_image[];
 
 namespace tutti::cuda {
 namespace {
@@ -28,7 +31,7 @@ CUfunction load_kernel(CUmodule module, const char* name) {
 }
 
 // Only code for sm_90 or later waits for the kernel before it, and graphs need CUDA 12.3.
-bool can_overlap_launches(CUfunction kernel) {
+bool has_launch_attributes(CUfunction kernel) {
   int architecture = 0;
   int driver_version = 0;
   driver::api().cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel);
@@ -62,62 +65,100 @@ Context::Context(const Binding& binding, uint64_t id)
          device_);
   }
   CUmodule one_shot = load_module(tutti_one_shot_image);
-  CUmodule transfers = load_module(tutti_transfers_image);
+  CUmodule two_shot = load_module(tutti_two_shot_image);
+  CUmodule chores = load_module(tutti_chores_image);
   kernels_ = {load_kernel(one_shot, "tutti_one_shot"),
               load_kernel(one_shot, "tutti_sum_2"),
               load_kernel(one_shot, "tutti_sum_4"),
               load_kernel(one_shot, "tutti_sum_8"),
               load_kernel(one_shot, "tutti_one_shot_batch"),
+              load_kernel(two_shot, "tutti_two_shot_2"),
+              load_kernel(two_shot, "tutti_two_shot_4"),
+              load_kernel(two_shot, "tutti_two_shot_8"),
               load_kernel(load_module(tutti_bulk_image), "tutti_bulk"),
-              load_kernel(transfers, "tutti_transfer"),
-              load_kernel(transfers, "tutti_transfer_batch"),
-              load_kernel(transfers, "tutti_upload_transfers")};
-  driver::check(driver::api().cuStreamCreate(&setup_stream_, CU_STREAM_NON_BLOCKING),
+              load_kernel(load_module(tutti_transfers_image), "tutti_transfer"),
+              load_kernel(chores, "tutti_upload"),
+              load_kernel(chores, "tutti_test_peers"),
+              load_kernel(chores, "tutti_end_hold")};
+  driver::check(driver::api().cuFuncSetAttribute(kernels_[size_t(Kernel::Bulk)],
+                                                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                                 kMostSharedBytes),
+                "reserving shared memory for a kernel");
+  // Its work must not queue behind a stream that is held, and the driver keeps priorities apart.
+  constexpr int kHighestPriority = -100;  // The driver clamps it.
+  driver::check(driver::api().cuStreamCreateWithPriority(&side_stream_, CU_STREAM_NON_BLOCKING,
+                                                         kHighestPriority),
                 "creating a stream");
-  overlaps_launches_ = can_overlap_launches(kernels_[0]);
+  is_hopper_or_later_ = has_launch_attributes(kernels_[0]);
   // A kernel's first launch can make the driver wait for the GPU to go idle.
   std::array<uint64_t, kMaxArgumentBytes / sizeof(uint64_t)> zeros{};
   for (size_t kernel = 0; kernel < kernels_.size(); ++kernel) {
-    launch(Kernel(kernel), {1, 1, 32, false}, zeros.data(), setup_stream_);
+    launch_aside(Kernel(kernel), kWarpThreads, zeros.data());
   }
   finish();
 }
 
-int Context::free_blocks() const noexcept {
-  return multiprocessors_ * kBlocksPerMultiprocessor - reserved_blocks_;
+int Context::free_threads() const noexcept {
+  return multiprocessors_ * kMostBlockThreads - reserved_threads_;
 }
 
 void Context::launch(Kernel kernel, Grid grid, void* argument, CUstream stream) const {
-  CUlaunchAttribute overlap{};
-  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  overlap.value.programmaticStreamSerializationAllowed = 1;
-  const unsigned attributes = overlaps_launches_ && grid.may_overlap ? 1 : 0;
-  const CUlaunchConfig config{grid.blocks, grid.ranks,        1,      grid.threads, 1,
-                              1,           grid.shared_bytes, stream, &overlap,     attributes};
+  std::array<CUlaunchAttribute, 2> attributes{};
+  // A fence waits only for the writes of its own domain. So the program's kernels never wait for
+  // those that Tutti has sent over a link.
+  attributes[0].id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN;
+  attributes[0].value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE;
+  attributes[1].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attributes[1].value.programmaticStreamSerializationAllowed = 1;
+  const unsigned count = !is_hopper_or_later_ ? 0 : grid.may_overlap ? 2 : 1;
+  const CUlaunchConfig config{grid.blocks, grid.ranks,        1,      grid.threads,      1,
+                              1,           grid.shared_bytes, stream, attributes.data(), count};
   driver::check(
       driver::api().cuLaunchKernelEx(&config, kernels_[size_t(kernel)], &argument, nullptr),
       "launching a kernel; the stream must belong to the communicator's GPU");
 }
 
+void Context::upload_in_stream(void* target, std::span<const std::byte> source,
+                               CUstream stream) const {
+  Upload upload;
+  for (size_t at = 0; at < source.size(); at += sizeof upload.words) {
+    const size_t bytes = std::min(source.size() - at, sizeof upload.words);
+    upload.target = reinterpret_cast<uint64_t*>(static_cast<std::byte*>(target) + at);
+    upload.count = uint32_t(bytes / sizeof(uint64_t));
+    std::memcpy(upload.words, &source[at], bytes);
+    launch(Kernel::Upload, {1, 1, kBlockThreads, false}, &upload, stream);
+  }
+}
+
+void Context::launch_aside(Kernel kernel, uint32_t threads, void* argument, uint32_t blocks) const {
+  launch(kernel, {blocks, 1, threads, false}, argument, side_stream_);
+}
+
 void Context::fill(std::byte* target, uint8_t value, size_t bytes) const {
   driver::check(
-      driver::api().cuMemsetD8Async(driver::to_device(target), value, bytes, setup_stream_),
+      driver::api().cuMemsetD8Async(driver::to_device(target), value, bytes, side_stream_),
       "filling GPU memory");
 }
 
 void Context::upload(void* target, std::span<const std::byte> source) const {
   if (source.empty()) return;
   driver::check(driver::api().cuMemcpyHtoDAsync(driver::to_device(target), source.data(),
-                                                source.size(), setup_stream_),
+                                                source.size(), side_stream_),
                 "copying a table to the GPU");
 }
 
+void Context::download(std::span<std::byte> target, const void* source) const {
+  driver::check(driver::api().cuMemcpyDtoHAsync(target.data(), driver::to_device(source),
+                                                target.size(), side_stream_),
+                "copying a table from the GPU");
+}
+
 void Context::finish() const {
-  driver::check(driver::api().cuStreamSynchronize(setup_stream_), "preparing GPU memory");
+  driver::check(driver::api().cuStreamSynchronize(side_stream_), "preparing GPU memory");
 }
 
 bool Context::finished() const noexcept {
-  return driver::api().cuStreamQuery(setup_stream_) != CUDA_ERROR_NOT_READY;
+  return driver::api().cuStreamQuery(side_stream_) != CUDA_ERROR_NOT_READY;
 }
 
 }  // namespace tutti::cuda

@@ -16,11 +16,16 @@ enum class Kernel {
   Sum4,
   Sum8,
   OneShotBatch,
+  TwoShot2,
+  TwoShot4,
+  TwoShot8,
   Bulk,
   Transfer,
-  TransferBatch,
-  UploadTransfers
+  Upload,
+  TestPeers,
+  EndHold
 };
+inline constexpr size_t kKernelCount = size_t(Kernel::EndHold) + 1;
 
 struct Grid {
   uint32_t blocks, ranks, threads;
@@ -39,14 +44,18 @@ class Context {
   int device() const noexcept { return device_; }
   int multiprocessors() const noexcept { return multiprocessors_; }
 
-  int free_blocks() const noexcept;
-  void reserve_blocks(int blocks) noexcept { reserved_blocks_ += blocks; }
+  int free_threads() const noexcept;
+  void reserve_threads(int threads) noexcept { reserved_threads_ += threads; }
 
   void launch(Kernel kernel, Grid grid, void* argument, CUstream stream) const;
+  // Copies whole words through kernel arguments, so that a graph needs no memory kept alive for it.
+  void upload_in_stream(void* target, std::span<const std::byte> source, CUstream stream) const;
 
-  // For setup. These run on a stream of the context's own, and finish() waits for them.
+  // For setup and faults. These run on a stream of the context's own, and finish() waits for them.
+  void launch_aside(Kernel kernel, uint32_t threads, void* argument, uint32_t blocks = 1) const;
   void fill(std::byte* target, uint8_t value, size_t bytes) const;
   void upload(void* target, std::span<const std::byte> source) const;
+  void download(std::span<std::byte> target, const void* source) const;
   void finish() const;
   bool finished() const noexcept;
 
@@ -57,10 +66,10 @@ class Context {
   uint64_t id_;
   int device_;
   int multiprocessors_;
-  std::array<CUfunction, 9> kernels_{};
-  bool overlaps_launches_ = false;
-  CUstream setup_stream_ = nullptr;
-  std::atomic<int> reserved_blocks_ = 0;
+  std::array<CUfunction, kKernelCount> kernels_{};
+  bool is_hopper_or_later_ = false;
+  CUstream side_stream_ = nullptr;
+  std::atomic<int> reserved_threads_ = 0;
 };
 
 }  // namespace tutti::cuda

@@ -1,226 +1,187 @@
 #include "cuda/setup/placement.h"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 
 #include "base/error.h"
-#include "cuda/proxy/slot_sizes.h"
-#include "protocol/gpu_orders.h"
-#include "schedule/schedule.h"
 
 namespace tutti::cuda {
 namespace {
 
 // Enough to fill a GPU's links, and few enough to leave it to computation. Not measured.
 constexpr int kBlocksBetweenGpus = 32;
-// Past the budget a communicator still gets these: few communicators ever wait at the same time.
-constexpr int kFewestBlocks = 16;
+// So many communicators with a GPU each can wait at once on any GPU, however small.
+constexpr int kCommunicatorsAtOnce = 4;
+// Past the budget, ranks that share a context still get these: few communicators ever wait at once.
+constexpr int kFewestThreads = 16 * kBlockThreads;
+// With more ranks on a host, the tables of a large block's warps would outgrow its shared memory.
+constexpr int kMostRanksForLargeBlocks = 32;
 
 template <typename Predicate>
-RankSet ranks_where(std::span<const Site> sites, Predicate&& predicate) {
+RankSet ranks_where(std::span<const PeerInfo> peers, Predicate&& predicate) {
   RankSet ranks = 0;
-  for (size_t rank = 0; rank < sites.size(); ++rank) {
-    if (predicate(sites[rank])) ranks |= only(int(rank));
+  for (size_t rank = 0; rank < peers.size(); ++rank) {
+    if (predicate(peers[rank])) ranks |= only(int(rank));
   }
   return ranks;
 }
 
-bool share_context(const Site& a, const Site& b) {
-  return a.process_key == b.process_key && a.context_id == b.context_id;
-}
+using ContextKey = std::pair<uint64_t, uint64_t>;
+ContextKey context_of(const PeerInfo& peer) { return {peer.process_key, peer.context_id}; }
 
 // Some GPU serves several contexts.
-bool is_gated(std::span<const Site> sites, const Settings& settings) {
-  if (sites.size() == 1) return false;
+bool is_gated(std::span<const PeerInfo> peers, const Settings& settings) {
+  if (peers.size() == 1) return false;
   if (settings.gpu_wait != GpuWait::Auto) return settings.gpu_wait == GpuWait::Stream;
-  std::map<GpuId, const Site*> first_on_gpu;
-  return std::any_of(sites.begin(), sites.end(), [&](const Site& site) {
-    return !share_context(site, *first_on_gpu.try_emplace(site.gpu, &site).first->second);
+  std::map<GpuId, ContextKey> first_on_gpu;
+  return std::any_of(peers.begin(), peers.end(), [&](const PeerInfo& peer) {
+    return context_of(peer) != first_on_gpu.try_emplace(peer.gpu, context_of(peer)).first->second;
   });
 }
 
-// Ranks of one context need no peer access, so no setting parts them.
-std::vector<RankSet> find_direct_pairs(std::span<const Site> sites,
-                                       std::span<const RankSet> reachable, bool p2p_disable) {
-  std::vector<RankSet> pairs;
-  bool has_any = false;
-  for (int rank = 0; rank < int(sites.size()); ++rank) {
-    RankSet& peers = pairs.emplace_back(ranks_of_context(sites, rank));
-    for (int peer = 0; peer < int(sites.size()) && !p2p_disable; ++peer) {
-      if (contains(reachable[rank], peer) && contains(reachable[peer], rank)) peers |= only(peer);
+// One launch may serve all ranks of a context, so they must all have the same peers.
+std::vector<RankSet> find_direct_peers(std::span<const PeerInfo> island,
+                                       std::span<const RankSet> reachable) {
+  const auto ranks = int(island.size());
+  std::vector<RankSet> direct(island.size(), all_ranks(ranks));
+  const auto part = [&](int a, int b) {
+    const RankSet far = ranks_of_context(island, b);
+    for (int rank = 0; rank < ranks; ++rank) {
+      if (context_of(island[rank]) == context_of(island[a])) direct[rank] &= ~far;
     }
-    has_any |= peers != only(rank);
+  };
+  for (int a = 0; a < ranks; ++a) {
+    for (int b = 0; b < ranks; ++b) {
+      if (contains(reachable[a], b) || context_of(island[a]) == context_of(island[b])) continue;
+      part(a, b);
+      part(b, a);
+    }
   }
-  if (!has_any) pairs.clear();
-  return pairs;
+  return direct;
 }
 
-Geometry lay_out_relayed_memory(int ranks, const Placement& placement) {
-  Geometry geometry{.ranks = ranks, .channels = placement.channels};
-  geometry.lines_at = uint32_t(round_up(sizeof(Desk), 128));
-  geometry.lines_per_slot = std::bit_ceil(2 * most_operands(placement.relayed_ranks) + 64);
-  geometry.mailbox_bytes = uint32_t(round_up(
-      geometry.lines_at + sizeof(Line) * geometry.lines_per_slot * geometry.channels, 4096));
-  if (ranks == 1) return geometry;
-  const SlotSizes sizes(placement.relayed_ranks, placement.gated);
-  geometry.staging_bytes = uint32_t(sizes.near_area(ranks));
-  geometry.flagged_at = uint32_t(sizes.flagged_at(ranks));
-  geometry.flagged_bytes = SlotSizes::kFlaggedBytes;
-  return geometry;
-}
-
-RankSet ranks_of_gpu(std::span<const Site> sites, int rank) {
-  return ranks_where(sites, [&](const Site& site) { return site.gpu == sites[rank].gpu; });
-}
-
-// Kernels that wait for each other must all be resident. So a communicator takes at most half of
-// the blocks that its context has left, and its ranks there share them.
-int channels_for(const Site& site, std::span<const Site> all, bool fills_gpu, bool waits) {
-  const auto sharers = int(std::count_if(
-      all.begin(), all.end(), [&](const Site& other) { return share_context(site, other); }));
-  const int resident = site.multiprocessors * kBlocksPerMultiprocessor;
-  if (sharers > resident) {
+// Kernels that wait for each other must all be resident. A rank with a GPU to itself takes the same
+// share whatever other communicators exist, as idle ones should not slow it. Ranks that share a
+// context wait for each other's blocks there, and take at most half of what the others have left.
+int blocks_for(const PeerInfo& peer, int sharers, const Placement& placement, bool fills_gpu) {
+  const int resident = peer.multiprocessors * kMostBlockThreads;
+  const int per_block = sharers * placement.threads;
+  if (per_block > resident) {
     fail(ncclInvalidUsage, "{} ranks share a GPU that can hold kernels of only {}", sharers,
-         resident);
+         resident / placement.threads);
   }
-  int blocks = fills_gpu ? site.multiprocessors : std::min(kBlocksBetweenGpus, resident / 2);
-  if (waits) blocks = std::min(blocks, std::max(site.free_blocks / 2, kFewestBlocks));
-  const int wanted = std::max({blocks / sharers, site.min_blocks, 1});
-  return std::min({wanted, site.max_blocks, resident / sharers});
+  int threads = resident / (fills_gpu || sharers > 1 ? 2 : kCommunicatorsAtOnce);
+  if (sharers > 1 && !placement.gated) {
+    threads =
+        std::min(threads, std::max(peer.free_threads / 2, std::min(kFewestThreads, resident / 8)));
+  }
+  int blocks = threads / per_block;
+  if (!fills_gpu) blocks = std::min(blocks, kBlocksBetweenGpus);
+  return std::min({std::max({blocks, peer.min_blocks, 1}), peer.max_blocks, resident / per_block});
+}
+
+void size_kernels(Placement& placement, std::span<const PeerInfo> all, bool fills_gpu) {
+  std::map<ContextKey, int> sharers;
+  for (const PeerInfo& peer : all) ++sharers[context_of(peer)];
+  const auto is_crowded = [&](const PeerInfo& peer) {
+    return 2 * sharers[context_of(peer)] > peer.multiprocessors;
+  };
+  if (!fills_gpu && placement.walks_plans() &&
+      placement.largest_island <= kMostRanksForLargeBlocks &&
+      std::none_of(all.begin(), all.end(), is_crowded)) {
+    placement.threads = kMostBlockThreads;
+  }
+  const int ranks = placement.largest_island;
+  const int most_warps =
+      placement.walks_plans() ? std::min(kMaxWarps, kMaxWarpPeers / ranks) : kMaxWarps;
+  placement.blocks =
+      std::min({kMaxBlocks, kMaxBlockPeers / ranks, most_warps * kWarpThreads / placement.threads});
+  for (const PeerInfo& peer : all) {
+    placement.blocks = std::min(placement.blocks,
+                                blocks_for(peer, sharers[context_of(peer)], placement, fills_gpu));
+  }
+}
+
+Medium medium_of(const Placement& placement) {
+  if (placement.gated) return Medium::TimeSlicedGpu;
+  if (placement.uses_host_memory()) return Medium::StagedGpus;
+  return placement.system_scope ? Medium::PeerGpus : Medium::OneGpu;
 }
 
 }  // namespace
 
-RankSet reachable_ranks(std::span<const Site> sites, int rank,
+RankSet reachable_ranks(std::span<const PeerInfo> peers, int rank,
                         const std::function<std::optional<bool>(const GpuId&)>& can_access) {
-  return ranks_where(sites, [&](const Site& site) {
-    return site.gpu == sites[rank].gpu || can_access(site.gpu).value_or(true);
+  return ranks_where(peers, [&](const PeerInfo& peer) {
+    return peer.gpu == peers[rank].gpu || can_access(peer.gpu).value_or(true);
   });
 }
 
-RankSet ranks_of_process(std::span<const Site> sites, int rank) {
-  return ranks_where(sites,
-                     [&](const Site& site) { return site.process_key == sites[rank].process_key; });
+RankSet ranks_of_process(std::span<const PeerInfo> peers, int rank) {
+  return ranks_where(
+      peers, [&](const PeerInfo& peer) { return peer.process_key == peers[rank].process_key; });
 }
 
-RankSet ranks_of_context(std::span<const Site> sites, int rank) {
-  return ranks_where(sites, [&](const Site& site) { return share_context(site, sites[rank]); });
+RankSet ranks_of_context(std::span<const PeerInfo> peers, int rank) {
+  return ranks_where(
+      peers, [&](const PeerInfo& peer) { return context_of(peer) == context_of(peers[rank]); });
 }
 
-Placement choose_placement(std::span<const Site> sites, std::span<const RankSet> reachable,
-                           const Settings& settings) {
-  const auto ranks = int(sites.size());
-  const bool one_gpu = ranks_of_gpu(sites, 0) == all_ranks(ranks);
-  const bool as_if_apart = ranks > 1 && settings.gpu_wait == GpuWait::Kernel;
-  const bool all_reachable = std::all_of(reachable.begin(), reachable.end(),
-                                         [&](RankSet peers) { return peers == all_ranks(ranks); });
+RankSet ranks_of_gpu(std::span<const PeerInfo> peers, int rank) {
+  return ranks_where(peers, [&](const PeerInfo& peer) { return peer.gpu == peers[rank].gpu; });
+}
+
+bool Placement::uses_host_memory() const noexcept {
+  return std::any_of(direct_peers.begin(), direct_peers.end(),
+                     [&](RankSet peers) { return peers != all_ranks(ranks()); });
+}
+
+bool Placement::uses_gpu_staging() const noexcept {
+  for (int rank = 0; rank < ranks(); ++rank) {
+    if ((direct_peers[rank] & ~only(rank)) != 0) return true;
+  }
+  return false;
+}
+
+Placement choose_placement(std::span<const PeerInfo> island, std::span<const RankSet> reachable,
+                           std::span<const PeerInfo> all, const Settings& settings) {
+  const auto ranks = int(island.size());
+  const bool one_gpu = ranks_of_gpu(island, 0) == all_ranks(ranks);
+  const bool is_told_apart =
+      all.size() > 1 && (settings.gpu_wait == GpuWait::Kernel || settings.p2p_disable);
 
   Placement placement;
-  placement.gated = is_gated(sites, settings);
-  placement.in_host_memory = ranks > 1 && (!all_reachable || settings.p2p_disable);
-  if (placement.in_host_memory && !placement.gated) {
-    placement.direct_pairs = find_direct_pairs(sites, reachable, settings.p2p_disable);
+  placement.whole_ranks = int(all.size());
+  for (const PeerInfo& peer : all) {
+    placement.largest_island = std::max(placement.largest_island, peer.island_ranks);
   }
-  placement.one_process = ranks_of_process(sites, 0) == all_ranks(ranks);
-  placement.one_context = ranks_of_context(sites, 0) == all_ranks(ranks);
-  placement.system_scope = !placement.one_context || placement.in_host_memory || as_if_apart;
+  placement.gated = is_gated(all, settings);
+  placement.direct_peers = find_direct_peers(island, reachable);
+  // In rounds, every rank reads every staging area.
+  if (ranks > 1 &&
+      (settings.p2p_disable || (!placement.walks_plans() && placement.uses_host_memory()))) {
+    placement.direct_peers.assign(island.size(), 0);
+  }
+  placement.one_process = ranks_of_process(island, 0) == all_ranks(ranks);
+  placement.one_context = ranks_of_context(island, 0) == all_ranks(ranks);
+  placement.system_scope = !placement.one_context || is_told_apart || placement.spans_hosts();
   placement.single_copy =
-      ranks == 1 || (!placement.in_host_memory &&
-                     ranks_where(sites, std::mem_fn(&Site::single_copy)) == all_ranks(ranks));
-  placement.delegates = placement.gated && one_gpu && placement.single_copy;
+      ranks == 1 || (!placement.uses_host_memory() &&
+                     ranks_where(island, std::mem_fn(&PeerInfo::single_copy)) == all_ranks(ranks));
+  placement.delegates =
+      !placement.walks_plans() && placement.gated && one_gpu && placement.single_copy;
   for (int rank = 0; rank < ranks; ++rank) {
     // A thread with several ranks could not vote for them all at once.
     placement.delegates &=
-        ranks_of_process(sites, rank) == only(rank) && sites[rank].has_wide_waits;
+        ranks_of_process(island, rank) == only(rank) && island[rank].has_wide_waits;
   }
-  if (placement.gated) {
-    placement.medium = Medium::TimeSlicedGpu;
-  } else if (placement.in_host_memory) {
-    placement.medium = Medium::StagedGpus;
-  } else {
-    placement.medium = placement.system_scope ? Medium::PeerGpus : Medium::OneGpu;
-  }
-
-  const bool fills_gpu = one_gpu && !as_if_apart && !placement.in_host_memory;
-  placement.channels = std::min(kMaxChannels, kMaxChannelPeers / ranks);
-  for (const Site& site : sites) {
-    placement.channels = std::min(
-        placement.channels, channels_for(site, sites, fills_gpu, !placement.gated && ranks > 1));
-  }
-  return placement;
-}
-
-Placement relay_between_islands(Placement placement, std::span<const Site> island,
-                                std::span<const Site> all, const Settings& settings) {
-  placement.relayed_ranks = int(all.size());
-  placement.gated = is_gated(all, settings);
-  if (placement.gated) placement.medium = Medium::TimeSlicedGpu;
-  placement.system_scope = true;
-  placement.single_copy = placement.delegates = false;
-  placement.direct_pairs.clear();
-  placement.channels = kMaxRelayBlocks;
-  for (const Site& site : island) {
-    placement.channels = std::min(placement.channels, channels_for(site, all, false, true));
-  }
+  placement.medium = medium_of(placement);
+  size_kernels(placement, all, one_gpu && !is_told_apart && !placement.spans_hosts());
   return placement;
 }
 
 bool outnumbers_queues(int ranks_in_context, int hardware_queues) noexcept {
   return ranks_in_context > 1 && 2 * ranks_in_context > hardware_queues;
-}
-
-Geometry lay_out_memory(int ranks, const Placement& placement) {
-  if (placement.relayed_ranks > 0) return lay_out_relayed_memory(ranks, placement);
-  constexpr size_t kMebibyte = size_t{1} << 20;
-  constexpr size_t kCacheLine = 128;
-  constexpr size_t kMostLinesPerSlot = 2048;
-  const bool gated = placement.gated;
-  const size_t pairs = size_t(placement.channels) * ranks;
-
-  Geometry geometry{.ranks = ranks, .channels = placement.channels};
-  // A time-sliced sender should get far ahead before it has to give up the GPU.
-  geometry.pipe_depth = gated ? kMaxPipeDepth : 2;
-  geometry.pipe_lanes = std::min(placement.channels, gated ? 32 : 128);
-
-  size_t used = kLoansAt + pairs * sizeof(uint32_t);
-  const auto take = [&](size_t bytes) {
-    const size_t at = round_up(used, kCacheLine);
-    used = at + bytes;
-    return uint32_t(at);
-  };
-  geometry.queues_at = take(pairs * sizeof(Queue));
-  geometry.pipes_at = take(size_t(ranks) * geometry.pipe_lanes * sizeof(Pipe));
-  geometry.headers_at = take((gated ? size_t(kRoundRing) * ranks : 2 * pairs) * sizeof(Header));
-  geometry.lines_at = take(0);
-  geometry.mailbox_bytes = 2 * kMebibyte;
-  if (!gated) {
-    // Among few ranks, one-shot stays the faster way up to sizes that need more lines.
-    const size_t room = (ranks == 1 ? 2 : ranks <= 4 ? 10 : 4) * kMebibyte - used;
-    const size_t row_bytes = 2 * pairs * sizeof(Line);
-    geometry.lines_per_slot = uint32_t(std::min(room / row_bytes / 8 * 8, kMostLinesPerSlot));
-    geometry.mailbox_bytes =
-        uint32_t(round_up(used + geometry.lines_per_slot * row_bytes, 2 * kMebibyte));
-  }
-  if (ranks == 1) return geometry;
-
-  // With State and the mailbox, this comes to at most 38 MiB per rank, or 154 MiB when gated.
-  const size_t for_collectives =
-      gated ? 2 * kRoundBytes + kRoundRing * kSharedRoundSlotBytes : 12 * kMebibyte;
-  const size_t for_flagged = gated ? 0 : 4 * kMebibyte;
-  const size_t for_transfers = (gated ? 14 : 10) * kMebibyte;
-  const auto slot_of = [](size_t bytes, size_t slots) {
-    return uint32_t(bytes / slots / kCacheLine * kCacheLine);
-  };
-  geometry.slot_bytes = slot_of(for_collectives, pairs * kQueueDepth);
-  geometry.flagged_at = uint32_t(for_collectives);
-  geometry.flagged_bytes = uint32_t(for_flagged);
-  geometry.flagged_slot_bytes = slot_of(for_flagged, pairs * kQueueDepth);
-  geometry.pipe_slots_at = uint32_t(for_collectives + for_flagged);
-  geometry.pipe_slot_bytes =
-      slot_of(for_transfers, size_t(ranks - 1) * geometry.pipe_lanes * geometry.pipe_depth);
-  geometry.staging_bytes = uint32_t(geometry.pipe_slots_at + for_transfers);
-  return geometry;
 }
 
 }  // namespace tutti::cuda

@@ -7,6 +7,8 @@
 #include "control/setup/survey.h"
 #include "cuda/executor.h"
 #include "cuda/gpu.h"
+#include "cuda/setup/peer_test.h"
+#include "cuda/setup/tuning.h"
 
 namespace tutti::cuda {
 namespace {
@@ -18,9 +20,9 @@ GpuId id_of_gpu(int device) {
 }
 
 void check_limits(const Session& session, const Layout& layout) {
-  if (session.size() > kMaxRelayedRanks) {
+  if (session.size() > kMaxWholeRanks) {
     fail(ncclInvalidUsage, "{} GPU ranks are more than the limit of {}", session.size(),
-         kMaxRelayedRanks);
+         kMaxWholeRanks);
   }
   std::vector<int> sizes(size_t(session.size()));
   for (int rank = 0; rank < session.size(); ++rank) {
@@ -37,7 +39,7 @@ std::string bus_id_of(int device) {
   return text.data();
 }
 
-Site describe_site(const Session& session, const Context& context, const Settings& settings) {
+PeerInfo describe_rank(const Island& session, const Context& context, const Settings& settings) {
   static std::atomic<uint64_t> serials = 0;
   return {.process_key = session.member(session.rank()).process_key,
           .context_id = context.id(),
@@ -45,32 +47,32 @@ Site describe_site(const Session& session, const Context& context, const Setting
           .gpu = id_of_gpu(context.device()),
           .device = context.device(),
           .multiprocessors = context.multiprocessors(),
-          .free_blocks = context.free_blocks(),
+          .free_threads = context.free_threads(),
           .min_blocks = settings.min_ctas.value_or(1),
-          .max_blocks = std::max(settings.max_ctas.value_or(kMaxChannels), 1),
+          .max_blocks = std::max(settings.max_ctas.value_or(kMaxBlocks), 1),
+          .island_ranks = session.size(),
           .single_copy = settings.single_copy,
           .has_wide_waits =
               driver::attribute_of(context.device(),
                                    CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0};
 }
 
-RankSet ask_about_peer_access(std::span<const Site> sites, int rank) {
+RankSet ask_about_peer_access(std::span<const PeerInfo> peers, int rank) {
   const auto can_access = [&](const GpuId& gpu) -> std::optional<bool> {
     for (int device = 0, count = driver::device_count(); device < count; ++device) {
       if (id_of_gpu(device) != gpu) continue;
       int reaches = 0;
-      driver::check(driver::api().cuDeviceCanAccessPeer(&reaches, sites[rank].device, device),
+      driver::check(driver::api().cuDeviceCanAccessPeer(&reaches, peers[rank].device, device),
                     "asking about peer access");
       return reaches != 0;
     }
     return std::nullopt;
   };
-  return reachable_ranks(sites, rank, can_access);
+  return reachable_ranks(peers, rank, can_access);
 }
 
 PlainBuffers open_plain_buffers(Session& session, const Context& context,
                                 const Placement& placement) {
-  if (placement.relayed_ranks > 0) return PlainBuffers::Unreachable;
   if (placement.one_context) return PlainBuffers::Reachable;
   if (!placement.one_process || !placement.single_copy) return PlainBuffers::Unreachable;
   bool enabled = true;
@@ -83,67 +85,85 @@ PlainBuffers open_plain_buffers(Session& session, const Context& context,
                                      : PlainBuffers::Unreachable;
 }
 
-// Without `tries_peers`, only ranks of one context count as reaching each other.
-bool open_arena(Surroundings& surroundings, const Context& context, const Settings& settings,
-                bool tries_peers) {
-  Island& island = *surroundings.island;
-  const Site own = describe_site(island, context, settings);
-  const std::vector<Site> sites = island.all_gather(own);
-  const std::vector<RankSet>& forbidden = surroundings.fabric.layout.forbidden_peers;
+// Keeps of the pairs that should have peer access those whose memory could be mapped, and passed a
+// test.
+void open_arena(Surroundings& found, const Context& context, const Settings& settings) {
+  Island& island = *found.island;
+  const PeerInfo own = describe_rank(island, context, settings);
+  const std::vector<PeerInfo> peers = island.all_gather(own);
+  const std::vector<PeerInfo> all =
+      island.size() < island.whole().size() ? island.whole().all_gather(own) : peers;
+  const std::vector<RankSet>& forbidden = found.fabric.layout.forbidden_peers;
   const RankSet allowed = forbidden.empty() ? ~RankSet{0} : ~forbidden[island.whole().rank()];
-  const std::vector<RankSet> reachable =
-      island.all_gather(tries_peers ? ask_about_peer_access(sites, island.rank()) & allowed
-                                    : ranks_of_context(sites, island.rank()));
-  Placement& placement = surroundings.placement = choose_placement(sites, reachable, settings);
-  if (!surroundings.all_sites.empty()) {
-    placement = relay_between_islands(placement, sites, surroundings.all_sites, settings);
+  const auto place = [&](RankSet reachable) {
+    return choose_placement(peers, island.all_gather(reachable), all, settings);
+  };
+  const Placement hoped_for = found.placement =
+      place(ask_about_peer_access(peers, island.rank()) & allowed);
+  found.arena = Arena::open(island, peers, hoped_for);
+  if (!hoped_for.one_context) found.placement = place(found.arena->mapped_for(island.rank()));
+  const RankSet mapped = found.placement.direct_peers[size_t(island.rank())];
+  const bool has_links =
+      ranks_of_gpu(peers, 0) != all_ranks(island.size()) || settings.gpu_wait == GpuWait::Kernel;
+  if (has_links && found.placement.uses_gpu_staging()) {
+    found.placement = place(test_peer_links(island, context, *found.arena, mapped));
   }
-  surroundings.arena = Arena::open(island, sites, placement);
-  return surroundings.arena != nullptr;
+  const RankSet direct = found.placement.direct_peers[size_t(island.rank())];
+  const auto warn = [&](RankSet lost, const char* cause) {
+    if ((lost &= ~all_ranks(island.rank() + 1)) == 0) return;
+    log::alert("ranks {} and {} exchange data through host memory, which is slower, as {}",
+               island.whole().rank(), island.global(std::countr_zero(lost)), cause);
+  };
+  warn(hoped_for.direct_peers[size_t(island.rank())] & ~mapped,
+       "one cannot map the other's GPU memory; NCCL_DEBUG=INFO shows why");
+  warn(mapped & ~direct,
+       "data sent between their GPUs did not arrive although the driver reports peer access; turn "
+       "off PCIe ACS and the IOMMU");
+  found.arena->settle(island, found.placement);
 }
 
 Surroundings explore(Session& session, const Context& context, const Settings& settings) {
   Surroundings found;
-  Layout& layout = found.fabric.layout = islands_of(session, settings, true);
-  check_limits(session, layout);
+  Fabric& fabric = found.fabric;
+  fabric.layout = islands_of(session, settings, true);
+  check_limits(session, fabric.layout);
   found.bus_id = bus_id_of(context.device());
-  arrange_layout(session, layout, settings, found.bus_id);
-  found.island = std::make_unique<Island>(session, layout);
-  const bool has_others = found.island->size() < session.size();
-  if (has_others) found.all_sites = session.all_gather(describe_site(session, context, settings));
-
-  if (!open_arena(found, context, settings, true)) {
-    if (found.island->rank() == 0) {
-      log::alert(
-          "a GPU cannot map its peers' memory, so data goes through host memory, which is "
-          "slower; NCCL_DEBUG=INFO shows why");
-    }
-    if (!open_arena(found, context, settings, false)) {
-      fail(ncclUnhandledCudaError, "rank {}: its GPU memory could not be mapped", session.rank());
-    }
+  arrange_layout(session, fabric.layout, settings, found.bus_id);
+  found.island = std::make_unique<Island>(session, fabric.layout);
+  open_arena(found, context, settings);
+  const Placement& placement = found.placement;
+  found.plain_buffers = open_plain_buffers(*found.island, context, placement);
+  fabric.medium = placement.medium;
+  fabric.keeps_lines_whole = fabric.layout.peers_use_nvlink && !placement.uses_host_memory();
+  fabric.reaches_buffers =
+      placement.single_copy && found.plain_buffers != PlainBuffers::Unreachable;
+  if (placement.spans_hosts()) {
+    const std::vector<Medium> media = session.all_gather(placement.medium);
+    fabric.medium = *std::max_element(media.begin(), media.end());
+    fabric.keeps_lines_whole = all_agree(session, fabric.keeps_lines_whole);
+    fabric.reaches_buffers = false;
+    found.network = open_gpu_network(*found.island, fabric, settings, found.bus_id);
   }
-  found.plain_buffers = open_plain_buffers(*found.island, context, found.placement);
-  found.fabric.medium = found.placement.medium;
-  if (has_others) {
-    const std::vector<Medium> media = session.all_gather(found.placement.medium);
-    found.fabric.medium = *std::max_element(media.begin(), media.end());
+  found.tuner = agree_on_gpu_tuner(session, fabric, placement, found.arena->geometry(), settings);
+  if (placement.walks_plans()) {
+    found.plans = Plans(*found.tuner, plan_site_of(*found.island, fabric.layout), placement);
+    found.resident_code = found.plans.take_resident_code();
   }
-  const bool keeps_lines_whole = layout.peers_use_nvlink && !found.placement.in_host_memory;
-  found.fabric.keeps_lines_whole =
-      has_others ? all_agree(session, keeps_lines_whole) : keeps_lines_whole;
+  found.arena->allocate_states(*found.island, found.plans.gpu_bytes());
   return found;
 }
 
 void log_placement(const Session& session, const Placement& placement, const MemoryUse& memory) {
-  const char* memory_path = placement.in_host_memory
-                                ? "host memory, as peer access is missing or disabled"
-                                : "GPU memory";
+  const char* memory_path = !placement.uses_host_memory() ? "GPU memory"
+                            : placement.uses_gpu_staging()
+                                ? "GPU memory, and host memory between GPUs without peer access"
+                                : "host memory, as peer access is missing or disabled";
   const char* waiting =
       placement.gated ? "streams wait, as the GPU is time-sliced" : "kernels wait";
   log::info(log::Subsystem::Init,
-            "Rank {} of {}: {} channels through {}; {}; {} scope; {} MiB of GPU memory",
-            session.rank(), session.size(), placement.channels, memory_path, waiting,
-            placement.system_scope ? "system" : "GPU",
+            "Rank {} of {}: {} blocks of {} threads through {}; {}; {} scope; {} MiB of GPU memory",
+            session.rank(), session.size(), placement.blocks, placement.threads, memory_path,
+            waiting, placement.system_scope ? "system" : "GPU",
             (memory.persistent_bytes + memory.suspendable_bytes) >> 20);
 }
 

@@ -38,10 +38,11 @@ struct Crew::Patience {
 Crew::Crew(RankSet members, const Geometry& geometry, const Placement& placement)
     : members_(members),
       geometry_(geometry),
-      holds_all_ranks_(members == all_ranks(geometry.ranks) && placement.relayed_ranks == 0),
-      // In launches of their own, relayed ranks would spend a pass on each hop between them.
+      holds_all_ranks_(members == all_ranks(geometry.ranks) && !placement.spans_hosts()),
+      // In launches of their own, the ranks of a time-sliced GPU would spend a pass on each hop
+      // between them.
       crowded_(outnumbers_queues(std::popcount(members), hardware_queues()) ||
-               (placement.relayed_ranks > 0 && placement.gated)),
+               (placement.spans_hosts() && placement.gated)),
       surplus_(size_t(geometry.ranks) * geometry.ranks) {}
 
 bool Crew::should_meet(std::span<Lane* const> lanes) const noexcept {
@@ -64,7 +65,7 @@ void Crew::meet(std::span<Lane* const> lanes) {
       const std::vector<Portion> matches =
           lanes[0]->is_transfers ? match_transfers() : match_collectives();
       if (!matches.empty()) {
-        launch_portions(matches, lanes[0]->streams[0], {});
+        launch_portions(matches, lanes[0]->streams[0], {}, false);
         changed_.notify_all();
       }
       const uint64_t unmet_launches = unmet_launches_;

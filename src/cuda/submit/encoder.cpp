@@ -1,8 +1,10 @@
 #include "cuda/submit/encoder.h"
 
 #include <algorithm>
+#include <bit>
 
-#include "control/setup/survey.h"
+#include "cuda/setup/geometry.h"
+#include "protocol/gpu_network.h"
 
 namespace tutti::cuda {
 namespace {
@@ -10,7 +12,8 @@ namespace {
 // One access per thread: the fewest serial steps, while there are blocks to spare.
 constexpr size_t kBytesPerBlock = kBlockThreads * size_t{16};
 constexpr size_t kLinesPerBlock = 256;
-constexpr size_t kBytesPerLane = size_t{16} << 10;
+// Through host memory, more warps than fill the bus would only crowd it with their polls.
+constexpr int kMostWarpsThroughHost = 128;
 
 uint16_t blocks_for(size_t work, size_t per_block, int most) noexcept {
   return uint16_t(std::clamp<size_t>(divide_up(work, per_block), 1, most));
@@ -25,13 +28,6 @@ bool is_from_cuda_malloc(const void* buffer) noexcept {
   return capable != 0;
 }
 
-const Fabric& complete(Fabric& fabric, const View& view) {
-  const Geometry& geometry = view.geometry;
-  const size_t in_lines = size_t{geometry.lines_per_slot} * geometry.channels * sizeof(uint64_t);
-  fabric.one_shot_capacity = view.gated ? kMaxSegmentBytes : in_lines;
-  return fabric;
-}
-
 }  // namespace
 
 Work work_of(const Call& call, int rank) noexcept {
@@ -43,7 +39,6 @@ Work work_of(const Call& call, int rank) noexcept {
   work.scalar_by_address = call.scalar.by_address;
   work.input_region = work.output_region = kUnreachable;
   work.rank = uint8_t(rank);
-  work.is_float = is_float(call.type);
   return work;
 }
 
@@ -52,63 +47,99 @@ bool needs_staging(const Call& call) noexcept {
          (call.kind == Collective::AlltoAll && call.input == call.output);
 }
 
-uint16_t blocks_in_place(const Call& call, int ranks, int most) noexcept {
+size_t bytes_in_place(const Call& call, int ranks) noexcept {
   const Pattern pattern = pattern_of(call.kind);
-  const size_t bytes = call.segment_bytes();
-  return blocks_for(pattern.scatters || pattern.gathers ? bytes : bytes / ranks, kBytesPerBlock,
-                    most);
+  return call.segment_bytes() / size_t(pattern.scatters || pattern.gathers ? 1 : ranks);
 }
 
-int lanes_for(size_t bytes, const Geometry& geometry) noexcept {
-  return blocks_for(bytes, kBytesPerLane, geometry.pipe_lanes);
-}
-
-size_t pieces_for(size_t bytes, const Geometry& geometry) noexcept {
-  if (bytes == 0 || geometry.ranks == 1) return 1;
-  return divide_up(part_of(bytes, lanes_for(bytes, geometry), 0).bytes, geometry.pipe_slot_bytes);
+uint16_t blocks_in_place(const Call& call, int ranks, int most) noexcept {
+  return blocks_for(bytes_in_place(call, ranks), kBytesPerBlock, most);
 }
 
 // A larger Send lends its buffer where it can, which saves a copy but makes it wait for the Recv.
 bool is_buffered(size_t bytes, const Geometry& geometry) noexcept {
-  return bytes <= kLargestBufferedSend && pieces_for(bytes, geometry) == 1;
+  return bytes <= std::min(kLargestBufferedSend, size_t(geometry.pipe_lanes) * kMostPieceBytes);
 }
 
-Encoder::Encoder(Session& session, const View& view, const Placement& placement, Fabric fabric,
-                 PlainBuffers plain_buffers, const OwnRegions& regions, const Settings& settings)
-    : view_(view),
-      rank_(session.rank()),
-      single_copy_(placement.single_copy),
-      keeps_lines_whole_(fabric.keeps_lines_whole),
+Encoder::Encoder(const Island& island, const View& view, const Placement& placement, Tuner tuner,
+                 Plans plans, PlainBuffers plain_buffers, const OwnRegions& regions,
+                 int room_for_threads)
+    : island_(island),
+      view_(view),
+      placement_(placement),
+      tuner_(std::move(tuner)),
+      plans_(std::move(plans)),
       plain_buffers_(plain_buffers),
       regions_(regions),
-      tuner_(agree_on_tuner(session, complete(fabric, view), settings)) {
-  if (view.geometry.ranks > 1 && !view.gated) programs_ = Programs(tuner_, fabric.layout, rank_);
+      room_for_threads_(room_for_threads),
+      // Half of all threads are kept for the flows of a launch's remote routes.
+      remote_lanes_(int(std::bit_floor(unsigned(std::min(
+          placement.blocks * placement.threads / 2 / (2 * kMostRemotePeers), kMostRemoteLanes))))),
+      sends_whole_lines_(tuner_.rules()
+                             .calls[{Collective::AllGather}]
+                             .freedom.protocols[size_t(Protocol::LL128)]) {}
+
+bool Encoder::is_brief(const Grid& grid, size_t bytes) const noexcept {
+  constexpr size_t kMostBriefBytes = size_t{2} << 20;
+  return grid.may_overlap && bytes <= kMostBriefBytes &&
+         2 * int(grid.blocks * grid.threads) <= room_for_threads_;
 }
 
-Shape Encoder::encode(const Call& call, Work& work) const noexcept {
-  work = work_of(call, rank_);
-  if (view_.gated) return encode_rounds(call, work);
-
+Shape Encoder::encode(const Call& call, Work& work) const {
+  work = work_of(call, rank());
+  if (view_.gated && !view_.spans_hosts) return encode_rounds(call, work);
   const Choice& choice = tuner_.plan(call);
-  const Algorithm algorithm = choice.algorithm;
-  if (algorithm == Algorithm::OneShot) return encode_one_shot(call, work);
+  if (view_.spans_hosts) return encode_plan(call, choice, work);
+  if (choice.algorithm == Algorithm::OneShot) return encode_one_shot(call, work);
 
   const int ranks = view_.geometry.ranks;
-  work.blocks = blocks_in_place(call, ranks, view_.geometry.channels);
-  if (ranks > 1) work.program_at = programs_.offset_of(call.kind, algorithm, call.root);
-  work.programs = uint8_t(programs_.count_for(choice));
-  // Even where it is asked for, LL128 would give wrong sums if a line could arrive in pieces.
-  const bool is_safe = choice.protocol != Protocol::LL128 || keeps_lines_whole_;
-  work.protocol = is_safe ? choice.protocol : Protocol::LL;
-  if (ranks == 1 || algorithm == Algorithm::Direct) offer_buffers(call, work);
-  return {Shape::Path::Large, false, kBlockThreads};
+  work.blocks = blocks_in_place(call, ranks, view_.geometry.blocks);
+  if (ranks == 1 || choice.algorithm == Algorithm::Direct) offer_buffers(call, work);
+  if (ranks == 1) return {Shape::Path::Large, true, uint32_t(view_.geometry.threads)};
+  return encode_plan(call, choice, work);
+}
+
+// Within a host, more warps with less to do each end sooner. Across hosts, fewer warps have less to
+// tell each other.
+Shape Encoder::encode_plan(const Call& call, const Choice& choice, Work& work) const {
+  const Geometry& geometry = view_.geometry;
+  const EncodedPlan& plan = plans_.find(PlanKey::of(call.kind, choice.algorithm, call.root));
+  const size_t bytes = call.segment_bytes();
+  // An empty message has no room for flags.
+  work.protocol = bytes == 0 ? Protocol::Simple : choice.protocol;
+  work.plan_at = plan.at;
+  work.plan_shift = plan.shift;
+  work.channels = uint8_t(choice.channels);
+  work.part_units = uint32_t(divide_up(bytes, kPartUnit * size_t(choice.channels) * plan.parts));
+  const size_t part = std::max<size_t>(work.part_units * kPartUnit, 1);
+
+  const size_t tile = tile_payload(work.protocol);
+  size_t most_tiles = work.protocol == Protocol::LL ? 1 : geometry.slot_bytes / kTileBytes;
+  auto most_warps = size_t(geometry.warps_for(work.protocol));
+  if (placement_.medium == Medium::StagedGpus && !view_.spans_hosts) {
+    most_warps = std::min<size_t>(most_warps, kMostWarpsThroughHost);
+  }
+  most_warps = std::max<size_t>(most_warps / size_t(choice.channels), 1);
+  if (view_.spans_hosts) most_tiles = std::min(most_tiles, choice.chunk_bytes / tile);
+  const size_t tiles = divide_up(part, tile * (view_.spans_hosts ? 1 : most_warps));
+  const size_t piece = std::min(tiles, most_tiles) * tile;
+  if (view_.spans_hosts) most_warps = std::min(most_warps, choice.chunk_bytes / piece);
+  work.piece_bytes = uint16_t(piece);
+  work.warps = uint16_t(std::min(divide_up(part, piece), most_warps));
+
+  const size_t slices = divide_up(part, piece * work.warps);
+  const size_t waits = view_.gated ? slices * size_t(choice.channels) * plan.waits + 2 : 0;
+  const bool uploads = !plan.to_upload.empty();
+  return {Shape::Path::Large,         !uploads,
+          uint32_t(geometry.threads), uint32_t(std::min<size_t>(waits, UINT16_MAX)),
+          uploads ? &plan : nullptr,  plan.is_two_shot};
 }
 
 Shape Encoder::encode_one_shot(const Call& call, Work& work) const noexcept {
   const Geometry& geometry = view_.geometry;
   const size_t lines = divide_up(call.segment_bytes(), sizeof(uint64_t));
-  work.blocks = blocks_for(lines, std::min<size_t>(kLinesPerBlock, geometry.lines_per_slot),
-                           geometry.channels);
+  work.blocks =
+      blocks_for(lines, std::min<size_t>(kLinesPerBlock, geometry.lines_per_slot), geometry.blocks);
   work.lines_per_block = uint32_t(round_up(divide_up(lines, work.blocks), 8));
   const size_t threads = round_up(geometry.ranks, 32) + round_up(work.lines_per_block, 32);
   return {Shape::Path::OneShot, true, uint32_t(std::min<size_t>(threads, kOneShotThreads))};
@@ -120,7 +151,7 @@ Shape Encoder::encode_rounds(const Call& call, Work& work) const noexcept {
   const size_t slice = std::min(round_up(bytes, 16), kRoundBytes / segments / 128 * 128);
   const size_t rounds = bytes == 0 ? 1 : divide_up(bytes, slice);
   work.slice_bytes = uint32_t(slice);
-  work.blocks = blocks_for(slice, kBytesPerBlock, view_.geometry.channels);
+  work.blocks = blocks_for(slice, kBytesPerBlock, view_.geometry.blocks);
   // Working in place takes two rounds, and a round's context switches cost more than its copy.
   if (rounds > 1) offer_buffers(call, work);
   return {Shape::Path::Rounds, slice * segments <= kSharedRoundSlotBytes, kBlockThreads,
@@ -129,7 +160,7 @@ Shape Encoder::encode_rounds(const Call& call, Work& work) const noexcept {
 
 void Encoder::offer_buffers(const Call& call, Work& work) const noexcept {
   const int ranks = view_.geometry.ranks;
-  if (!single_copy_ || (needs_staging(call) && ranks > 1)) return;
+  if (!placement_.single_copy || (needs_staging(call) && ranks > 1)) return;
   work.input_region = region_of(call.input, input_bytes(call, ranks));
   work.output_region = region_of(call.output, output_bytes(call, ranks));
 }
@@ -142,24 +173,56 @@ int16_t Encoder::region_of(const void* buffer, size_t bytes) const noexcept {
   return regions_.find(buffer, bytes);
 }
 
+// Flags in the data save a fence and a trip, which counts while a transfer fits into its slots.
+void Encoder::cut_transfer(Transfer& transfer) const noexcept {
+  constexpr size_t kMostLowLatencyBytes = size_t{16} << 10;
+  constexpr size_t kTilesAtOnce = 4;  // A warp needs no longer for these than for one.
+  const Geometry& geometry = view_.geometry;
+  const size_t bytes = transfer.bytes();
+  auto lanes = size_t(geometry.pipe_lanes);
+  if (placement_.medium == Medium::StagedGpus)
+    lanes = std::min<size_t>(lanes, kMostWarpsThroughHost);
+  const auto holds = [&](Protocol protocol, size_t tiles) {
+    return !view_.gated && bytes > 0 && bytes <= tiles * tile_payload(protocol);
+  };
+  size_t tiles = kTilesInFlight;
+  transfer.protocol = Protocol::Simple;
+  if (sends_whole_lines_ && holds(Protocol::LL128, lanes * kTilesInFlight)) {
+    transfer.protocol = Protocol::LL128;
+    if (holds(Protocol::LL128, lanes / 2 * kTilesAtOnce)) tiles = kTilesAtOnce;
+  } else if (bytes <= kMostLowLatencyBytes &&
+             holds(Protocol::LL, size_t(geometry.low_pipe_lanes()))) {
+    transfer.protocol = Protocol::LL;
+    tiles = 1;
+  }
+  transfer.piece_bytes = uint16_t(tiles * tile_payload(transfer.protocol));
+  transfer.lanes = blocks_for(bytes, transfer.piece_bytes, int(lanes));
+}
+
 Transfer Encoder::encode_transfer(const Call& call) const noexcept {
   const bool sends = call.kind == Collective::Send;
   const size_t bytes = call.segment_bytes();
   void* buffer = sends ? const_cast<void*>(call.input) : call.output;
-  int16_t region = kUnreachable;
-  if (call.root == rank_) {
-    region = kSameAddress;
-  } else if (sends && single_copy_ && !is_buffered(bytes, view_.geometry)) {
-    region = region_of(buffer, bytes);
+  const int peer = island_.local(call.root);
+  Transfer transfer{};
+  transfer.buffer = static_cast<std::byte*>(buffer);
+  transfer.stamp = stamp_of(call);
+  transfer.next = Transfer::kNone;
+  transfer.region = kUnreachable;
+  transfer.peer = uint16_t(peer >= 0 ? peer : call.root);
+  transfer.sends = sends;
+  transfer.is_remote = peer < 0;
+  if (transfer.is_remote) {
+    transfer.lanes = uint16_t(lanes_of_remote_piece(bytes, uint32_t(remote_lanes_)));
+    return transfer;
   }
-  return {.buffer = static_cast<std::byte*>(buffer),
-          .bytes = bytes,
-          .next = Transfer::kNone,
-          .region = region,
-          .peer = uint8_t(call.root),
-          .lanes = uint8_t(lanes_for(bytes, view_.geometry)),
-          .sends = sends,
-          .is_float = is_float(call.type)};
+  cut_transfer(transfer);
+  if (peer == rank()) {
+    transfer.region = kSameAddress;
+  } else if (sends && placement_.single_copy && !is_buffered(bytes, view_.geometry)) {
+    transfer.region = region_of(buffer, bytes);
+  }
+  return transfer;
 }
 
 }  // namespace tutti::cuda

@@ -1,9 +1,10 @@
 // Turns calls into kernel arguments. Everything that ranks must agree on follows from the stamp.
 #pragma once
 
+#include "control/island.h"
 #include "cuda/memory/regions.h"
 #include "cuda/setup/placement.h"
-#include "cuda/submit/programs.h"
+#include "cuda/submit/plans.h"
 #include "protocol/gpu_launch.h"
 #include "schedule/footprint.h"
 
@@ -13,9 +14,11 @@ namespace tutti::cuda {
 struct Shape {
   enum class Path : uint8_t { OneShot, Large, Rounds };
   Path path;
-  bool shares_launch;  // With other small calls.
+  bool shares_launch;  // With other calls of its path.
   uint32_t threads;    // Per block.
-  uint32_t rounds = 0;
+  uint32_t waits = 0;  // At a gate.
+  const EncodedPlan* plan_to_upload = nullptr;
+  bool is_two_shot = false;  // Its plan is.
 };
 
 // How far other ranks reach this rank's ordinary buffers.
@@ -25,43 +28,48 @@ enum class PlainBuffers : uint8_t { Unreachable, ReachableIfFromCudaMalloc, Reac
 Work work_of(const Call& call, int rank) noexcept;
 // Whether peers must keep off the rank's buffers: it scales its own input, or would overwrite it.
 bool needs_staging(const Call& call) noexcept;
-// For a rank's share of a large collective.
+// A rank's share of a large collective, and the blocks that it can keep busy.
+size_t bytes_in_place(const Call& call, int ranks) noexcept;
 uint16_t blocks_in_place(const Call& call, int ranks, int most) noexcept;
 
-// A transfer's lanes, and the slots that each of them fills.
-int lanes_for(size_t bytes, const Geometry& geometry) noexcept;
-size_t pieces_for(size_t bytes, const Geometry& geometry) noexcept;
-// Whether a Send ends without its Recv, given a free slot.
+// Whether a Send within a host ends without its Recv, given a free slot.
 bool is_buffered(size_t bytes, const Geometry& geometry) noexcept;
 
 class Encoder {
  public:
-  // All ranks construct theirs together. `fabric` lacks only what follows from the memory's layout.
-  Encoder(Session& session, const View& view, const Placement& placement, Fabric fabric,
-          PlainBuffers plain_buffers, const OwnRegions& regions, const Settings& settings);
+  Encoder(const Island& island, const View& view, const Placement& placement, Tuner tuner,
+          Plans plans, PlainBuffers plain_buffers, const OwnRegions& regions, int room_for_threads);
 
   const View& view() const noexcept { return view_; }
-  int rank() const noexcept { return rank_; }
+  const Placement& placement() const noexcept { return placement_; }
+  const Island& island() const noexcept { return island_; }
+  int rank() const noexcept { return island_.rank(); }
   const Tuner& tuner() const noexcept { return tuner_; }
-  const Programs& programs() const noexcept { return programs_; }
+  int remote_lanes() const noexcept { return remote_lanes_; }
+  // Whether the next kernel may take its place on the GPU beside one of this size and duration.
+  bool is_brief(const Grid& grid, size_t bytes) const noexcept;
 
-  Shape encode(const Call& call, Work& work) const noexcept;
+  Shape encode(const Call& call, Work& work) const;
   Transfer encode_transfer(const Call& call) const noexcept;
 
  private:
   Shape encode_one_shot(const Call& call, Work& work) const noexcept;
   Shape encode_rounds(const Call& call, Work& work) const noexcept;
+  Shape encode_plan(const Call& call, const Choice& choice, Work& work) const;
+  void cut_transfer(Transfer& transfer) const noexcept;
   void offer_buffers(const Call& call, Work& work) const noexcept;
   int16_t region_of(const void* buffer, size_t bytes) const noexcept;
 
+  const Island& island_;
   View view_;
-  int rank_;
-  bool single_copy_;
-  bool keeps_lines_whole_;
+  Placement placement_;
+  Tuner tuner_;
+  Plans plans_;
   PlainBuffers plain_buffers_;
   const OwnRegions& regions_;
-  Tuner tuner_;
-  Programs programs_;
+  int room_for_threads_;
+  int remote_lanes_;
+  bool sends_whole_lines_;
 };
 
 }  // namespace tutti::cuda

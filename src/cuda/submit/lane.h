@@ -30,7 +30,8 @@ struct Portion {
 
 // Launches the portions together on `stream`, after each rank's previous operation, and takes them
 // off their lanes. All are transfers, or equally many collectives. The context must be current.
+// A fault that is known by now is thrown, and then nothing is launched.
 void launch_portions(std::span<const Portion> portions, CUstream stream,
-                     const driver::Capture& capture);
+                     const driver::Capture& capture, bool are_of_one_thread);
 
 }  // namespace tutti::cuda

@@ -16,13 +16,21 @@ struct RankCalls {
   std::span<const Call* const> calls;
 };
 
+struct LaunchSite {
+  const Context& context;
+  CUstream stream;
+  bool is_captured;
+  uint64_t fellows;  // As in View.
+
+  View view_of(const Encoder& lead) const noexcept;
+  // Makes the stream wait until the gate opens.
+  void wait_at_gate(const Encoder& lead, int gate) const;
+};
+
 // The ranks have made the same calls, in the same order.
-void launch_collectives(const Context& context, std::span<const RankCalls> ranks, CUstream stream);
+void launch_collectives(const LaunchSite& site, std::span<const RankCalls> ranks);
 
 // Every rank has at least one Send or Recv.
-void launch_transfers(const Context& context, std::span<const RankCalls> ranks, CUstream stream);
-
-// Holds the stream until the gate opens.
-void wait_at_gate(const View& view, int rank, int gate, CUstream stream);
+void launch_transfers(const LaunchSite& site, std::span<const RankCalls> ranks);
 
 }  // namespace tutti::cuda

@@ -6,6 +6,9 @@
 namespace tutti::cuda {
 namespace {
 
+// Unused passes cost a launch each. The last pass waits in the kernel, so too few are only slower.
+constexpr uint32_t kMostPlanPasses = 200;
+
 bool conflict(const Call& a, const Call& b, int ranks) noexcept {
   const auto writes_into = [ranks](const Call& writer, const Call& other) {
     const size_t written = output_bytes(writer, ranks);
@@ -18,13 +21,14 @@ bool conflict(const Call& a, const Call& b, int ranks) noexcept {
 }
 
 // The calls of one launch run side by side, so none may use what another writes.
-bool can_join(std::span<const RankCalls> ranks, size_t first, size_t next) noexcept {
+bool can_join(std::span<const RankCalls> ranks, size_t first, size_t next, Shape::Path path) {
   Work work;
   const Encoder& encoder = *ranks[0].encoder;
-  if (!encoder.encode(*ranks[0].calls[next], work).shares_launch) return false;
+  const Shape shape = encoder.encode(*ranks[0].calls[next], work);
+  if (!shape.shares_launch || shape.path != path) return false;
   for (const RankCalls& rank : ranks) {
     for (size_t earlier = first; earlier < next; ++earlier) {
-      if (conflict(*rank.calls[earlier], *rank.calls[next], encoder.view().geometry.ranks)) {
+      if (conflict(*rank.calls[earlier], *rank.calls[next], encoder.view().whole_ranks)) {
         return false;
       }
     }
@@ -32,71 +36,151 @@ bool can_join(std::span<const RankCalls> ranks, size_t first, size_t next) noexc
   return true;
 }
 
-size_t count_sharers(std::span<const RankCalls> ranks, size_t first) noexcept {
-  const size_t room = std::min<size_t>(kBatchCapacity / ranks.size(), kMaxCallsPerRound);
+size_t count_sharers(std::span<const RankCalls> ranks, size_t first, Shape::Path path) {
+  const size_t room = std::min<size_t>(kBatchCapacity / ranks.size(), kMaxCallsPerLaunch);
   size_t count = 1;
   while (count < room && first + count < ranks[0].calls.size() &&
-         can_join(ranks, first, first + count)) {
+         can_join(ranks, first, first + count, path)) {
     ++count;
   }
   return count;
 }
 
-Kernel lone_kernel(const Call& call, int ranks) noexcept {
+// The all-reduces that models train with have kernels of their own, for 2, 4 and 8 ranks.
+bool is_common_all_reduce(const Call& call, const View& view) noexcept {
   using enum DataType;
-  const bool is_common_sum =
-      call.kind == Collective::AllReduce && call.op == ReduceOp::Sum &&
-      (call.type == Float32 || call.type == Float16 || call.type == Bfloat16);
-  if (!is_common_sum || ranks == 1 || ranks > 8) return Kernel::OneShot;
-  return ranks == 2 ? Kernel::Sum2 : ranks <= 4 ? Kernel::Sum4 : Kernel::Sum8;
+  return call.kind == Collective::AllReduce &&
+         (call.type == Float32 || call.type == Float16 || call.type == Bfloat16) &&
+         view.geometry.ranks > 1 && view.geometry.ranks <= 8 && view.indirect_peers == 0;
 }
 
-void launch_batch(const Context& context, std::span<const RankCalls> ranks, size_t first,
-                  size_t count, const Shape& shape, CUstream stream) {
+Kernel for_ranks(Kernel for_two, const View& view) noexcept {
+  return Kernel(int(for_two) + int(view.geometry.ranks > 2) + int(view.geometry.ranks > 4));
+}
+
+Kernel lone_one_shot(const Call& call, const View& view) noexcept {
+  return is_common_all_reduce(call, view) && call.op == ReduceOp::Sum
+             ? for_ranks(Kernel::Sum2, view)
+             : Kernel::OneShot;
+}
+
+bool suits_two_shot(const Call& call, const Work& work, const View& view) noexcept {
+  return is_common_all_reduce(call, view) &&
+         (call.op == ReduceOp::Sum || call.op == ReduceOp::Avg) && work.protocol != Protocol::LL &&
+         !work.offers_buffers() && call.segment_bytes() > 0 &&
+         (uintptr_t(call.input) | uintptr_t(call.output)) % 16 == 0;
+}
+
+// Calls that run in place and share a launch get blocks by their size, one after the other.
+void deal_blocks(std::span<Work> works, std::span<const Call* const> calls,
+                 const Geometry& geometry) {
+  constexpr size_t kLeastBytesPerBlock = size_t{4} << 10;
+  constexpr size_t kMostBytesPerBlock = size_t{128} << 10;
+  size_t total = 0;
+  for (const Call* call : calls) total += bytes_in_place(*call, geometry.ranks);
+  const size_t share = std::clamp(divide_up(total, size_t(geometry.blocks)), kLeastBytesPerBlock,
+                                  kMostBytesPerBlock);
+  size_t next = 0;
+  for (size_t index = 0; index < works.size(); ++index) {
+    const size_t blocks = bytes_in_place(*calls[index], geometry.ranks) / share;
+    works[index].blocks = uint16_t(std::clamp<size_t>(blocks, 1, size_t(geometry.blocks)));
+    works[index].first_block = uint8_t(next);
+    next = (next + works[index].blocks) % size_t(geometry.blocks);
+  }
+}
+
+void upload_plan(const LaunchSite& site, const Encoder& encoder, const EncodedPlan& plan,
+                 int channels) {
+  const View& view = encoder.view();
+  auto* const area = reinterpret_cast<std::byte*>(view.state_of(encoder.rank())) +
+                     view.geometry.plans_at + plan.at;
+  for (size_t channel = 0; channel < size_t(channels); ++channel) {
+    site.context.upload_in_stream(area + (channel << plan.shift), plan.to_upload[channel],
+                                  site.stream);
+  }
+}
+
+void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size_t first,
+                  size_t count, Shape::Path path) {
   const Encoder& lead = *ranks[0].encoder;
+  const Geometry& geometry = lead.view().geometry;
   Batch<kBatchCapacity> batch;
-  batch.view = lead.view();
+  batch.view = site.view_of(lead);
   batch.calls = int(count);
-  batch.step = 0;
-  batch.rounds = shape.rounds;
-  Grid grid{1, uint32_t(ranks.size()), shape.threads, !batch.view.gated};
+  Grid grid{1, uint32_t(ranks.size()), 0, !batch.view.gated};
+  uint32_t passes = 0;
+  size_t bytes = 0;
+  bool offers_buffers = false;
   Work* work = batch.works;
   for (const RankCalls& rank : ranks) {
-    for (const Call* call : rank.calls.subspan(first, count)) {
-      grid.threads = std::max(grid.threads, rank.encoder->encode(*call, *work).threads);
+    const std::span<const Call* const> calls = rank.calls.subspan(first, count);
+    uint32_t waits = 0;
+    for (const Call* call : calls) {
+      const Shape shape = rank.encoder->encode(*call, *work);
+      if (shape.plan_to_upload != nullptr)
+        upload_plan(site, *rank.encoder, *shape.plan_to_upload, work->channels);
+      waits = path == Shape::Path::Rounds ? shape.waits
+                                          : std::min(waits + shape.waits, kMostPlanPasses);
+      bytes += std::max(input_bytes(*call, lead.view().whole_ranks),
+                        output_bytes(*call, lead.view().whole_ranks));
+      offers_buffers |= work->offers_buffers();
+      grid.threads = std::max(grid.threads, shape.threads);
       grid.blocks = std::max<uint32_t>(grid.blocks, work++->blocks);
     }
+    passes = std::max(passes, waits);
+    if (path == Shape::Path::Large && count > 1)
+      deal_blocks({work - count, count}, calls, geometry);
   }
-  if (shape.path != Shape::Path::Rounds) {
-    const bool is_small = shape.path == Shape::Path::OneShot;
-    return context.launch(is_small ? Kernel::OneShotBatch : Kernel::Bulk, grid, &batch, stream);
+  if (path == Shape::Path::Large) {
+    grid.blocks = uint32_t(geometry.blocks);
+    grid.shared_bytes = grid.threads / kWarpThreads * geometry.warp_shared_bytes;
+  } else if (path == Shape::Path::Rounds && count > 1) {
+    grid.blocks = std::min<uint32_t>(count, geometry.blocks);
   }
-  if (count > 1) grid.blocks = std::min<uint32_t>(count, batch.view.geometry.channels);
-  for (; batch.step <= batch.rounds; ++batch.step) {
-    if (batch.step > 0) wait_at_gate(lead.view(), lead.rank(), kRoundGate, stream);
-    context.launch(Kernel::Bulk, grid, &batch, stream);
+  batch.is_brief = !offers_buffers && lead.is_brief(grid, bytes / ranks.size());
+  batch.last_pass = uint16_t(passes);
+  for (uint32_t pass = 0; pass <= passes; ++pass) {
+    batch.pass = uint16_t(pass);
+    if (pass > 0) site.wait_at_gate(lead, kRoundGate);
+    site.context.launch(path == Shape::Path::OneShot ? Kernel::OneShotBatch : Kernel::Bulk, grid,
+                        &batch, site.stream);
   }
 }
 
 }  // namespace
 
-void launch_collectives(const Context& context, std::span<const RankCalls> ranks, CUstream stream) {
+void launch_collectives(const LaunchSite& site, std::span<const RankCalls> ranks) {
   const Encoder& lead = *ranks[0].encoder;
   for (size_t first = 0, count = 0; first < ranks[0].calls.size(); first += count) {
-    Batch<1> lone{lead.view(), 1, 0, 0, {}};
-    const Shape shape = lead.encode(*ranks[0].calls[first], lone.works[0]);
-    count = shape.shares_launch ? count_sharers(ranks, first) : 1;
-    if (shape.path == Shape::Path::OneShot && count == 1 && ranks.size() == 1) {
-      context.launch(lone_kernel(*ranks[0].calls[first], lone.view.geometry.ranks),
-                     {lone.works[0].blocks, 1, shape.threads, true}, &lone, stream);
+    Batch<1> lone{site.view_of(lead), 1, 0, 0, false, {}};
+    const Call& call = *ranks[0].calls[first];
+    const Shape shape = lead.encode(call, lone.works[0]);
+    const bool is_two_shot =
+        ranks.size() == 1 && shape.is_two_shot && suits_two_shot(call, lone.works[0], lone.view);
+    // Such a call gains more from its own kernel than from sharing a launch.
+    count = shape.shares_launch && !is_two_shot ? count_sharers(ranks, first, shape.path) : 1;
+    if (is_two_shot) {
+      const Grid grid{uint32_t(lone.view.geometry.blocks), 1, shape.threads, true};
+      lone.is_brief = lead.is_brief(grid, call.segment_bytes());
+      site.context.launch(for_ranks(Kernel::TwoShot2, lone.view), grid, &lone, site.stream);
+    } else if (shape.path == Shape::Path::OneShot && count == 1 && ranks.size() == 1) {
+      site.context.launch(lone_one_shot(call, lone.view),
+                          {lone.works[0].blocks, 1, shape.threads, true}, &lone, site.stream);
     } else {
-      launch_batch(context, ranks, first, count, shape, stream);
+      launch_batch(site, ranks, first, count, shape.path);
     }
   }
 }
 
-void wait_at_gate(const View& view, int rank, int gate, CUstream stream) {
-  const Gate* word = &view.board->ranks[rank].gates[gate];
+View LaunchSite::view_of(const Encoder& lead) const noexcept {
+  View view = lead.view();
+  view.fellows = fellows;
+  view.is_captured = is_captured;
+  return view;
+}
+
+void LaunchSite::wait_at_gate(const Encoder& lead, int gate) const {
+  const Gate* word = &lead.view().board->ranks[lead.rank()].gates[gate];
   driver::check(driver::api().cuStreamWaitValue32(stream, driver::to_device(word), 1,
                                                   CU_STREAM_WAIT_VALUE_GEQ),
                 "making the stream wait for peers");

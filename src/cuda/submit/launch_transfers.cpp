@@ -1,9 +1,12 @@
 #include <algorithm>
-#include <array>
+#include <tuple>
 #include <vector>
 
+#include "base/per_thread.h"
+#include "cuda/setup/geometry.h"
 #include "cuda/submit/encoder.h"
 #include "cuda/submit/launch.h"
+#include "protocol/gpu_network.h"
 
 namespace tutti::cuda {
 namespace {
@@ -11,125 +14,183 @@ namespace {
 // More would fill CUDA's launch queue. The last pass spins, so fewer are only slower.
 constexpr size_t kMostPasses = 400;
 
-// Something for each peer and direction.
-template <typename T>
-struct PerRoute {
-  std::array<T, 2 * size_t{kMaxRanks}> values{};
-  T& operator[](const Call& call) {
-    return values[2 * size_t(call.root) + size_t(call.kind == Collective::Send)];
-  }
+// A group that is too large for one launch goes in waves, and both ends of a transfer must meet it
+// in a wave that does not wait for a later one. So waves go by the distance from sender to receiver
+// where there are too many remote peers, and then by the place on the route where there are too
+// many transfers.
+struct Entry {
+  uint32_t span_of_distances, depth;  // These two name its wave.
+  uint32_t sheet;
+  uint32_t route;  // Local ones come first.
+  uint32_t place;  // On its route.
+  const Call* call;
+
+  auto wave() const { return std::pair(span_of_distances, depth); }
 };
 
-// A group too large for the table goes in waves, each with the next `depth` transfers of every
-// route. Peers then meet each transfer in a wave that does not wait for a later one.
-struct Wave {
-  size_t first, depth;
-
-  template <typename Visit>
-  void for_each(const RankCalls& rank, Visit&& visit) const {
-    PerRoute<uint32_t> seen;
-    for (const Call* call : rank.calls) {
-      const size_t position = seen[*call]++;
-      if (position >= first && position - first < depth) visit(*call, position == first);
+// A thread's group. Its storage is kept, so that a call does not allocate.
+class TransferGroup {
+ public:
+  void launch(const LaunchSite& site, std::span<const RankCalls> ranks) {
+    list_entries(ranks);
+    cut_into_waves(ranks);
+    for (std::span<const Entry> rest = entries_; !rest.empty();) {
+      const auto end = std::find_if(rest.begin(), rest.end(), [&](const Entry& entry) {
+        return entry.wave() != rest[0].wave();
+      });
+      const std::span<const Entry> wave(rest.begin(), end);
+      launch_wave(site, ranks, wave);
+      rest = rest.subspan(wave.size());
     }
   }
-};
 
-struct Table {
-  std::vector<Sheet> sheets;
-  std::vector<Transfer> transfers;
-  uint32_t blocks = 0;
-  size_t pieces = 0;
+ private:
+  static constexpr uint32_t kRemote = 1U << 31;
 
-  void add(const RankCalls& rank, const Wave& wave) {
-    const Geometry& geometry = rank.encoder->view().geometry;
-    Sheet sheet{uint16_t(transfers.size()), 0, uint8_t(rank.encoder->rank()), 1};
-    PerRoute<uint16_t> latest;
-    const auto append = [&](const Call& call) {
-      latest[call] = uint16_t(transfers.size());
-      transfers.push_back(rank.encoder->encode_transfer(call));
-      sheet.lanes = std::max(sheet.lanes, transfers.back().lanes);
-      pieces += pieces_for(call.segment_bytes(), geometry);
+  void list_entries(std::span<const RankCalls> ranks) {
+    entries_.clear();
+    for (uint32_t sheet = 0; sheet < ranks.size(); ++sheet) {
+      const Island& island = ranks[sheet].encoder->island();
+      for (const Call* call : ranks[sheet].calls) {
+        const uint32_t route = 2 * uint32_t(call->root) + uint32_t(call->kind == Collective::Recv);
+        entries_.push_back({0, 0, sheet, route | (island.local(call->root) < 0 ? kRemote : 0),
+                            uint32_t(entries_.size()), call});
+      }
+    }
+    sort_entries();
+    for (size_t index = 0; index < entries_.size(); ++index) {
+      Entry& entry = entries_[index];
+      entry.place =
+          index > 0 && share_route(entries_[index - 1], entry) ? entries_[index - 1].place + 1 : 0;
+    }
+  }
+
+  static bool share_route(const Entry& a, const Entry& b) {
+    return a.sheet == b.sheet && a.route == b.route;
+  }
+
+  void sort_entries() {
+    std::sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
+      return std::tuple(a.wave(), a.sheet, a.route, a.place) <
+             std::tuple(b.wave(), b.sheet, b.route, b.place);
+    });
+  }
+
+  void cut_into_waves(std::span<const RankCalls> ranks) {
+    std::array<std::array<int, 2>, kMaxRanks> remote_peers{};
+    size_t routes = 0;
+    bool has_too_many_peers = false;
+    for (const Entry& entry : entries_) {
+      if (entry.place != 0) continue;
+      ++routes;
+      has_too_many_peers |= (entry.route & kRemote) != 0 &&
+                            ++remote_peers[entry.sheet][entry.route % 2] > kMostRemotePeers;
+    }
+    if (!has_too_many_peers && entries_.size() <= kTransferTableSize) return;
+    if (has_too_many_peers) routes = std::min(routes, 2 * kMostRemotePeers * ranks.size());
+    for (Entry& entry : entries_) {
+      const Session& whole = ranks[entry.sheet].encoder->island().whole();
+      const int ahead = entry.call->root - whole.rank();
+      const int distance =
+          ((entry.call->kind == Collective::Send ? ahead : -ahead) + whole.size()) % whole.size();
+      if (has_too_many_peers) entry.span_of_distances = uint32_t(distance / kMostRemotePeers);
+      entry.depth = entry.place / uint32_t(std::max<size_t>(kTransferTableSize / routes, 1));
+    }
+    sort_entries();
+  }
+
+  // The first transfer of each route comes first, and the others follow in their order.
+  void add_sheet(const Encoder& encoder, std::span<const Entry> entries) {
+    Sheet& sheet = sheets_.emplace_back(Sheet{uint16_t(transfers_.size()), uint16_t(entries.size()),
+                                              1, 0, 0, uint8_t(encoder.rank())});
+    const auto starts_route = [&](const Entry& entry) {
+      return &entry == entries.data() || !share_route(*(&entry - 1), entry);
     };
-    wave.for_each(rank, [&](const Call& call, bool starts_route) {
-      if (starts_route) append(call);
-    });
-    sheet.routes = uint16_t(transfers.size() - sheet.first);
-    wave.for_each(rank, [&](const Call& call, bool starts_route) {
-      if (starts_route) return;
-      transfers[latest[call]].next = uint16_t(transfers.size());
-      append(call);
-    });
-    if (sheet.routes == 0) return;
-    sheets.push_back(sheet);
-    blocks = std::max<uint32_t>(blocks, std::min(sheet.routes * sheet.lanes, geometry.channels));
+    transfers_.resize(transfers_.size() +
+                      size_t(std::count_if(entries.begin(), entries.end(), starts_route)));
+    size_t previous = 0;
+    for (const Entry& entry : entries) {
+      Transfer transfer = encoder.encode_transfer(*entry.call);
+      size_t index = transfers_.size();
+      if (starts_route(entry)) {
+        index = size_t{sheet.first} + sheet.routes + sheet.remote_routes;
+        ++(transfer.is_remote ? sheet.remote_routes : sheet.routes);
+      } else {
+        transfers_[previous].next = uint16_t(index);
+        transfers_.emplace_back();
+      }
+      if (transfer.is_remote) {
+        transfer.remote_route = uint8_t(sheet.remote_routes - 1);
+        waits_ += divide_up(transfer.bytes(), kRemotePieceBytes) + 1;
+      } else {
+        sheet.lanes = std::max(sheet.lanes, transfer.lanes);
+        waits_ += std::max<size_t>(
+            divide_up(transfer.bytes(), size_t{transfer.lanes} * transfer.piece_bytes), 1);
+      }
+      bytes_ += transfer.bytes();
+      transfers_[previous = index] = transfer;
+    }
   }
+
+  // A warp for each flow, and one more that opens the launch, as far as the blocks go.
+  Grid grid_for(const Encoder& lead) const {
+    const Geometry& geometry = lead.view().geometry;
+    size_t flows = 0;
+    for (const Sheet& sheet : sheets_) {
+      flows = std::max(flows, size_t{sheet.routes} * sheet.lanes +
+                                  size_t{sheet.remote_routes} * size_t(lead.remote_lanes()));
+    }
+    const size_t blocks = std::min(flows, size_t(transfer_blocks(lead.placement())));
+    const auto warps =
+        uint32_t(std::min(divide_up(flows, blocks) + 1, size_t(geometry.threads / kWarpThreads)));
+    return {uint32_t(blocks), uint32_t(sheets_.size()), warps * kWarpThreads, !lead.view().gated,
+            warps * geometry.warp_shared_bytes};
+  }
+
+  void launch_wave(const LaunchSite& site, std::span<const RankCalls> ranks,
+                   std::span<const Entry> wave) {
+    const Encoder& lead = *ranks[wave[0].sheet].encoder;
+    sheets_.clear();
+    transfers_.clear();
+    waits_ = bytes_ = 0;
+    while (!wave.empty()) {
+      const auto end = std::find_if(wave.begin(), wave.end(), [&](const Entry& entry) {
+        return entry.sheet != wave[0].sheet;
+      });
+      add_sheet(*ranks[wave[0].sheet].encoder, {wave.begin(), end});
+      wave = {end, wave.end()};
+    }
+    const Grid grid = grid_for(lead);
+    TransferBatch batch;
+    batch.view = site.view_of(lead);
+    batch.is_brief = lead.is_brief(grid, bytes_ / sheets_.size());
+    batch.uploaded = transfers_.size() > kInlineTransfers;
+    batch.remote_lanes = uint8_t(lead.remote_lanes());
+    std::copy(sheets_.begin(), sheets_.end(), batch.sheets);
+    if (batch.uploaded) {
+      site.context.upload_in_stream(batch.view.state_of(lead.rank())->transfers,
+                                    std::as_bytes(std::span(transfers_)), site.stream);
+    } else {
+      std::copy(transfers_.begin(), transfers_.end(), batch.transfers);
+    }
+    // A stream is woken only when a piece can move, so one pass per piece is enough.
+    batch.last_pass = uint16_t(batch.view.gated ? std::min(waits_, kMostPasses) : 0);
+    for (batch.pass = 0; batch.pass <= batch.last_pass; ++batch.pass) {
+      if (batch.pass > 0) site.wait_at_gate(lead, gate_before_pass(batch.pass));
+      site.context.launch(Kernel::Transfer, grid, &batch, site.stream);
+    }
+  }
+
+  std::vector<Entry> entries_;
+  std::vector<Sheet> sheets_;  // This and the rest are of the wave at hand.
+  std::vector<Transfer> transfers_;
+  size_t waits_ = 0, bytes_ = 0;
 };
-
-void upload_table(const Context& context, const View& view, const Table& table, CUstream stream) {
-  State* state = view.state_of(table.sheets[0].rank);
-  for (size_t first = 0; first < table.transfers.size(); first += kInlineTransfers) {
-    TransferUpload upload;
-    upload.target = state->transfers + first;
-    upload.count = int(std::min<size_t>(kInlineTransfers, table.transfers.size() - first));
-    std::copy_n(&table.transfers[first], upload.count, upload.transfers);
-    context.launch(Kernel::UploadTransfers, {1, 1, kInlineTransfers, false}, &upload, stream);
-  }
-}
-
-template <typename TransferBatch>
-void launch_passes(const Context& context, Kernel kernel, const Encoder& lead, const Table& table,
-                   CUstream stream) {
-  TransferBatch batch;
-  batch.view = lead.view();
-  batch.uploaded = table.transfers.size() > std::size(batch.transfers);
-  std::copy(table.sheets.begin(), table.sheets.end(), batch.sheets);
-  if (batch.uploaded) {
-    upload_table(context, batch.view, table, stream);
-  } else {
-    std::copy(table.transfers.begin(), table.transfers.end(), batch.transfers);
-  }
-  // A stream is woken only when a piece can move, so one pass per piece is enough.
-  batch.last_pass = uint16_t(batch.view.gated ? std::min(table.pieces, kMostPasses) : 0);
-  const Grid grid{table.blocks, uint32_t(table.sheets.size()), kBlockThreads, !batch.view.gated};
-  for (batch.pass = 0; batch.pass <= batch.last_pass; ++batch.pass) {
-    if (batch.pass > 0)
-      wait_at_gate(lead.view(), lead.rank(), gate_before_pass(batch.pass), stream);
-    context.launch(kernel, grid, &batch, stream);
-  }
-}
-
-size_t wave_depth(std::span<const RankCalls> ranks) {
-  size_t transfers = 0;
-  for (const RankCalls& rank : ranks) transfers += rank.calls.size();
-  if (transfers <= kTransferTableSize) return transfers;
-  size_t routes = 0;
-  for (const RankCalls& rank : ranks)
-    Wave{0, 1}.for_each(rank, [&](const Call&, bool) { ++routes; });
-  return kTransferTableSize / routes;
-}
 
 }  // namespace
 
-void launch_transfers(const Context& context, std::span<const RankCalls> ranks, CUstream stream) {
-  thread_local Table table;  // Keeps its storage from call to call.
-  for (Wave wave{0, wave_depth(ranks)};; wave.first += wave.depth) {
-    table.sheets.clear();
-    table.transfers.clear();
-    table.blocks = 0;
-    table.pieces = 0;
-    const Encoder* lead = nullptr;
-    for (const RankCalls& rank : ranks) {
-      table.add(rank, wave);
-      if (lead == nullptr && !table.sheets.empty()) lead = rank.encoder;
-    }
-    if (lead == nullptr) return;
-    if (table.sheets.size() == 1 && table.transfers.size() <= kFewTransfers) {
-      launch_passes<ShortTransferBatch>(context, Kernel::Transfer, *lead, table, stream);
-    } else {
-      launch_passes<LongTransferBatch>(context, Kernel::TransferBatch, *lead, table, stream);
-    }
-  }
+void launch_transfers(const LaunchSite& site, std::span<const RankCalls> ranks) {
+  PerThread<TransferGroup>::get().launch(site, ranks);
 }
 
 }  // namespace tutti::cuda

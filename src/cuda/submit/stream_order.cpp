@@ -75,15 +75,12 @@ StreamOrder::CapturedCalls* StreamOrder::find(const driver::Capture& capture) {
 }
 
 void StreamOrder::enter_graph(CUstream stream, const driver::Capture& capture) {
-  using Lifetime = std::shared_ptr<std::atomic<int>>;
-  ++graphs_;
-  auto owned = std::make_unique<Lifetime>(&graphs_, [](std::atomic<int>* graphs) { --*graphs; });
-  const auto release = [](void* lifetime) { delete static_cast<Lifetime*>(lifetime); };
+  const auto release = [](void* graphs) { --*static_cast<std::atomic<int>*>(graphs); };
   CUuserObject hold = nullptr;
-  driver::check(driver::api().cuUserObjectCreate(&hold, owned.get(), release, 1,
+  driver::check(driver::api().cuUserObjectCreate(&hold, &graphs_, release, 1,
                                                  CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
                 "tying the communicator to the captured graph");
-  const std::weak_ptr<const void> lifetime = *owned.release();
+  ++graphs_;
   driver::check(
       driver::api().cuGraphRetainUserObject(capture.graph, hold, 1, CU_GRAPH_USER_OBJECT_MOVE),
       "tying the communicator to the captured graph");
@@ -92,7 +89,7 @@ void StreamOrder::enter_graph(CUstream stream, const driver::Capture& capture) {
                   "ordering the captured graph after the communicator's previous call");
   }
   if (captures_.size() == kRememberedCaptures) captures_.erase(captures_.begin());
-  captures_.push_back({.capture_id = capture.id, .lifetime = lifetime});
+  captures_.push_back({.capture_id = capture.id});
 }
 
 }  // namespace tutti::cuda

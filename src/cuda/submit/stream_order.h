@@ -5,7 +5,6 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 #include <vector>
 
 #include "driver/capture.h"
@@ -29,10 +28,8 @@ class StreamOrder {
   // Whether the latest operation has ended. Any thread may ask.
   CUresult query() const noexcept;
   bool used_by_graphs() const noexcept { return graphs_ != 0; }
-  // Expires once no graph from the capture is left. Follows follow().
-  std::weak_ptr<const void> lifetime_of(const driver::Capture& capture) {
-    return find(capture)->lifetime;
-  }
+  // Whether query() counts replays as operations.
+  bool sees_replays() const noexcept { return orders_replays_; }
 
  private:
   struct CapturedCalls {
@@ -40,7 +37,6 @@ class StreamOrder {
     CUstream stream = nullptr;  // The one that holds the latest call.
     CUgraphNode latest = nullptr;
     CUgraphNode record = nullptr;
-    std::weak_ptr<const void> lifetime;
   };
 
   CapturedCalls* find(const driver::Capture& capture);

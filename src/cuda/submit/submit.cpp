@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "base/error.h"
+#include "base/per_thread.h"
 #include "cuda/executor.h"
 #include "cuda/gpu.h"
 #include "driver/launch_turn.h"
@@ -11,7 +12,7 @@
 namespace tutti::cuda {
 namespace {
 
-constexpr size_t kCallsPerTurn = kMaxCallsPerRound;
+constexpr size_t kCallsPerTurn = kMaxCallsPerLaunch;
 
 bool does_nothing(const Call& call, int ranks) noexcept {
   return ranks == 1 && !is_point_to_point(call.kind) && call.input == call.output &&
@@ -219,7 +220,7 @@ class Group {
     for (const Portion& portion : portions_) {
       for (CUstream stream : portion.lane->streams) order.link(stream, lead.streams[0]);
     }
-    launch_portions(portions_, lead.streams[0], lead.capture);
+    launch_portions(portions_, lead.streams[0], lead.capture, true);
     for (const Portion& portion : portions_) {
       for (CUstream stream : portion.lane->streams) order.link(lead.streams[0], stream);
     }
@@ -234,9 +235,6 @@ class Group {
 
 }  // namespace
 
-void submit(std::span<const Task> tasks) {
-  thread_local Group group;
-  group.submit(tasks);
-}
+void submit(std::span<const Task> tasks) { PerThread<Group>::get().submit(tasks); }
 
 }  // namespace tutti::cuda

@@ -12,8 +12,8 @@ namespace tutti::host {
 namespace {
 
 Mapping map_network_staging(int ranks) {
-  const size_t bytes =
-      std::max(kNetworkStagingBytes, size_t(ranks) * kNetworkBuffersPerPeer * kMinNetworkSliceBytes);
+  const size_t bytes = std::max(kNetworkStagingBytes,
+                                size_t(ranks) * kNetworkBuffersPerPeer * kMinNetworkSliceBytes);
   void* const base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (base == MAP_FAILED) fail_with_errno("mapping memory for network messages");

@@ -34,7 +34,8 @@ HostExecutor::~HostExecutor() {
   lane_.context().session.set_observer(nullptr);
 }
 
-void HostExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char* argument) const {
+void HostExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char* argument,
+                                void* /*stream*/) const {
   const driver::MemoryKind kind = probe_.kind_of(buffer);
   if (kind != driver::MemoryKind::Device) return;
   fail(ncclInvalidArgument,

@@ -18,7 +18,8 @@ class HostExecutor final : public Executor, private SessionObserver {
     return *static_cast<HostExecutor*>(task.executor);
   }
 
-  void check_buffer(const void* buffer, size_t bytes, const char* argument) const override;
+  void check_buffer(const void* buffer, size_t bytes, const char* argument,
+                    void* stream) const override;
   double predict_seconds(const Call& call) const noexcept override;
   void poll() noexcept override;
   bool idle() noexcept override;

@@ -38,17 +38,28 @@ inline void increment_if(bool wanted, unsigned long long& counter) {
   if (wanted) atomicAdd(&counter, 1);
 }
 
-struct Words {
-  uint64_t first, second;
-};
-
-inline Words load_words(const Line* place) {
-  return load_relaxed(*reinterpret_cast<const Words*>(place));
+inline uint64_t load_acquire(const uint64_t& place) {
+  return vgpu::load(&place, vgpu::Order::Acquire);
 }
 
-inline void store_words(Line* place, Words words) {
-  store_relaxed(*reinterpret_cast<Words*>(place), words);
+template <bool kIsSlot>
+uint4 load_vector_if(bool wanted, const std::byte* place) {
+  constexpr uint4 kAnyValue{0xdeadbeef, 0xdeadbeef, 0xdeadbeef, 0xdeadbeef};
+  if (!wanted && kIsSlot) vgpu::pass_load();
+  if (!wanted) return kAnyValue;
+  return vgpu::load(reinterpret_cast<const uint4*>(place),
+                    kIsSlot ? vgpu::Order::Relaxed : vgpu::Order::Weak);
 }
+
+template <bool kIsSlot>
+void store_vector_if(bool wanted, std::byte* place, uint4 vector) {
+  if (!wanted && kIsSlot) vgpu::pass_store();
+  if (!wanted) return;
+  vgpu::store(reinterpret_cast<uint4*>(place), vector,
+              kIsSlot ? vgpu::Order::Relaxed : vgpu::Order::Weak);
+}
+
+inline void assume_shared(const void*) {}
 
 inline bool any_in_warp(bool condition) { return __any_sync(~0U, int(condition)) != 0; }
 

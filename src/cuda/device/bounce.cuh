@@ -1,0 +1,101 @@
+// Brings a user's bytes to a warp's scratch memory and back, at any alignment and length.
+#pragma once
+
+#include "cuda/device/move.cuh"
+
+namespace tutti::cuda {
+
+// The 16 bytes that start `shift` bytes into `first`.
+__device__ __forceinline__ uint4 shifted(uint4 first, uint4 second, uint32_t shift) {
+  uint32_t words[8]{first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = (shift & 8) != 0 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = (shift & 4) != 0 ? words[i + 1] : words[i];
+  const uint32_t bits = shift % 4 * 8;
+  return {__funnelshift_r(words[0], words[1], bits), __funnelshift_r(words[1], words[2], bits),
+          __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], words[4], bits)};
+}
+
+// Eight lanes copy up to a tile, with aligned vectors at both ends and in one trip to memory. No
+// load reaches past the source's end.
+__device__ __forceinline__ void copy_unaligned(std::byte* target, const std::byte* source,
+                                               uint32_t bytes) {
+  constexpr uint32_t kRows = kTileBytes / kRowBytes;
+  constexpr uint32_t kEdgeRows = 6;  // For up to 15 bytes before the vectors, and 31 after them.
+  const uint32_t lane = lane_index() % kRowLanes;
+  const uint32_t head = min(bytes, uint32_t(-uintptr_t(target) % sizeof(uint4)));
+  const uint32_t shift = uintptr_t(source + head) % sizeof(uint4);
+  const uint32_t whole = (bytes - head + shift) / sizeof(uint4);
+  const uint32_t vectors = shift == 0 || whole == 0 ? whole : whole - 1;
+  const auto* from = reinterpret_cast<const uint4*>(source + head - shift) + lane;
+  const auto edge_at = [&](uint32_t row) {
+    const uint32_t at = row * kRowLanes + lane;
+    return at < head ? at : at + vectors * uint32_t{sizeof(uint4)};
+  };
+  uint4 first[kRows]{};
+  uint4 second[kRows]{};
+  uint8_t edges[kEdgeRows]{};
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    const bool is_wanted = row * kRowLanes + lane < vectors;
+    if (is_wanted) first[row] = __ldcg(from + row * kRowLanes);
+    if (is_wanted && shift != 0) second[row] = __ldcg(from + row * kRowLanes + 1);
+  }
+#pragma unroll
+  for (uint32_t row = 0; row < kEdgeRows; ++row) {
+    if (edge_at(row) < bytes)
+      edges[row] = __ldcg(reinterpret_cast<const uint8_t*>(source) + edge_at(row));
+  }
+  auto* to = reinterpret_cast<uint4*>(target + head) + lane;
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    if (row * kRowLanes + lane >= vectors) break;
+    __stcg(to + row * kRowLanes, shifted(first[row], second[row], shift));
+  }
+#pragma unroll
+  for (uint32_t row = 0; row < kEdgeRows; ++row) {
+    if (edge_at(row) < bytes) __stcg(reinterpret_cast<uint8_t*>(target) + edge_at(row), edges[row]);
+  }
+}
+
+// Fetches the move's bounced sources, or else delivers its bounced targets.
+static __device__ __noinline__ void bounce(Move& move, bool fetches) {
+  assume_shared(&move);
+  const uint32_t steps = move.combines ? 1 : move.sources;
+  __syncwarp();
+#pragma unroll 1
+  for (uint32_t tile = lane_index() / kRowLanes; tile < steps << move.tile_shift; tile += 4) {
+    const uint32_t step = tile >> move.tile_shift;
+    const uint32_t at = (tile - (step << move.tile_shift)) * kTileBytes;
+    const std::byte* const source = fetches ? move.bounced_sources[step] : move.scratch_of(step);
+    std::byte* const target = fetches ? move.scratch_of(step) : move.bounced_targets[step];
+    const uint32_t bytes = move.operands()[step].bytes;
+    if (source == nullptr || target == nullptr || at >= bytes) continue;
+    copy_unaligned(target + at, source + at, min(bytes - at, kTileBytes));
+  }
+  __syncwarp();
+}
+
+// Points an operand at a user's bytes, or at scratch memory in their place. The entries for bounced
+// operands must have been cleared. True if it is bounced.
+__device__ __forceinline__ bool place_user_operand(Move& move, Operand& operand, std::byte* buffer,
+                                                   uint32_t step, bool is_source,
+                                                   bool must_bounce) {
+  const bool is_whole = (uintptr_t(buffer) | operand.bytes) % sizeof(uint4) == 0;
+  if (operand.bytes == 0 || (is_whole && !must_bounce)) {
+    operand.at = buffer;
+    operand.access = Access::User;
+    return false;
+  }
+  operand.at = move.scratch_of(step);
+  operand.access = Access::Plain;
+  if (is_source) {
+    move.bounced_sources[step] = buffer;
+  } else {
+    move.bounced_targets[step] = buffer;
+  }
+  return true;
+}
+
+}  // namespace tutti::cuda

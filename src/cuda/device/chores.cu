@@ -1,0 +1,24 @@
+// Small kernels that move no call's data.
+#include "cuda/device/failure.cuh"
+
+namespace tutti::cuda {
+
+extern "C" __global__ void tutti_upload(const __grid_constant__ Upload upload) {
+  for (uint32_t i = threadIdx.x; i < upload.count; i += blockDim.x) {
+    upload.target[i] = upload.words[i];
+  }
+}
+
+extern "C" __global__ void tutti_test_peers(const __grid_constant__ PeerTest test) {
+  if (test.targets[threadIdx.x] == nullptr) return;
+  store_relaxed(*test.targets[threadIdx.x], load_relaxed(*test.sources[threadIdx.x]));
+  fence(true);
+}
+
+extern "C" __global__ void tutti_end_hold(const __grid_constant__ EndHold end) {
+  if (end.traps) __trap();
+  if (end.board == nullptr || load_relaxed(end.board->abandoned) != 0) return;
+  fill_with_nan(end.output, end.bytes, end.type, gridDim.x, blockIdx.x);
+}
+
+}  // namespace tutti::cuda

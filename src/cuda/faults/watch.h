@@ -1,0 +1,42 @@
+// The CPU's side of the Board: what kernels report goes to the session, and its fault to them.
+#pragma once
+
+#include "control/island.h"
+#include "cuda/setup/placement.h"
+
+namespace tutti::cuda {
+
+class Watch {
+ public:
+  // `crew` holds the ranks that share this rank's context.
+  Watch(Island& island, Board& board, RankSet crew);
+
+  // Raises the fault that a kernel has found, if one has.
+  void poll() noexcept;
+  // Fails every present and future wait of this rank's kernels, which then hold their streams.
+  void fail_waits() noexcept;
+  // Kernels that fail from now on leave their outputs as they are.
+  void abandon_buffers() noexcept;
+  // Whether rank 0's kernel may be using the other ranks' buffers.
+  bool agent_is_at_work() const noexcept;
+  // Reports the wait that the GPU is in, together with the proxy's if there is one, and gives the
+  // ranks of this host that it is for. About every 50 ms, always on the same thread.
+  RankSet tick(const Wait* remote = nullptr) noexcept;
+
+ private:
+  RankSet take_absent_ranks() noexcept;
+  RankSet find_ranks_without_mandate(WaitNote& note) noexcept;
+
+  Island& session_;
+  Board& board_;
+  RankBoard& own_;
+  RankSet crew_;
+  std::vector<int> absent_;  // It has room for all ranks.
+  uint64_t wait_id_ = 0;
+  std::chrono::steady_clock::time_point since_, last_seen_;
+};
+
+// Session::still_waiting for a set of ranks. The wait's own list is ignored.
+void report_wait(Session& session, Wait wait, RankSet absent) noexcept;
+
+}  // namespace tutti::cuda

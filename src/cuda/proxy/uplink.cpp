@@ -1,0 +1,119 @@
+#include "cuda/proxy/uplink.h"
+
+#include <algorithm>
+
+#include "base/cpu_quota.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "control/setup/open_network.h"
+#include "cuda/faults/board.h"
+#include "cuda/setup/geometry.h"
+#include "topology/near_cores.h"
+#include "transport/threaded_network.h"
+
+namespace tutti::cuda {
+namespace {
+
+// Half of a rank's share of the cores, as the program needs some too.
+int affordable_threads(int island_ranks) {
+  constexpr int kMost = 4;
+  const CpuShare share = own_cpu_share();
+  const double usable = std::min<double>(CPU_COUNT(&share.cores), share.quota_cores);
+  return std::clamp(int(usable) / island_ranks / 2, 1, kMost);
+}
+
+// Gives the GPU's address of the slots, or null.
+std::byte* provide_on_gpu(Network& network, Resources& resources, size_t bytes, SlotMemory& slots,
+                          int rank) {
+  const int device = resources.context.device();
+  try {
+    driver::MappedMemory mapped(driver::PhysicalMemory::create_for_network(device, bytes),
+                                {&device, 1});
+    std::byte* const base = mapped.range.get();
+    slots = {base, network.register_memory(base, bytes, MemoryPlace::Gpu,
+                                           driver::export_dma_buffer(base, bytes).get())};
+    resources.network_on_gpu.emplace(std::move(mapped));
+    return base;
+  } catch (const Error& error) {
+    log::info(log::Subsystem::Net, "Rank {}: the network cannot use GPU memory directly: {}", rank,
+              error.what());
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Network> open_gpu_network(Island& island, Fabric& fabric, const Settings& settings,
+                                          std::string_view gpu_bus_id) {
+  Session& session = island.whole();
+  std::vector<std::unique_ptr<Network>> networks;
+  Network& first =
+      *networks.emplace_back(open_network(session, fabric.layout, settings, gpu_bus_id));
+  fabric.network = measure_network(session, first, fabric.layout);
+  if (first.name() != std::string_view("Socket")) return std::move(networks[0]);
+  const std::vector<int> wishes =
+      session.all_gather(settings.socket_threads.value_or(affordable_threads(island.size())));
+  Settings for_sockets = settings;
+  for_sockets.net = "Socket";
+  while (int(networks.size()) < *std::min_element(wishes.begin(), wishes.end())) {
+    networks.push_back(open_network(session, fabric.layout, for_sockets, gpu_bus_id));
+  }
+  return spread_over_threads(std::move(networks), session.size(), [&session] {
+    session.raise(Fault{ncclSystemError, session.rank(), "out of memory"});
+  });
+}
+
+Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& resources,
+               const View& view, const Placement& placement, PlanSite site,
+               std::string_view gpu_bus_id, std::function<void(const Wait*)> tick)
+    : network_(std::move(network)) {
+  // The pages are touched here, and the proxy's threads inherit these cores.
+  const topology::NearCores near(gpu_bus_id);
+  const int rank = island.whole().rank();
+  const NetworkArea area(placement);
+  const size_t slot_bytes = area.bytes + TransferTraffic::kBytes;
+  const size_t page_bytes =
+      round_up(sizeof(ProxyPage) + area.slots * sizeof(SlotTags), driver::kPageBytes);
+  SlotMemory slots;
+  std::byte* on_gpu = network_->reaches_gpu_memory()
+                          ? provide_on_gpu(*network_, resources, slot_bytes, slots, rank)
+                          : nullptr;
+  log::info(log::Subsystem::Net, "Rank {}: {} MiB of slots for NET/{} in {}", rank,
+            slot_bytes >> 20, network_->name(),
+            on_gpu != nullptr ? "GPU memory (GDRDMA)" : "pinned host memory");
+  resources.network_on_host =
+      take_pinned_memory(resources.context, page_bytes + (on_gpu != nullptr ? 0 : slot_bytes));
+  std::byte* const pinned = resources.network_on_host->pin.get();
+  std::fill_n(pinned, sizeof(ProxyPage) + area.slots * sizeof(SlotTags), std::byte{});
+  if (on_gpu == nullptr) {
+    slots = {pinned + page_bytes,
+             network_->register_memory(pinned + page_bytes, slot_bytes, MemoryPlace::Host, -1)};
+    on_gpu = driver::device_address(slots.base);
+  }
+
+  const std::array addresses{driver::device_address(pinned), on_gpu, on_gpu + area.bytes};
+  static_assert(sizeof addresses == offsetof(NetworkState, announced));
+  resources.context.upload(&view.state_of(island.rank())->network,
+                           std::as_bytes(std::span(addresses)));
+  resources.context.finish();
+  Board& board = resources.arena->board();
+  write_board(board.ranks[island.rank()].gates[kRoundGate].open, 1);  // Nothing has parked.
+  proxy_.emplace(
+      island, *network_,
+      ProxySetup{
+          .site = std::move(site),
+          .page = reinterpret_cast<ProxyPage*>(pinned),
+          .board = &board,
+          .collective_slots = slots,
+          .piece_slots = {slots.base + area.bytes, slots.registration},
+          .slots = area.slots,
+          .salt = view.salt,
+          .gated = placement.gated,
+          .crew = resources.arena->crew_of(island.rank()).members(),
+          .enter_context =
+              [context = resources.context.handle()] { driver::api().cuCtxSetCurrent(context); },
+          .has_graphs = [&order = resources.order] { return order.used_by_graphs(); },
+          .tick = std::move(tick)});
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,131 @@
+#include "cuda/setup/geometry.h"
+
+#include <algorithm>
+
+#include "protocol/gpu_network.h"
+
+namespace tutti::cuda {
+namespace {
+
+constexpr size_t kMebibyte = size_t{1} << 20;
+constexpr size_t kGpuPageBytes = 2 * kMebibyte;
+
+// Hands out offsets, each on a cache line.
+class Allotter {
+ public:
+  explicit Allotter(size_t start) : used_(start) {}
+  uint32_t take(size_t bytes) {
+    const size_t at = round_up(used_, 128);
+    used_ = at + bytes;
+    return uint32_t(at);
+  }
+
+ private:
+  size_t used_;
+};
+
+int transfer_warps(const Placement& placement) {
+  return transfer_blocks(placement) * placement.threads / kWarpThreads;
+}
+
+int count_pipe_lanes(const Placement& placement, int depth) {
+  constexpr size_t kBytesForPipes = 16 * kMebibyte;
+  const int ranks = placement.ranks();
+  const int warps = transfer_warps(placement);
+  const auto affordable =
+      int(kBytesForPipes / kMostPieceBytes / size_t(std::max(ranks - 1, 1) * depth));
+  // A thread tends one flow. Half of them are kept for the network, and a rank has two routes a
+  // peer.
+  return std::max(
+      std::min({affordable, warps, kMaxPipes / ranks, warps * kWarpThreads / 4 / ranks}), 1);
+}
+
+void lay_out_mailbox(Geometry& geometry, const Placement& placement) {
+  constexpr size_t kMostLinesPerSlot = 2048;
+  const auto ranks = size_t(geometry.ranks);
+  const size_t block_peers = geometry.blocks * ranks;
+  Allotter mailbox(kLoansAt +
+                   std::max(geometry.blocks, geometry.pipe_lanes) * ranks * sizeof(uint32_t));
+  geometry.finished_at = mailbox.take(block_peers * sizeof(uint64_t));
+  geometry.queues_at = mailbox.take(geometry.warps() * ranks * sizeof(Queue));
+  geometry.pipes_at = mailbox.take(geometry.pipe_lanes * ranks * sizeof(Pipe));
+  geometry.headers_at = mailbox.take(kHeaderRing * ranks * sizeof(Header));
+  geometry.stamps_at = mailbox.take(2 * block_peers * sizeof(Line));
+  geometry.lines_at = mailbox.take(0);
+  if (!placement.gated && !placement.spans_hosts()) {
+    // Among few ranks, one-shot stays the faster way up to sizes that need more lines.
+    const size_t room = (ranks == 1 ? 2 : ranks <= 4 ? 10 : 4) * kMebibyte - geometry.lines_at;
+    const size_t row_bytes = 2 * block_peers * sizeof(Line);
+    geometry.lines_per_slot = uint32_t(std::min(room / row_bytes / 8 * 8, kMostLinesPerSlot));
+    mailbox.take(geometry.lines_per_slot * row_bytes);
+  }
+  geometry.mailbox_bytes = uint32_t(round_up(mailbox.take(0), kGpuPageBytes));
+}
+
+// A warp's slots for one phase hold what it has in flight. More would gain nothing, and would not
+// stay in the L2 cache.
+void lay_out_staging(Geometry& geometry, const Placement& placement) {
+  const auto others = size_t(geometry.ranks - 1);
+  const auto tiles = kTilesInFlight / uint32_t(std::max(placement.largest_island - 1, 1));
+  geometry.slot_bytes = std::max(tiles, 1U) * kTileBytes;
+  if (others == 0) return;
+  Allotter staging(0);
+  if (placement.walks_plans()) {
+    staging.take(geometry.warps() * others * 2 * geometry.slot_bytes);
+    geometry.low_slots_at =
+        staging.take(geometry.warps_for(Protocol::LL) * others * 2 * kTileBytes);
+  } else {
+    staging.take(2 * kRoundBytes + kHeaderRing * kSharedRoundSlotBytes);
+  }
+  const size_t per_lane = others * geometry.pipe_depth;
+  geometry.pipe_slots_at = staging.take(geometry.pipe_lanes * per_lane * kMostPieceBytes);
+  if (!placement.gated) {
+    geometry.low_pipe_slots_at = staging.take(geometry.low_pipe_lanes() * per_lane * kTileBytes);
+  }
+  geometry.staging_bytes = uint32_t(round_up(staging.take(0), kGpuPageBytes));
+}
+
+}  // namespace
+
+Geometry lay_out_memory(const Placement& placement) {
+  Geometry geometry{
+      .ranks = placement.ranks(), .blocks = placement.blocks, .threads = placement.threads};
+  // A time-sliced sender should get far ahead before it has to give up the GPU.
+  geometry.pipe_depth = placement.gated ? kMaxPipeDepth : 2;
+  geometry.pipe_lanes = count_pipe_lanes(placement, geometry.pipe_depth);
+  geometry.warp_shared_bytes =
+      uint32_t(round_up(kWarpHeadBytes + most_operands(placement) * kOperandEntryBytes +
+                            geometry.ranks * kQueueEntryBytes,
+                        16));
+  lay_out_mailbox(geometry, placement);
+  lay_out_staging(geometry, placement);
+  Allotter state(sizeof(State) + size_t(transfer_warps(placement)) * kMostPieceBytes);
+  geometry.mirrors_at = state.take(NetworkArea(placement).slots * sizeof(SlotMirror));
+  geometry.plans_at = state.take(0);
+  return geometry;
+}
+
+int most_sources(const Placement& placement) noexcept {
+  constexpr int kMostRemoteSources = 32;
+  return std::max(placement.largest_island, placement.spans_hosts() ? kMostRemoteSources : 1);
+}
+
+// A step's targets are at most the other ranks of the host, the output and the network.
+int most_operands(const Placement& placement) noexcept {
+  if (!placement.walks_plans()) return 2;
+  return std::max<int>(most_sources(placement) + placement.ranks() + 1, 3 * kTilesInFlight);
+}
+
+// Each warp needs scratch memory, which it has anyway where it walks plans.
+int transfer_blocks(const Placement& placement) noexcept {
+  constexpr int kMostWithoutPlans = 64;
+  return placement.walks_plans() ? placement.blocks : std::min(placement.blocks, kMostWithoutPlans);
+}
+
+// On a time-sliced GPU, every turn should find a lot to do.
+NetworkArea::NetworkArea(const Placement& placement) noexcept
+    : slots(placement.spans_hosts() ? std::max(4096, 2 * most_links(placement.whole_ranks)) : 0),
+      bytes(round_up(std::max((placement.gated ? 64 : 32) * kMebibyte, slots * kTileBytes),
+                     kGpuPageBytes)) {}
+
+}  // namespace tutti::cuda
