@@ -37,4 +37,4 @@ install_build_packages() { install_packages "${build_packages[@]}"; }
 
 # Tests make hosts with iproute2, are partly in Python, and build against an installed tree.
 # shellcheck disable=SC2034
-test_packages=("${build_packages[@]}" iproute2 libhwloc15 python3 python3-numpy pkg-config dpkg-dev file git)
+test_packages=("${build_packages[@]}" iproute2 libhwloc15 relacy-dev python3 python3-numpy pkg-config dpkg-dev file git)

@@ -49,3 +49,14 @@ add_dependencies(virtual_kernels virtual_module)
 
 add_custom_target(virtual_gpus DEPENDS virtual_kernels virtual_nvml)
 add_subdirectory(conformance)
+add_subdirectory(model)
+
+add_test(NAME virtual_gpus COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/suite sample ${PROJECT_BINARY_DIR})
+set_tests_properties(virtual_gpus PROPERTIES PROCESSORS 2 TIMEOUT 1200)
+
+# When the kernels count their lines, so does the rest of src/cuda.
+if(TUTTI_VIRTUAL_KERNEL_FLAGS MATCHES --coverage)
+  target_compile_options(tutti_cuda PRIVATE --coverage -O1)
+  target_link_options(tutti_cuda INTERFACE --coverage)
+  target_link_options(virtual_kernels PRIVATE --coverage)
+endif()

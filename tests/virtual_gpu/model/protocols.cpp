@@ -1,0 +1,193 @@
+// Each scenario takes a protocol's steps in the kernel's order. It is compiled with no access
+// control, to reach the steps of a walk.
+#include "virtual_gpu/device/builtins.h"
+#include "virtual_gpu/model/model.h"
+
+#define __noinline__
+
+#include "cuda/device/channel.cuh"
+#include "cuda/device/failure.cuh"
+#include "cuda/device/in_place.cuh"
+#include "cuda/device/walker.cuh"
+
+namespace tutti::cuda {
+
+constexpr uint32_t kSharedBytesOfWarp = 1024;
+thread_local uint4 shared_memory_of_warps[2 * kSharedBytesOfWarp / sizeof(uint4)];
+
+namespace {
+
+using model::act_as;
+using model::expect;
+
+struct Memory {
+  State states[2];
+  alignas(128) std::byte mailboxes[2][32 << 10];
+  alignas(128) std::byte staging[2][4 * kTileBytes];
+  Board board;
+  uint64_t inputs[2], outputs[2];
+  uint32_t program_knows;
+} memory;
+
+const View view{.states = reinterpret_cast<std::byte*>(memory.states),
+                .mailboxes = memory.mailboxes[0],
+                .staging = memory.staging[0],
+                .board = &memory.board,
+                .geometry = {.ranks = 2,
+                             .warp_shared_bytes = kSharedBytesOfWarp,
+                             .mailbox_bytes = sizeof memory.mailboxes[0],
+                             .finished_at = kLoansAt + 8,
+                             .queues_at = 256,
+                             .headers_at = 2048,
+                             .stamps_at = 512,
+                             .lines_at = 1024,
+                             .lines_per_slot = 1,
+                             .staging_bytes = sizeof memory.staging[0],
+                             .slot_bytes = kTileBytes,
+                             .low_slots_at = 2 * kTileBytes,
+                             .state_bytes = sizeof(State)}};
+
+// It differs from every other in both halves.
+uint64_t value_of(int rank, uint32_t message) { return (2 * message + rank + 1) * 0x100000001U; }
+
+// CUDA orders a kernel with the work before and after it in its stream.
+void pass_kernel_boundary() { fence(true); }
+
+// Both sets of lines are used twice, and wiped in between.
+void exchange_lines(int actor) {
+  if (actor == model::kCpu) return;
+  act_as(0, 1);
+  const int peer = 1 - actor;
+  OneShotChannel<true> channel({view, actor});
+  for (uint32_t call = 0; call < 5; ++call) {
+    store_line(channel.lines_to(peer), Line::of(value_of(actor, call), channel.flag()));
+    channel.send_stamp(peer, Stamp{call});
+    expect(channel.wait_for_stamp(peer, {Stamp{call}, {}}));
+    Line line{};
+    while (!(line = load_line(channel.lines_from(peer))).has(channel.flag())) continue;
+    expect(line.value() == value_of(peer, call));
+    channel.advance();
+  }
+}
+
+// Rank 0 sends more messages than the queue has slots.
+template <Protocol kProtocol>
+void pass_slots(int actor) {
+  if (actor == model::kCpu) return;
+  // Each rank gets shared memory of its own, and with no blocks both are warp 0.
+  act_as(actor * kWarpThreads, 2 * kWarpThreads, 0);
+  Batch<kBatchCapacity> batch{.view = view};
+  batch.works[0].rank = uint8_t(actor);
+  const Walker walker(batch);
+  const auto peer = uint8_t(1 - actor);
+  walker.walk_.move.protocol = kProtocol;
+  walker.walk_.tag = tag_of(0, 0, {});
+  walker.walk_.operands = 1;
+  walker.queues()[peer] = {};
+  const OperandCode code{.index = peer, .place = actor == 0 ? Place::ToPeer : Place::FromPeer};
+  for (uint32_t message = 1; message <= 5; ++message) {
+    Operand& slot = *walker.walk_.move.operands();
+    slot = {.place = code.place, .peer = peer};
+    expect(walker.await(code, walker.locate_in_queue(slot)) == Outcome::Done);
+    Line* const place = reinterpret_cast<Line*>(slot.at);
+    Line line = Line::of(value_of(0, message), uint32_t(slot.tag));
+    if (actor == 0) {
+      store_line(place, line);
+    } else {
+      do {
+        line = load_line(place);
+      } while (kProtocol != Protocol::Simple && !line.has(uint32_t(slot.tag)));
+    }
+    expect(line.value() == value_of(0, message));
+    walker.close_move();
+  }
+}
+
+// False if the rank has failed.
+bool work_in_place(const Rank& rank, const Work& work) {
+  const int peer = 1 - rank.index;
+  // This thread both reads the stamp from the peer and takes the loan from it.
+  act_as(peer * kHeaderLines, peer * kHeaderLines + 1 + peer);
+  InPlace::Shared shared{.end = 1};  // As the first thread leaves it.
+  const InPlace in_place(rank, &work, 1, shared);
+  if (in_place.open(0, 0) != 1) return false;
+  __stcg(&memory.outputs[peer], __ldcg(&memory.inputs[peer]));
+  return in_place.give_back() && in_place.await_peers(1);
+}
+
+// A rank's buffers are its own before its kernel and after it, even if the kernel fails just as the
+// peer borrows them.
+template <bool kSecondRankFails>
+void lend_buffers(int actor) {
+  if (actor == model::kCpu) {
+    for (const int rank : {0, 1}) store_relaxed(memory.board.ranks[rank].verdict, Verdict::Release);
+    return;
+  }
+  const Rank rank{view, actor};
+  const Work work{.input_region = kSameAddress, .output_region = kSameAddress};
+  __stcg(&memory.inputs[actor], value_of(actor, 0));
+  __stcg(&memory.outputs[actor], 0);
+  pass_kernel_boundary();
+  send_headers(rank, &work, 1, 0, kStampLine, kHeaderLines);
+  const bool has_worked = !(kSecondRankFails && actor == 1) && work_in_place(rank, work);
+  expect(has_worked != kSecondRankFails);
+  act_as(0, 1);
+  if (!has_worked && fail_block(rank)) __stcg(&memory.outputs[actor], ~uint64_t{0});
+  pass_kernel_boundary();
+  if (has_worked) expect(__ldcg(&memory.outputs[actor]) == value_of(actor, 0));
+  __stcg(&memory.inputs[actor], 0);
+  __stcg(&memory.outputs[actor], 0);
+}
+
+// The CPU's part here follows that of the executor's Watch.
+void answer_a_failure() {
+  int rank = 0;
+  while (load_acquire(memory.board.ranks[rank].failed) == 0) rank = 1 - rank;
+  const MismatchNote& note = memory.board.ranks[rank].mismatch;
+  expect(load_relaxed(note.written) != 0 && load_relaxed(note.stamp) == Stamp(rank + 1) &&
+         load_relaxed(note.peer_stamp) == Stamp(2 - rank));
+  __stcg(&memory.program_knows, 1);
+  fence(true);
+  for (const int each : {0, 1}) store_relaxed(memory.board.ranks[each].verdict, Verdict::Release);
+}
+
+// The ranks make different calls. Both must give up, the CPU must find the whole reason, and
+// neither stream may go on before the program knows.
+void abort_on_mismatch(int actor) {
+  if (actor == model::kCpu) return answer_a_failure();
+  act_as(0, 1);
+  const Rank rank{view, actor};
+  const OneShotChannel<true> channel(rank);
+  channel.send_stamp(1 - actor, Stamp(actor + 1));
+  expect(!channel.wait_for_stamp(1 - actor, {Stamp(actor + 1), {}}));
+  fail_block(rank);
+  pass_kernel_boundary();
+  expect(__ldcg(&memory.program_knows) == 1);
+}
+
+}  // namespace
+}  // namespace tutti::cuda
+
+namespace model {
+
+using namespace tutti;
+using namespace tutti::cuda;
+
+void reset_memory() {
+  for (State& state : memory.states) state.sequences[0] = kWipePeriod - kFirstSequence - 1;
+  memory.program_knows = 0;
+}
+
+const std::vector<Scenario>& scenarios() {
+  using enum Flaw;
+  static const std::vector<Scenario> all{
+      {"Flags in one-shot lines", exchange_lines, 20000, {TornWords}},
+      {"Slots with a fence and a flag", pass_slots<Protocol::Simple>, 20000, {NoFences, NoAcquire}},
+      {"Slots with flags in their lines", pass_slots<Protocol::LL>, 20000, {TornWords}},
+      {"Loans", lend_buffers<false>, 20000, {NoFences}},
+      {"Loans that are recalled", lend_buffers<true>, 10000, {NoFullFences, NoAcquire}},
+      {"An abort after a mismatch", abort_on_mismatch, 3000, {NoFences, NoAcquire}}};
+  return all;
+}
+
+}  // namespace model
