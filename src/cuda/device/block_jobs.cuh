@@ -96,7 +96,7 @@ __device__ __noinline__ void reduce_element(const JobList& list, const Job& job,
 template <typename Format, int kRows, int kMostSources, bool kAverages = false>
 __device__ __noinline__ void add_few(const JobList& list, const Job& job) {
   const Fan& fan = job.fan;
-  const int count = kMostSources == 2 ? 2 : fan.sources.count;
+  const int count = fan.sources.count;
   for_each_tile<uint4, kRows>(job.alignment.middle, list.share, [&](size_t at, int rows) {
     uint4 raw[kMostSources][kRows]{};
 #pragma unroll
@@ -104,9 +104,10 @@ __device__ __noinline__ void add_few(const JobList& list, const Job& job) {
       if (source < count) load_rows(fan.sources[source] + at, rows, raw[source]);
     }
     const auto add_rows = [&](auto weigh, Finish finish) {
+    // Backwards, or the compiler adds the first row before it has issued the last loads.
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        if (row >= rows) break;
+      for (int row = kRows - 1; row >= 0; --row) {
+        if (row >= rows) continue;
         Accumulator<Format, uint4> sum;
         sum.start({});
         sum.add(raw[0][row], [&](float, float first) { return weigh(first); });
