@@ -104,6 +104,22 @@ SCENARIO(F2_SendOfAnotherType, kThreads2 | kProcesses2 | kFault) {
   }
 }
 
+// What follows a failed call in its stream would otherwise run on an output that is no result.
+SCENARIO(F1_HoldsTheStreamUntilAborted, kThreads2 | kProcesses2 | kGpuOnly | kFault) {
+  for (const size_t count : {4, 400'000}) {
+    Communicator comm(worker);
+    Run run(comm, {{.count = count}, {.count = count + 4}});
+    const auto index = size_t(comm.position());
+    const double start = now_seconds();
+    expect_failure(comm, run.try_issue({index, index + 1}), {ncclInvalidUsage}, start);
+    sleep_seconds(0.3);
+    EXPECT_TRUE(worker.first_rank().is_busy());
+    worker.barrier();
+    expect_prompt_end(comm, true);
+    EXPECT_TRUE(holds_within(prompt_seconds(), [&] { return !worker.first_rank().is_busy(); }));
+  }
+}
+
 // The ranks take turns at calling their floats bytes. The journals are compared within the pause.
 SCENARIO(PlainBytesMatchAnyType, kThreads2 | kProcesses2 | kProcesses4) {
   Communicator comm(worker);
