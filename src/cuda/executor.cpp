@@ -106,6 +106,7 @@ GpuExecutor::~GpuExecutor() {
     poison_kernels();  // A replay must fail even where it would wait for nobody.
   }
   context().reserve_threads(-reserved_threads_);
+  if (stopped_ && !calls_have_ended()) resources_->registered = regions_.memory();
   resources_.reset();
   if (!stopped_) free_leftovers();  // An abort waits for nothing.
 }

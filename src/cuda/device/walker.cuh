@@ -98,8 +98,9 @@ class Walker {
     Outcome outcome = Outcome::Done;
     if (index < used || index == warps - 1) {
       enter_call(work, number, index);
-      // The last warp is idle unless the call is so large that one more trip does not matter.
-      if (index == warps - 1) {
+      // The last warp is idle unless the call is so large that one more trip does not matter. LL's
+      // flags say nothing of the call, so what they bring must not leave the host unchecked.
+      if (index == warps - 1 || (batch_.view.spans_hosts && work.protocol == Protocol::LL)) {
         outcome = await_headers(rank_, walk_.move.occasion, number, may_park(),
                                 [&](int peer, bool parks) { note_parking(peer, parks); });
       }

@@ -44,6 +44,14 @@ class OwnRegions {
   // The other way round. Null for an address that is in no region.
   std::byte* own_address(const void* first_ranks) const noexcept;
 
+  // Whoever holds these keeps the buffers mapped, even after ncclMemFree.
+  std::vector<std::shared_ptr<const driver::MappedMemory>> memory() const {
+    std::vector<std::shared_ptr<const driver::MappedMemory>> all;
+    all.reserve(entries_.size());
+    for (const Entry& entry : entries_) all.push_back(entry.memory);
+    return all;
+  }
+
  private:
   struct Entry {
     std::shared_ptr<const driver::MappedMemory> memory;  // Null for a free entry.

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "cuda/faults/hold.h"
 #include "cuda/memory/arena.h"
@@ -21,6 +22,8 @@ struct Resources {
   std::shared_ptr<PinnedMemory> network_on_host = {};
   std::optional<driver::MappedMemory> network_on_gpu = {};
   std::optional<Hold> hold = {};  // Once the arena has its Board.
+  // The rank's registered buffers, where an abort has not outwaited a kernel that may use them.
+  std::vector<std::shared_ptr<const driver::MappedMemory>> registered = {};
   bool retired = false;
 };
 
