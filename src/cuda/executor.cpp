@@ -49,6 +49,30 @@ bool may_be_from_capture(const void* buffer, void* stream) {
   return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) != 1;
 }
 
+// The driver answers one thread at a time, and a group's buffers mostly lie in few allocations. The
+// program may free those once the group has ended.
+struct Allocation {
+  CUdeviceptr start = 0;
+  size_t bytes = 0;
+};
+constinit thread_local std::array<Allocation, 2> allocations_of_group{};
+
+bool is_in_cuda_allocation(const void* buffer) noexcept {
+  const CUdeviceptr address = driver::to_device(buffer);
+  const auto holds = [&](const Allocation& one) { return address - one.start < one.bytes; };
+  if (std::ranges::any_of(allocations_of_group, holds)) return true;
+  unsigned type = 0;
+  Allocation found;
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, 3> answers{&type, &found.start, &found.bytes};
+  const CUresult result =
+      driver::api().cuPointerGetAttributes(3, attributes.data(), answers.data(), address);
+  if (result != CUDA_SUCCESS || type == 0) return false;
+  allocations_of_group = {found, allocations_of_group[0]};
+  return true;
+}
+
 // How many threads of a rank's kernels may be on the GPU at once without crowding out a peer's.
 // Across hosts, ranks that share a GPU may have others beside them that are not of their crew.
 int room_for_threads(const Context& context, const Placement& placement, RankSet crew) noexcept {
@@ -106,7 +130,9 @@ GpuExecutor::~GpuExecutor() {
     poison_kernels();  // A replay must fail even where it would wait for nobody.
   }
   context().reserve_threads(-reserved_threads_);
-  if (stopped_ && !calls_have_ended()) resources_->registered = regions_.memory();
+  if (stopped_ && order().query() == CUDA_ERROR_NOT_READY) {
+    resources_->registered = regions_.memory();
+  }
   resources_.reset();
   if (!stopped_) free_leftovers();  // An abort waits for nothing.
 }
@@ -132,6 +158,7 @@ void GpuExecutor::clear_staging() const {
 
 void GpuExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char* argument,
                                void* stream) const {
+  if (is_in_cuda_allocation(buffer)) return;
   const driver::MemoryKind kind = probe_.kind_of(buffer);
   if (kind != driver::MemoryKind::Pageable || reaches_pageable_memory_ ||
       may_be_from_capture(buffer, stream))
@@ -321,6 +348,11 @@ void GpuExecutor::linger() noexcept {
     while (!calls_have_ended() && Clock::now() < deadline) std::this_thread::yield();
   }
   last_return_ = Clock::now();
+}
+
+void GpuExecutor::end_submitting() noexcept {
+  allocations_of_group = {};
+  submitting_.unlock();
 }
 
 void GpuExecutor::record(const Call& call) noexcept {

@@ -66,7 +66,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
 
   // Brackets a submission, which stop() waits for. Beginning after stop() throws.
   void begin_submitting();
-  void end_submitting() noexcept { submitting_.unlock(); }
+  void end_submitting() noexcept;
 
   // Brackets a launch of collectives outside a capture. Where the GPU is time-sliced, the second
   // may wait a few milliseconds for them to end.

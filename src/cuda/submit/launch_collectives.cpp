@@ -20,6 +20,13 @@ bool conflict(const Call& a, const Call& b, int ranks) noexcept {
   return writes_into(a, b) || writes_into(b, a);
 }
 
+// A block does its one-shots in turn, and a repeat gives it the same bytes of the output again.
+bool repeats(const Call& a, const Call& b, int ranks) noexcept {
+  return a.input == b.input && a.output == b.output && stamp_of(a) == stamp_of(b) &&
+         a.op != ReduceOp::PreMulSum &&
+         !overlap(a.input, input_bytes(a, ranks), a.output, output_bytes(a, ranks));
+}
+
 // The calls of one launch run side by side, so none may use what another writes.
 bool can_join(std::span<const RankCalls> ranks, size_t first, size_t next, Shape::Path path) {
   Work work;
@@ -28,9 +35,11 @@ bool can_join(std::span<const RankCalls> ranks, size_t first, size_t next, Shape
   if (!shape.shares_launch || shape.path != path) return false;
   for (const RankCalls& rank : ranks) {
     for (size_t earlier = first; earlier < next; ++earlier) {
-      if (conflict(*rank.calls[earlier], *rank.calls[next], encoder.view().whole_ranks)) {
+      const Call& a = *rank.calls[earlier];
+      const Call& b = *rank.calls[next];
+      const int whole = encoder.view().whole_ranks;
+      if (!(path == Shape::Path::OneShot && repeats(a, b, whole)) && conflict(a, b, whole))
         return false;
-      }
     }
   }
   return true;
