@@ -77,6 +77,12 @@ void Neighbours::befriend(const std::shared_ptr<Link>& link, int rank, bool answ
                   fmt::format("{}: {}", roster_.name(own_leader_), end.detail)});
         } else if (neighbour.answered || end.cause == LinkEnd::Cause::Closed) {
           lose_contact(neighbour.rank, neighbour.fate, end);
+        } else if (end.cause == LinkEnd::Cause::Refused) {
+          raise_(
+              {ncclRemoteError, neighbour.rank,
+               fmt::format("{} has died or is blocked: {} cannot connect to it: {}; check its log, "
+                           "NCCL_SOCKET_IFNAME and firewalls",
+                           roster_.name(neighbour.rank), roster_.name(own_leader_), end.detail)});
         } else {
           raise_(
               {ncclRemoteError, neighbour.rank,
