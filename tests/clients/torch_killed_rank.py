@@ -1,9 +1,10 @@
-"""Kills rank 1 in the middle of DDP training. The others must raise, and name it."""
+"""Kills rank 1 in the middle of DDP training. The others must raise, and log who died."""
 
 import os
 import re
 import signal
 import time
+from pathlib import Path
 
 from checks import RANK, publish, published, require, run_checks, wait_for_turn
 from torch_support import join
@@ -26,16 +27,20 @@ def survivor_raises() -> str:
         experiment.train(model, OWN_ROWS)
     except RuntimeError as error:
         seconds = time.monotonic() - published("time-of-death")
-        lines = re.findall(rf".*\brank {VICTIM}\b.*\bdied\b.*", str(error))
-        require(bool(lines), f"the error does not name the dead rank: {error}")
+        logs = Path(os.environ["NCCL_DEBUG_FILE"]).parent.glob(f"{RANK}.log*")
+        lines = re.findall(rf"rank {VICTIM} .* died.*", "".join(log.read_text() for log in logs))
+        require(bool(lines), f"the log does not name the dead rank: {error}")
         return f"{type(error).__name__} {seconds * 1e3:.0f} ms after the kill: {lines[0]}"
     raise AssertionError("training went on without the dead rank")
 
 
 if __name__ == "__main__":
+    # By default the watchdog waits a minute for dumps, and then ends the process.
+    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2"
+    os.environ["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = "100"
     join()
     experiment = Experiment(steps=100)
     experiment.train(Experiment(steps=1).alone)
     wait_for_turn()
-    # After an error PyTorch's watchdog sleeps for a minute, and a normal exit would wait for it.
+    # A normal exit would try to shut the failed group down.
     os._exit(run_checks(survivor_raises))
