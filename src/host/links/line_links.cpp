@@ -9,12 +9,13 @@ constexpr uint64_t kLlFlag = uint64_t{1} << 32;
 constexpr size_t kWordsPerLine = 128 / sizeof(uint64_t);
 constexpr size_t kLineDataBytes = (kWordsPerLine - 1) * sizeof(uint64_t);
 
-// An LL word is whole by itself, so nothing needs ordering.
+// An LL word is whole by itself. Its release orders the sender's read of its input before the
+// network's write of the result to the same place.
 void pack_words(const std::byte* data, size_t bytes, SharedWord* word) noexcept {
   for (size_t at = 0; at < bytes; at += sizeof(uint32_t), ++word) {
     uint32_t value = 0;
     std::memcpy(&value, data + at, sizeof value);
-    word->store(kLlFlag | value, std::memory_order_relaxed);
+    word->store(kLlFlag | value, std::memory_order_release);
   }
 }
 
@@ -22,7 +23,7 @@ void pack_words(const std::byte* data, size_t bytes, SharedWord* word) noexcept 
 size_t unpack_words(SharedWord* words, size_t at, size_t bytes, std::byte* data) noexcept {
   for (; at < bytes; at += sizeof(uint32_t)) {
     SharedWord& word = words[at / sizeof(uint32_t)];
-    const uint64_t flagged = word.load(std::memory_order_relaxed);
+    const uint64_t flagged = word.load(std::memory_order_acquire);
     if (flagged == 0) break;
     const auto value = uint32_t(flagged);
     std::memcpy(data + at, &value, sizeof value);
