@@ -72,10 +72,13 @@ bool Judge::is_justified(const Complaint& complaint) const {
   const std::string message = complaint.message.data();
   const Team& team = plan_.teams[std::max(0, complaint.place)];
   const bool is_mismatch = plan_.mishap == Mishap::Mismatch;
+  // Such a message quotes the fault of another communicator, with that one's numbers for the ranks.
+  const bool is_quoted = holds(message, "an earlier one in its stream had failed");
   if (is_mismatch && complaint.code == ncclInvalidUsage) {
     const size_t start = message.find("mismatch");
     // A rank may still be in the split when others have used what it made.
-    const bool fits = complaint.place == plan_.odd_team() || complaint.place == kInSplit;
+    const bool fits =
+        complaint.place == plan_.odd_team() || complaint.place == kInSplit || is_quoted;
     return fits && start != std::string::npos &&
            names_rank(message.substr(start),
                       plan_.teams[plan_.odd_team()].position_of(plan_.culprit));
@@ -84,7 +87,8 @@ bool Judge::is_justified(const Complaint& complaint) const {
 
   int named = rank_named_in(message, team);
   // The second half of a split numbers the ranks anew.
-  for (size_t part = 1; complaint.place == kInSplit && named < 0 && part < plan_.teams.size();
+  const bool may_be_renumbered = complaint.place == kInSplit || is_quoted;
+  for (size_t part = is_quoted ? 0 : 1; may_be_renumbered && named < 0 && part < plan_.teams.size();
        ++part) {
     named = rank_named_in(message, plan_.teams[part]);
   }
@@ -92,7 +96,8 @@ bool Judge::is_justified(const Complaint& complaint) const {
     const pid_t pid = pids_[plan_.process_of[plan_.culprit]];
     return holds(message, fmt::format("made the unique id (pid {})", pid));
   }
-  if (!is_witness(named)) return true;
+  // A quoted fault is judged where it first appeared.
+  if (!is_witness(named) || is_quoted) return true;
   return gave_up_for_another_reason(named, complaint.place);
 }
 
