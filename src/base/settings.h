@@ -10,6 +10,7 @@ namespace tutti {
 enum class DeviceChoice { Auto, Host, Gpu };
 enum class GpuWait { Auto, Kernel, Stream };
 enum class CpuIsa { Auto, Avx512, Avx2, Portable };
+enum class CrossNic { Never, Freely, Rarely };
 enum class SocketFamily { Any, Ipv4, Ipv6 };
 // How far apart two devices may be, in NCCL's names, the nearest first.
 enum class PathLevel { Loc, Nvl, Nvb, C2c, Pix, Pxb, P2c, Pxn, Phb, Sys };
@@ -38,12 +39,17 @@ struct Settings {
   std::optional<int> socket_threads;               // NCCL_SOCKET_NTHREADS
   std::string net;                                 // NCCL_NET
   std::string net_plugin;                          // NCCL_NET_PLUGIN
-  PathLevel gdr_level = PathLevel::Pxb;            // NCCL_NET_GDR_LEVEL
+  PathLevel gdr_level = PathLevel::P2c;            // NCCL_NET_GDR_LEVEL
+  bool gdr_over_c2c = true;                        // NCCL_NET_GDR_C2C
+  bool force_flush = false;                        // NCCL_NET_FORCE_FLUSH
+  CrossNic cross_nic = CrossNic::Rarely;           // NCCL_CROSS_NIC
   bool ib_disable = false;                         // NCCL_IB_DISABLE
   std::optional<int> traffic_class;                // From ncclConfig_t
   std::string algorithms;                          // NCCL_ALGO
   std::string protocols;                           // NCCL_PROTO
   std::string tuner_plugin;                        // NCCL_TUNER_PLUGIN
+  std::string profiler_plugin;                     // NCCL_PROFILER_PLUGIN
+  bool nvtx_disable = false;                       // NCCL_NVTX_DISABLE
   std::string topology_file;                       // NCCL_TOPO_FILE
   std::optional<PathLevel> p2p_level;              // NCCL_P2P_LEVEL
   std::optional<size_t> buffer_bytes;              // NCCL_BUFFSIZE

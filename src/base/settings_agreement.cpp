@@ -13,6 +13,7 @@ namespace {
 struct RankValue {
   std::string_view in_force;
   std::string_view from_environment;
+  std::string_view from_net_plugin;
 };
 
 std::string spell_field(const SettingRow& row, const Settings& settings) {
@@ -20,9 +21,9 @@ std::string spell_field(const SettingRow& row, const Settings& settings) {
   return value ? spell_setting(row.form, *value) : "";
 }
 
-std::string spell_environment(const SettingRow& row) {
+std::string spell_look_up(const SettingRow& row, SettingLookUp look_up) {
   Settings settings;
-  const auto reading = read_setting(row, look_up_environment);
+  const auto reading = read_setting(row, look_up);
   if (reading && reading->value) row.field.store(settings, *reading->value);
   return spell_field(row, settings);
 }
@@ -36,7 +37,8 @@ std::string_view take_field(std::string_view& description) {
 RankValue find_rank_value(std::string_view description, const SettingRow& row, size_t rank) {
   while (!description.empty()) {
     const std::string_view name = take_field(description);
-    const RankValue value{take_field(description), take_field(description)};
+    const RankValue value{take_field(description), take_field(description),
+                          take_field(description)};
     if (name == row.name) return value;
   }
   fail(ncclInvalidUsage, "rank {} does not know {}; use one version of Tutti on all ranks", rank,
@@ -53,9 +55,22 @@ size_t first_to_differ(const std::vector<RankValue>& values, std::string_view Ra
 
 std::string_view or_unset(std::string_view text) { return text.empty() ? "unset" : text; }
 
-void agree_on_setting(const SettingRow& row, const std::vector<RankValue>& values,
-                      Settings& settings) {
+// A process inherits what a network plugin has set in its parent, and takes it for the user's wish.
+void discount_inherited_edits(std::vector<RankValue>& values) {
+  const auto edited = std::find_if(values.begin(), values.end(), [](const RankValue& value) {
+    return !value.from_net_plugin.empty() && value.from_net_plugin != value.from_environment;
+  });
+  if (edited == values.end()) return;
+  for (RankValue& value : values) {
+    if (value.from_environment == edited->from_net_plugin) {
+      value.from_environment = edited->from_environment;
+    }
+  }
+}
+
+void agree_on_setting(const SettingRow& row, std::vector<RankValue>& values, Settings& settings) {
   if (first_to_differ(values, &RankValue::in_force) == 0) return;
+  discount_inherited_edits(values);
   if (const size_t rank = first_to_differ(values, &RankValue::from_environment); rank != 0) {
     fail(ncclInvalidUsage, "{} is {} on rank 0 but {} on rank {}; give every rank the same value",
          row.name, or_unset(values[0].from_environment), or_unset(values[rank].from_environment),
@@ -78,8 +93,9 @@ std::string describe_shared_settings(const Settings& settings) {
   std::string description;
   for (const SettingRow& row : settings_table()) {
     if (row.scope != SettingScope::Communicator) continue;
-    description += fmt::format("{1}{0}{2}{0}{3}{0}", '\0', row.name, spell_field(row, settings),
-                               spell_environment(row));
+    description +=
+        fmt::format("{1}{0}{2}{0}{3}{0}{4}{0}", '\0', row.name, spell_field(row, settings),
+                    spell_look_up(row, look_up_environment), spell_look_up(row, hidden_value_of));
   }
   return description;
 }

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/fork_safe_lock.h"
+#include "base/memory_reserve.h"
 #include "base/settings_names.h"
 #include "base/settings_nccl_numbers.h"
 
@@ -23,6 +24,23 @@ std::optional<std::string> copy_unless_blank(const char* text) {
   if (bounded.size() > kMaxSettingBytes) return std::string(bounded.size(), '.');
   const std::string_view trimmed = trim_blanks(bounded);
   return trimmed.empty() ? std::nullopt : std::optional(std::string(trimmed));
+}
+
+struct HiddenEdit {
+  std::optional<std::string> before;
+  std::optional<std::string> after;
+};
+
+// Under source_lock. Never destroyed, as settings may be read while the process exits.
+std::map<std::string, HiddenEdit, std::less<>>& hidden_edits() {
+  static auto* const edits = new std::map<std::string, HiddenEdit, std::less<>>;
+  return *edits;
+}
+
+std::optional<std::string> without_hidden_edit(const char* name, const char* text) {
+  std::optional<std::string> copy = copy_unless_blank(text);
+  const auto edit = hidden_edits().find(std::string_view(name));
+  return edit != hidden_edits().end() && edit->second.after == copy ? edit->second.before : copy;
 }
 
 // A plugin that cannot list its names is asked for each one that NCCL knows.
@@ -50,12 +68,37 @@ void refresh_setting_source() noexcept {
 std::optional<std::string> look_up_setting(const char* name) {
   // The copy is made under the lock, since a plugin may reuse its string at the next call.
   const std::lock_guard guard(source_lock);
-  if (active_source.get == nullptr) return look_up_environment(name);
-  return copy_unless_blank(active_source.get(name));
+  return without_hidden_edit(
+      name, active_source.get != nullptr ? active_source.get(name) : std::getenv(name));
 }
 
 std::optional<std::string> look_up_environment(const char* name) {
-  return copy_unless_blank(std::getenv(name));
+  const std::lock_guard guard(source_lock);
+  return without_hidden_edit(name, std::getenv(name));
+}
+
+PluginEditsHidden::PluginEditsHidden() {
+  for (const SettingRow& row : settings_table()) {
+    for (const std::string_view name : row.names()) {
+      if (name == "NCCL_TOPO_FILE" || name == "NCCL_NET_FORCE_FLUSH") continue;
+      before_.emplace_back(name.data(), copy_unless_blank(std::getenv(name.data())));
+    }
+  }
+}
+
+PluginEditsHidden::~PluginEditsHidden() {
+  const ReserveAccess reserve;
+  const std::lock_guard guard(source_lock);
+  for (auto& [name, before] : before_) {
+    std::optional<std::string> after = copy_unless_blank(std::getenv(name));
+    if (after != before) hidden_edits()[name] = {std::move(before), std::move(after)};
+  }
+}
+
+std::optional<std::string> hidden_value_of(const char* name) {
+  const std::lock_guard guard(source_lock);
+  const auto edit = hidden_edits().find(std::string_view(name));
+  return edit != hidden_edits().end() ? edit->second.after : std::nullopt;
 }
 
 std::vector<std::pair<std::string, std::string>> list_environment() {

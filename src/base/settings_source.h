@@ -22,6 +22,23 @@ void refresh_setting_source() noexcept;
 std::optional<std::string> look_up_setting(const char* name);
 std::optional<std::string> look_up_environment(const char* name);
 
+// A network plugin may set variables as it starts, to tune NCCL for its cloud. Only the processes
+// that have started it would see them, and only from their second communicator on. So what changes
+// in the environment while this object lives stays hidden from look-ups, except the settings that
+// are read after the plugin has started.
+class PluginEditsHidden {
+ public:
+  PluginEditsHidden();
+  PluginEditsHidden(const PluginEditsHidden&) = delete;
+  ~PluginEditsHidden();
+
+ private:
+  std::vector<std::pair<const char*, std::optional<std::string>>> before_;
+};
+
+// What a network plugin has set the variable to.
+std::optional<std::string> hidden_value_of(const char* name);
+
 // The environment's variables, as names and values.
 std::vector<std::pair<std::string, std::string>> list_environment();
 

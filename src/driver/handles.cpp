@@ -78,10 +78,13 @@ Fd PhysicalMemory::export_descriptor() const {
   return Fd(fd);
 }
 
-Fd export_dma_buffer(std::byte* mapped, size_t bytes) noexcept {
+Fd export_dma_buffer(std::byte* mapped, size_t bytes, bool over_pcie) noexcept {
+  // CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE, which headers before CUDA 12.8 lack.
+  constexpr unsigned kPcieMapping = 1;
   int fd = -1;
-  const CUresult result = api().cuMemGetHandleForAddressRange(
-      &fd, to_device(mapped), bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+  const CUresult result = api().cuMemGetHandleForAddressRange(&fd, to_device(mapped), bytes,
+                                                              CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
+                                                              over_pcie ? kPcieMapping : 0);
   return Fd(result == CUDA_SUCCESS ? fd : -1);
 }
 

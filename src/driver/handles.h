@@ -91,7 +91,7 @@ DeviceMapping map_memory(const PhysicalMemory& memory, std::byte* address,
                          std::span<const int> devices);
 
 // Gives none where the driver or the kernel has no DMA-BUF.
-Fd export_dma_buffer(std::byte* mapped, size_t bytes) noexcept;
+Fd export_dma_buffer(std::byte* mapped, size_t bytes, bool over_pcie) noexcept;
 
 // Memory at an address of its own.
 struct MappedMemory {

@@ -21,6 +21,14 @@ struct NvmlPciInfo {
   std::string spell() const { return fmt::format("{:04x}:{:02x}:{:02x}.0", domain, bus, device); }
 };
 
+// nvmlFieldValue_t, for a field whose value is an unsigned int.
+struct NvmlField {
+  unsigned id = 0, scope = 0;
+  long long timestamp = 0, latency = 0;
+  int type = 0, result = 0;
+  alignas(8) unsigned value = 0;
+};
+
 class Nvml {
  public:
   explicit Nvml(void* library) : library_(library) {}
@@ -58,7 +66,21 @@ class Nvml {
     int minor = 0;
     call("nvmlDeviceGetCudaComputeCapability", handle, &major, &minor);
     handles_.push_back(handle);
-    gpus_.push_back({pci.spell(), model.data(), 10 * major + minor, {}, {}});
+    gpus_.push_back({pci.spell(), model.data(), 10 * major + minor, {}, {}, has_c2c(handle)});
+  }
+
+  bool has_c2c(NvmlHandle handle) const {
+    constexpr unsigned kLinkCountField = 170;
+    constexpr unsigned kLinkStatusField = 171;
+    const auto read = [&](unsigned id, unsigned scope) {
+      NvmlField field{id, scope};
+      return call("nvmlDeviceGetFieldValues", handle, 1, &field) && field.result == 0 ? field.value
+                                                                                      : 0;
+    };
+    for (unsigned link = read(kLinkCountField, 0); link > 0; --link) {
+      if (read(kLinkStatusField, link - 1) == 1) return true;
+    }
+    return false;
   }
 
   void add_links(size_t gpu) {

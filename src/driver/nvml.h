@@ -18,6 +18,7 @@ struct NvmlGpu {
   int compute_capability = 0;              // 90 for 9.0.
   std::vector<NvmlLink> links;             // Those that are up.
   std::vector<std::string> refused_peers;  // GPUs that it may not both read and write.
+  bool has_c2c = false;
 };
 
 struct NvmlSurvey {

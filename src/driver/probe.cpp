@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "base/error.h"
+#include "base/settings_forms.h"
 
 namespace tutti::driver {
 namespace {
@@ -16,6 +17,8 @@ constexpr int kStubLibraryResult = 34;
 constexpr int kNoDeviceResult = 100;
 constexpr int kMemoryTypeAttribute = 2;
 constexpr int kIsManagedAttribute = 8;
+constexpr int kMajorVersionAttribute = 75;
+constexpr int kGpuDirectAttribute = 116;
 constexpr unsigned kHostMemoryType = 1;
 
 template <typename Function>
@@ -65,6 +68,24 @@ bool has_current_context() noexcept {
 
 void make_context_current(void* context) noexcept {
   if (const auto set = find_in_driver<int (*)(void*)>("cuCtxSetCurrent")) set(context);
+}
+
+std::optional<GpuTraits> traits_of_gpu(std::string_view bus_id) {
+  const auto get = find_in_driver<int (*)(int*, int)>("cuDeviceGet");
+  const auto get_bus_id = find_in_driver<int (*)(char*, int, int)>("cuDeviceGetPCIBusId");
+  const auto get_attribute = find_in_driver<int (*)(int*, int, int)>("cuDeviceGetAttribute");
+  if (get == nullptr || get_bus_id == nullptr || get_attribute == nullptr) return std::nullopt;
+  for (int ordinal = 0, device = 0; get(&device, ordinal) == 0; ++ordinal) {
+    std::array<char, 32> text{};
+    get_bus_id(text.data(), int(text.size()) - 1, device);
+    if (upper_case(text.data()) != upper_case(bus_id)) continue;
+    int major = 0;
+    int supports = 0;
+    get_attribute(&major, kMajorVersionAttribute, device);
+    get_attribute(&supports, kGpuDirectAttribute, device);
+    return GpuTraits{major, supports != 0};
+  }
+  return std::nullopt;
 }
 
 const char* name_of(MemoryKind kind) noexcept {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <string_view>
 
 namespace tutti::driver {
 
@@ -15,6 +17,13 @@ int device_count();
 // Of the calling thread. Both need a device_count() above 0.
 bool has_current_context() noexcept;
 void make_context_current(void* context) noexcept;
+
+struct GpuTraits {
+  int compute_capability_major = 0;
+  bool supports_gpu_direct = false;
+};
+// Nothing unless the driver is initialized, and shows a GPU with this bus id.
+std::optional<GpuTraits> traits_of_gpu(std::string_view bus_id);
 
 enum class MemoryKind { Pageable, Pinned, Managed, Device };
 const char* name_of(MemoryKind kind) noexcept;

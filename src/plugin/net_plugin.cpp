@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/settings_forms.h"
+#include "base/settings_source.h"
 #include "plugin/library.h"
 #include "plugin/net_versions.h"
 
@@ -20,16 +21,15 @@ std::unique_ptr<NetPlugin> start_net_version(const PluginLibrary& library,
   const auto* api =
       static_cast<const Api*>(library.symbol(fmt::format("ncclNetPlugin_v{}", kVersion).c_str()));
   if (api == nullptr) return nullptr;
-  if (api->name == nullptr) fail(ncclInvalidUsage, "it has no name");
-  log::info(log::Subsystem::Init | log::Subsystem::Net, "NET/Plugin: Loaded net plugin {} (v{})",
-            api->name, kVersion);
-  const std::string& wanted = request.settings.net;
-  if (!wanted.empty() && upper_case(wanted) != upper_case(api->name)) {
-    fail(ncclInvalidUsage, "its network is called {}", api->name);
-  }
   auto plugin =
       std::make_unique<VersionedNetPlugin<kVersion, Api, Properties>>(*api, request.settings);
   plugin->start(request.communicator_id);
+  log::info(log::Subsystem::Init | log::Subsystem::Net, "NET/Plugin: Loaded net plugin {} (v{})",
+            plugin->name(), kVersion);
+  const std::string& wanted = request.settings.net;
+  if (!wanted.empty() && upper_case(wanted) != upper_case(plugin->name())) {
+    fail(ncclInvalidUsage, "its network is called {}", plugin->name());
+  }
   return plugin;
 }
 
@@ -46,6 +46,7 @@ std::unique_ptr<NetPlugin> start_newest_net(const PluginLibrary& library,
 }
 
 void try_net_plugin(std::string_view name, const NetRequest& request, NetPluginChoice& choice) {
+  const PluginEditsHidden edits;
   const PluginLibrary library = open_plugin_library("net", std::string(name));
   std::string reason = library.error;
   if (library.handle != nullptr) {

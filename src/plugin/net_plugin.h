@@ -20,11 +20,22 @@ class BrokenConnection : public Error {
   using Error::Error;
 };
 
+// Cards on one rail reach each other through the fewest switches. Unless the plugin says otherwise,
+// each host's first card is on rail 0, and so on.
+struct Rail {
+  int number = 0;
+  int plane = -1;
+
+  bool operator==(const Rail&) const = default;
+};
+
 struct NetDevice {
   std::string name;
   std::string pci_path;
   int memory_kinds = 0;  // NCCL_PTR_ bits.
   int megabits_per_second = 0;
+  Rail rail;
+  bool demands_flush = false;
 };
 
 // The plugin may keep its progress in it from one connect() to the next.

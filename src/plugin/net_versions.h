@@ -30,15 +30,18 @@ class VersionedNetPlugin final : public NetPlugin {
     }
   }
 
+  // HPC-X's plugin exports only a name and an init, which fills in the rest and changes the name.
   void start(uint64_t communicator_id) {
-    if (!(api_.init && api_.devices && api_.getProperties && api_.listen && api_.connect &&
+    const std::lock_guard lock(net_plugin_starts().mutex);
+    if (api_.name == nullptr || api_.init == nullptr)
+      fail(ncclInvalidUsage, "it has no name or no init");
+    check(init(communicator_id), "init");
+    started_ = true;
+    if (!(api_.name && api_.devices && api_.getProperties && api_.listen && api_.connect &&
           api_.accept && api_.regMr && api_.deregMr && api_.isend && api_.irecv && api_.test &&
           api_.closeSend && api_.closeRecv && api_.closeListen)) {
       fail(ncclInvalidUsage, "it lacks a function that every plugin must have");
     }
-    const std::lock_guard lock(net_plugin_starts().mutex);
-    check(init(communicator_id), "init");
-    started_ = true;
     int count = 0;
     check(api_.devices(&count), "devices");
     if (count <= 0) fail(ncclSystemError, "it found no device");
@@ -179,13 +182,21 @@ class VersionedNetPlugin final : public NetPlugin {
 
   NetDevice describe(int device) const {
     Properties properties{};
+    if constexpr (kVersion >= 12) properties.railId = properties.planeId = -1;
     check(api_.getProperties(device, &properties), "getProperties");
     if (properties.netDeviceType != NCCL_NET_DEVICE_HOST) {
       fail(ncclInvalidUsage, "it needs GPU code to unpack its messages, which Tutti lacks");
     }
-    return {properties.name != nullptr ? properties.name : "",
-            properties.pciPath != nullptr ? properties.pciPath : "", properties.ptrSupport,
-            properties.speed};
+    NetDevice described{properties.name != nullptr ? properties.name : "",
+                        properties.pciPath != nullptr ? properties.pciPath : "",
+                        properties.ptrSupport,
+                        properties.speed,
+                        {device, -1}};
+    if constexpr (kVersion >= 9) described.demands_flush = properties.forceFlush != 0;
+    if constexpr (kVersion >= 12) {
+      if (properties.railId >= 0) described.rail = {properties.railId, properties.planeId};
+    }
+    return described;
   }
 
   const Api& api_;

@@ -53,6 +53,7 @@ void add_nvml_survey(Machine& machine, const driver::NvmlSurvey& survey) {
     Device& device = machine.place(gpu.bus_id, "", 0);
     device.kind = Device::Kind::Gpu;
     device.name = gpu.model;
+    device.has_c2c = gpu.has_c2c;
     device.refused_peers = {gpu.refused_peers.begin(), gpu.refused_peers.end()};
     device.nvlinks.clear();
     for (const driver::NvmlLink& link : gpu.links) {

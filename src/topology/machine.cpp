@@ -145,6 +145,7 @@ void overlay(Machine& machine, const Machine& description) {
     device.parent = described.parent;
     device.numa_node = described.numa_node;
     device.is_rdma |= described.is_rdma;
+    device.has_c2c |= described.has_c2c;
     device.linked_switches = described.linked_switches;
     if (described.kind != Device::Kind::Unknown) device.kind = described.kind;
     if (device.name.empty()) device.name = described.name;

@@ -36,6 +36,7 @@ struct Device {
   std::map<std::string, double> nvlinks = {};  // Bytes per second each way, by far end.
   std::set<std::string> refused_peers = {};
   std::set<std::string> linked_switches = {};  // Those that a switch reaches without a CPU.
+  bool has_c2c = false;  // A GPU whose link to its CPU is NVLink-C2C, as on Grace.
 };
 
 struct Machine {

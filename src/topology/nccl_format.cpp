@@ -98,6 +98,7 @@ class NcclReader {
     if (!device.nvlinks.empty()) return;  // Ranks that share a GPU each list it.
     for (const XmlElement& link : gpu.children) {
       has_xgmi_ |= link.name == "xgmi";
+      device.has_c2c |= link.name == "c2c";
       if (link.name != "nvlink") continue;
       const std::string end = far_end_of(link);
       if (end == id) {

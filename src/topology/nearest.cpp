@@ -16,6 +16,8 @@ NearestNics equally_near(const Machine& machine, const std::string& gpu,
     if (path < nearest.path) nearest = {{}, path};
     if (path == nearest.path) nearest.indices.push_back(index);
   }
+  const Device* device = machine.find(gpu);
+  nearest.gpu_has_c2c = device != nullptr && device->has_c2c;
   return nearest;
 }
 

@@ -15,6 +15,7 @@ struct NearestNics {
   // Equally near, and never empty. GPUs that share cards get them in different orders.
   std::vector<int> indices;
   Path path = Path::Sys;
+  bool gpu_has_c2c = false;
 };
 
 // `nics` must not be empty. Each is a PCI bus id, a path under /sys (a plugin's pciPath), an

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 #include "protocol/stamp.h"
 
@@ -22,7 +24,7 @@ struct Route {
 };
 
 // Travels with every message. Where it is not what the receiver expects, the session fails with a
-// mismatch, and no byte is delivered.
+// mismatch. The message then never counts as received, and no byte reaches unregistered memory.
 struct Label {
   uint64_t call_number;  // From 1; per directed pair on kTransferLane.
   Stamp stamp;
@@ -49,6 +51,8 @@ class Network {
   // As NCCL_NET spells it, such as "Socket".
   virtual const char* name() const noexcept = 0;
   virtual bool reaches_gpu_memory() const noexcept = 0;
+  // Whether a dma-buf must map the GPU's memory over PCIe, where the GPU also has C2C.
+  virtual bool needs_pcie_mapping() const noexcept { return false; }
   // Lasts as long as the network. `dma_buffer` is a descriptor for GPU memory, or -1. Throws.
   virtual NetworkMemory register_memory(std::byte* data, size_t bytes, MemoryPlace place,
                                         int dma_buffer) = 0;
@@ -70,6 +74,12 @@ class Network {
   // Drops what is queued, for good. No payload is touched after this. Without it, messages that
   // count as sent still arrive after the network is destroyed.
   virtual void stop() noexcept = 0;
+
+  // Frees registered memory once the network is gone.
+  void keep(std::shared_ptr<const void> memory) { kept_.push_back(std::move(memory)); }
+
+ private:
+  std::vector<std::shared_ptr<const void>> kept_;
 };
 
 }  // namespace tutti

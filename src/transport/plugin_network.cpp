@@ -6,6 +6,7 @@
 
 #include "base/standard_descriptors.h"
 #include "transport/plugin_stream.h"
+#include "transport/plugin_trial.h"
 #include "transport/route_table.h"
 
 namespace tutti {
@@ -15,11 +16,17 @@ namespace {
 constexpr std::chrono::microseconds kShortestNap{10};
 constexpr std::chrono::microseconds kLongestNap{1000};
 
+// A GPU's messages all lie in registered memory, and eight such pieces fill 100 GB/s for 80 us. A
+// CPU's may be copied, and each connection then pins eight pieces of its own.
+constexpr size_t kRegisteredPieceBytes = size_t{1} << 20;
+constexpr size_t kCopiedPieceBytes = size_t{128} << 10;
+
 // Tells a sender where the receiver of one lane listens.
 struct HandleNote {
   NetHandle handle;
   int64_t lane = 0;
   uint64_t ticket = 0;
+  Rail rail;
 
   Payload payload() noexcept { return {reinterpret_cast<std::byte*>(this), sizeof *this}; }
 };
@@ -42,6 +49,7 @@ struct PluginRoute {
   PluginStream out;
   PluginStream in;
   std::optional<NetHandle> peer_handle;
+  int sending_device = 0;
   HandleNote own_note;
   std::optional<void*> listener;
   bool listed = false;
@@ -52,9 +60,14 @@ class PluginNetwork final : public Network {
  public:
   PluginNetwork(PluginUse use, std::unique_ptr<Network> sockets, NetworkFaults& faults, int rank,
                 int ranks)
-      : commons_{std::move(use.plugin), {}, !use.any_rank_reaches_gpu_memory},
+      : commons_{.plugin = std::move(use.plugin),
+                 .piece_bytes = use.serves_gpu ? kRegisteredPieceBytes : kCopiedPieceBytes,
+                 .small_payloads_ride_along = !use.any_rank_reaches_gpu_memory,
+                 .flushes = use.needs_flush},
         devices_(std::move(use.devices)),
+        rail_devices_(std::move(use.rail_devices)),
         reaches_gpu_memory_(use.reaches_gpu_memory),
+        needs_pcie_mapping_(use.needs_pcie_mapping),
         key_(use.key),
         rank_(rank),
         routes_(ranks),
@@ -64,6 +77,7 @@ class PluginNetwork final : public Network {
 
   const char* name() const noexcept override { return commons_.plugin->name(); }
   bool reaches_gpu_memory() const noexcept override { return reaches_gpu_memory_; }
+  bool needs_pcie_mapping() const noexcept override { return needs_pcie_mapping_; }
   NetworkMemory register_memory(std::byte* data, size_t bytes, MemoryPlace place,
                                 int dma_buffer) override;
 
@@ -91,7 +105,16 @@ class PluginNetwork final : public Network {
   int device_of(Route route) const noexcept {
     return devices_[size_t(route.lane) % devices_.size()];
   }
+  Rail rail_of(int device) const noexcept {
+    return commons_.plugin->devices()[size_t(device)].rail;
+  }
+  int device_towards(Route route, Rail rail) const noexcept;
+  // Those that may carry a message.
+  const std::vector<int>& used_devices() const noexcept {
+    return rail_devices_.empty() ? devices_ : rail_devices_;
+  }
   bool all_devices_take(int memory_kind) const noexcept;
+  void log_opening(Route route, Direction direction, int device) const;
   PluginRoute& state_of(Route route);
   uint64_t post(Route route, Direction direction, const QueuedMessage& message) noexcept;
   bool advance(PluginRoute& state, Direction direction) noexcept;
@@ -100,7 +123,9 @@ class PluginNetwork final : public Network {
 
   PluginCommons commons_;
   const std::vector<int> devices_;
+  const std::vector<int> rail_devices_;
   const bool reaches_gpu_memory_;
+  const bool needs_pcie_mapping_;
   const uint64_t key_;
   uint64_t listeners_ = 0;
   const int rank_;
@@ -135,13 +160,25 @@ void PluginNetwork::stop() noexcept {
   }
 }
 
+int PluginNetwork::device_towards(Route route, Rail rail) const noexcept {
+  const auto is_on_rail = [&](int device) { return rail_of(device) == rail; };
+  const auto found = std::find_if(rail_devices_.begin(), rail_devices_.end(), is_on_rail);
+  return is_on_rail(device_of(route)) || found == rail_devices_.end() ? device_of(route) : *found;
+}
+
+void PluginNetwork::log_opening(Route route, Direction direction, int device) const {
+  log_route(rank_, route, direction,
+            fmt::format("{}/{}{}", name(), device, reaches_gpu_memory_ ? "/GDRDMA" : ""));
+}
+
 bool PluginNetwork::all_devices_take(int memory_kind) const noexcept {
-  return std::all_of(devices_.begin(), devices_.end(), [&](int device) {
+  return std::all_of(used_devices().begin(), used_devices().end(), [&](int device) {
     return (commons_.plugin->devices()[size_t(device)].memory_kinds & memory_kind) != 0;
   });
 }
 
-// The plugin registers memory for each connection, and so hears of it only when one uses it.
+// The plugin registers memory for each connection, and so hears of it only when one uses it. GPU
+// memory gets a trial now, while the caller can still fall back on host memory.
 NetworkMemory PluginNetwork::register_memory(std::byte* data, size_t bytes, MemoryPlace place,
                                              int dma_buffer) {
   Fd copy;
@@ -152,6 +189,9 @@ NetworkMemory PluginNetwork::register_memory(std::byte* data, size_t bytes, Memo
     }
     if (by_descriptor) copy = Fd(fcntl(dma_buffer, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     if (by_descriptor && !copy) fail_with_errno("registering GPU memory");
+    for (const int device : used_devices()) {
+      try_gpu_memory(*commons_.plugin, device, data, bytes, copy.get());
+    }
   }
   commons_.regions.push_back({data, bytes, place, std::move(copy)});
   return NetworkMemory(commons_.regions.size() - 1);
@@ -167,11 +207,6 @@ uint64_t PluginNetwork::post(Route route, Direction direction,
   if (stopped_) return UINT64_MAX;
   PluginRoute& state = state_of(route);
   const uint64_t number = state.stream(direction).queue.push(message);
-  if (number == 1) {
-    log_route(
-        rank_, route, direction,
-        fmt::format("{}/{}{}", name(), device_of(route), reaches_gpu_memory_ ? "/GDRDMA" : ""));
-  }
   if (!state.listed) busy_.push_back(&state);
   state.listed = true;
   moved_ |= advance(state, direction);
@@ -188,9 +223,9 @@ bool PluginNetwork::advance(PluginRoute& state, Direction direction) noexcept {
   try {
     if (!stream.is_open()) direction == Direction::Send ? open_sender(state) : open_receiver(state);
     const bool moved = stream.is_open() && stream.advance();
-    const auto& arrived = stream.refused();
-    if (!arrived) return moved;
-    faults_.mismatch(state.route, stream.queue.front().header, *arrived);
+    const auto& refusal = stream.refused();
+    if (!refusal) return moved;
+    faults_.mismatch(state.route, refusal->expected, refusal->arrived);
   } catch (const BrokenConnection& error) {
     faults_.lose(state.route, direction, stream.queue.front().header, error.what());
   } catch (const std::exception&) {
@@ -212,11 +247,13 @@ void PluginNetwork::open_sender(PluginRoute& state) {
     if (lane < 0 || lane >= kLaneCount) throw BrokenConnection(ncclRemoteError, "it named no lane");
     PluginRoute& offered = state_of({side.peer, int(lane)});
     offered.peer_handle = inbox.note.handle;
+    offered.sending_device = device_towards(offered.route, inbox.note.rail);
     offered.out.ticket = inbox.note.ticket;
     moved_ = true;
   }
   const StandardDescriptorGuard guard;
-  state.out.open(commons_.plugin->connect(device_of(state.route), *state.peer_handle));
+  state.out.open(commons_.plugin->connect(state.sending_device, *state.peer_handle));
+  if (state.out.is_open()) log_opening(state.route, Direction::Send, state.sending_device);
 }
 
 void PluginNetwork::open_receiver(PluginRoute& state) {
@@ -224,6 +261,8 @@ void PluginNetwork::open_receiver(PluginRoute& state) {
   const StandardDescriptorGuard guard;
   if (!state.listener) {
     state.listener = plugin.listen(device_of(state.route), state.own_note.handle);
+    log_opening(state.route, Direction::Receive, device_of(state.route));
+    state.own_note.rail = rail_of(device_of(state.route));
     state.own_note.lane = state.route.lane;
     state.own_note.ticket = state.in.ticket = key_ + ++listeners_;
     sockets_->send({state.route.peer, kSetupLane}, {}, state.own_note.payload());

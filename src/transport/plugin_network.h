@@ -7,10 +7,15 @@ namespace tutti {
 
 struct PluginUse {
   std::unique_ptr<NetPlugin> plugin;
-  std::vector<int> devices;  // Lanes take them in turn.
-  uint64_t key = 0;          // Random.
+  std::vector<int> devices{};  // Lanes take them in turn.
+  // A sender takes the first of these that is on its receiver's rail, if its lane's card is not.
+  std::vector<int> rail_devices{};
+  uint64_t key = 0;         // Random.
+  bool serves_gpu = false;  // Equal on all ranks.
   bool reaches_gpu_memory = false;
   bool any_rank_reaches_gpu_memory = false;
+  bool needs_flush = false;
+  bool needs_pcie_mapping = false;
 };
 
 // `sockets` carries each receiver's handle to its sender, and keeps `faults` alive.

@@ -25,11 +25,34 @@ void PluginStream::close() noexcept {
   sends() ? plugin.close_sender(connection) : plugin.close_receiver(connection);
 }
 
-bool PluginStream::advance() {
+bool PluginStream::advance() try {
   bool moved = false;
   while (complete()) moved = true;
   while (!refused_ && post()) moved = true;
   return moved;
+} catch (const BrokenConnection&) {
+  if (!refuses_landed_header()) throw;
+  return true;
+}
+
+// A sender that disagrees may follow its header with a piece that is larger than the receive for
+// it. Some plugins then fail the connection before they have reported the header.
+bool PluginStream::refuses_landed_header() noexcept {
+  uint64_t message = queue.finished();
+  for (uint64_t index = completed_; !sends() && index < posted_; ++index) {
+    const Request& request = requests_[index % kMostRequests];
+    if (request.has_header) {
+      TicketedHeader header;
+      std::memcpy(&header, request.buffer.data, sizeof header);
+      if (header.ticket != ticket) return false;
+      if (!header.message.matches(queue.at(message).header)) {
+        refused_ = {queue.at(message).header, header.message};
+        return true;
+      }
+    }
+    if (request.ends_message) ++message;
+  }
+  return false;
 }
 
 bool PluginStream::post() {
@@ -45,7 +68,7 @@ bool PluginStream::post() {
   return true;
 }
 
-std::optional<PluginStream::Request> PluginStream::prepare(const QueuedMessage& message) {
+PluginStream::Request PluginStream::prepare(const QueuedMessage& message) {
   const MessageHeader& header = message.header;
   const bool rides_along =
       header.bytes == 0 || (commons_.small_payloads_ride_along &&
@@ -53,7 +76,6 @@ std::optional<PluginStream::Request> PluginStream::prepare(const QueuedMessage& 
   const bool same_label = last_header_ && last_header_->call_number == header.call_number &&
                           last_header_->stamp == header.stamp;
   const bool needs_header = rides_along || !same_label;
-  if (!needs_header && unchecked_headers_ > 0) return std::nullopt;
 
   Request request = needs_header ? prepare_header(message, rides_along) : prepare_piece(message);
   next_offset_ += request.payload_bytes;
@@ -76,7 +98,7 @@ PluginStream::Request PluginStream::prepare_header(const QueuedMessage& message,
     std::memcpy(slot, &header, sizeof header);
     std::copy_n(message.data, bytes, slot + sizeof header);
   } else {
-    ++unchecked_headers_;
+    std::memset(buffer.data, 0, sizeof header);
   }
   last_header_ = message.header;
   return {.buffer = buffer, .copy_to = message.data, .payload_bytes = bytes, .has_header = true};
@@ -91,7 +113,7 @@ PluginStream::Request PluginStream::prepare_piece(const QueuedMessage& message) 
     const bool on_gpu = commons_.regions[size_t(message.memory)].place == MemoryPlace::Gpu;
     return {.buffer = {data, bytes, registration_of(message.memory)},
             .payload_bytes = bytes,
-            .awaits_flush = on_gpu && !sends() && bytes == left};
+            .awaits_flush = on_gpu && commons_.flushes && !sends() && bytes == left};
   }
   const NetBuffer buffer = next_slot(bytes <= small_.slot_bytes ? small_ : pieces_, bytes);
   if (sends()) std::memcpy(buffer.data, data, bytes);
@@ -151,10 +173,9 @@ bool PluginStream::check_arrival(const Request& request, size_t bytes) {
   MessageHeader& arrived = header.message;
   if (!arrived.matches(expected) || bytes != header_bytes + request.payload_bytes) {
     if (arrived.matches(expected)) arrived.bytes = bytes;
-    refused_ = arrived;
+    refused_ = {expected, arrived};
     return false;
   }
-  if (request.has_header) --unchecked_headers_;
   if (request.copy_to != nullptr) {
     std::copy_n(data + header_bytes, request.payload_bytes, request.copy_to);
   }

@@ -1,9 +1,9 @@
 // One direction of one route, on a network plugin's connection.
 //
-// A plugin's messages have no room for a label, so a header goes ahead wherever the label changes,
-// and no receive is posted into a payload until the headers before it have passed. A small payload
-// shares its header's message. A larger one goes in pieces: in place if it is registered, and
-// otherwise through buffers that are.
+// A plugin's messages have no room for a label, so a header goes ahead wherever the label changes.
+// A small payload shares its header's message. A larger one goes in pieces: in place if it is
+// registered, and otherwise through buffers that are. Their receives are posted along with the
+// header's, which saves a round trip; requests end in order, so none counts before that has passed.
 #pragma once
 
 #include "plugin/net_plugin.h"
@@ -22,15 +22,17 @@ struct NetRegion {
 // What all streams of a rank share.
 struct PluginCommons {
   std::unique_ptr<NetPlugin> plugin;
-  std::vector<NetRegion> regions;  // By NetworkMemory.
+  std::vector<NetRegion> regions{};  // By NetworkMemory.
+  size_t piece_bytes = 0;            // Equal on all ranks.
   // Equal on all ranks. No payload can share its header's message if it may lie in GPU memory.
   bool small_payloads_ride_along = true;
+  bool flushes = true;  // After a message into GPU memory.
 };
 
 class PluginStream {
  public:
   PluginStream(PluginCommons& commons, Direction direction) noexcept
-      : commons_(commons), direction_(direction) {}
+      : commons_(commons), direction_(direction), pieces_{commons.piece_bytes} {}
   PluginStream(const PluginStream&) = delete;
 
   bool is_open() const noexcept { return connection_ != nullptr; }
@@ -40,8 +42,11 @@ class PluginStream {
 
   // Says whether anything moved. Throws.
   bool advance();
-  // The header that is not what the first message expects.
-  const std::optional<MessageHeader>& refused() const noexcept { return refused_; }
+  struct Refusal {
+    MessageHeader expected;
+    MessageHeader arrived;
+  };
+  const std::optional<Refusal>& refused() const noexcept { return refused_; }
 
   MessageQueue queue;
   // The receiver picks it, and every header holds it. A dead rank's handle may lead to a listener
@@ -70,20 +75,21 @@ class PluginStream {
 
   bool sends() const noexcept { return direction_ == Direction::Send; }
   bool post();
-  std::optional<Request> prepare(const QueuedMessage& message);
+  Request prepare(const QueuedMessage& message);
   Request prepare_header(const QueuedMessage& message, bool with_payload);
   Request prepare_piece(const QueuedMessage& message);
   NetBuffer next_slot(Slots& slots, size_t bytes);
   void* registration_of(NetworkMemory memory);
   bool complete();
   bool check_arrival(const Request& request, size_t bytes);
+  bool refuses_landed_header() noexcept;
 
   PluginCommons& commons_;
   const Direction direction_;
   void* connection_ = nullptr;
   std::vector<std::optional<void*>> registrations_;  // By NetworkMemory; null is a valid one.
   Slots small_{size_t{8} << 10};
-  Slots pieces_{size_t{128} << 10};
+  Slots pieces_;
 
   std::array<Request, kMostRequests> requests_;
   uint64_t posted_ = 0;
@@ -92,8 +98,7 @@ class PluginStream {
   uint64_t next_message_ = 0;
   size_t next_offset_ = 0;
   std::optional<MessageHeader> last_header_;
-  int unchecked_headers_ = 0;
-  std::optional<MessageHeader> refused_;
+  std::optional<Refusal> refused_;
 };
 
 }  // namespace tutti

@@ -16,4 +16,12 @@ foreach(version "" -v8 -v9 -v10 -v11)
   add_dependencies(test_network ${plugin})
 endforeach()
 
+# A driver that only describes GPUs.
+add_library(described_gpus SHARED described_gpus.c)
+set_target_properties(described_gpus PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
+add_dependencies(test_network described_gpus)
+target_compile_definitions(test_network PRIVATE DESCRIBED_GPUS="$<TARGET_FILE:described_gpus>")
+
 tutti_fuzzer(messages fuzz/fuzz_messages.cpp tutti_control)

@@ -59,20 +59,24 @@ TEST(Plugins, MayBringTheTopologyFileThatPutsACardBesideTheGpu) {
   EXPECT_EQ(log, "");
 }
 
+// A piece that is larger than its receive makes the plugin fail the connection.
 TEST(Plugins, DeliverNoByteOfAMessageWithAnotherLabel) {
-  for (const size_t size : {64, 300'000}) {
-    const std::string log = run_job({2, 1, 2}, [&](Actor& actor) {
+  for (const auto& [sent, room] : {std::pair<size_t, size_t>{64, 64},
+                                   {300'000, 300'000},
+                                   {90'000, 20'000},
+                                   {90'000, 64},
+                                   {64, 90'000}}) {
+    const std::string log = run_job({2, 1, 2}, [sent = sent, room = room](Actor& actor) {
       actor.settings.net_plugin = "strict";
-      Bytes bytes = actor.rank == 0 ? seeded_bytes(size, 3) : Bytes(size);
+      Bytes bytes = actor.rank == 0 ? seeded_bytes(sent, 3) : Bytes(room);
       const Peer peer(actor);
       Network& network = *peer.network;
-      const Payload payload{bytes.data(), size,
-                            network.register_memory(bytes.data(), size, MemoryPlace::Host, -1)};
-      if (actor.rank == 0) network.send({1, 0}, label_of(1, 199), payload);
-      if (actor.rank == 1) network.receive({0, 0}, label_of(1), payload);
+      if (actor.rank == 0) network.send({1, 0}, label_of(1, 199), payload_of(bytes));
+      if (actor.rank == 1) network.receive({0, 0}, label_of(1), payload_of(bytes));
       peer.drive([] { return false; });
       EXPECT_THAT(peer.fault(), is_error(ncclInvalidUsage, "199 on rank 0 but 200 on rank 1"));
-      EXPECT_EQ(bytes == Bytes(size), actor.rank == 1);
+      EXPECT_EQ(network.received({1 - actor.rank, 0}), 0);
+      EXPECT_EQ(bytes == Bytes(room), actor.rank == 1);
     });
     EXPECT_THAT(log, testing::Not(testing::HasSubstr("strict plugin")));
   }
@@ -188,15 +192,41 @@ TEST(Plugins, FollowTheNameAndTrafficClassInAConfig) {
       EXPECT_EQ(init_and_split("Strict", NCCL_CONFIG_UNDEF_INT), ncclSuccess);
       setenv("STRICT_NET_CLASS", "5", 1);
       EXPECT_EQ(init_and_split("strict", 5), ncclSuccess);
+      EXPECT_EQ(init_and_split("Other", 5), ncclInvalidUsage);
+      EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("asks for the network Other"));
       // From here on the plugin would object, if it were used.
       EXPECT_EQ(init_and_split("Socket", 6), ncclSuccess);
-      EXPECT_EQ(init_and_split("IB", 6), ncclInvalidUsage);
-      EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("asks for the network IB"));
       setenv("NCCL_NET", "Socket", 1);
       EXPECT_EQ(init_and_split("IB", 6), ncclSuccess);
     });
     EXPECT_THAT(log, testing::Not(testing::HasSubstr("strict plugin")));
   }
+}
+
+// Rank 0 has started the plugin, rank 1 has not, and rank 2 is a child of a process that has.
+TEST(Plugins, MaySetVariablesWithoutSplittingOldProcessesFromNewOnes) {
+  const auto log = run_job({3, 1, 3, with_variable("STRICT_NET_TUNES", "1")}, [](Actor& actor) {
+    setenv("NCCL_NET_PLUGIN", "strict", 1);
+    setenv("NCCL_SHM_DISABLE", "1", 1);
+    setenv("TUTTI_DEVICE", "host", 1);
+    if (actor.rank == 0) {
+      ASSERT_EQ(init_and_split("Strict", NCCL_CONFIG_UNDEF_INT), ncclSuccess);
+      ASSERT_STREQ(getenv("NCCL_BUFFSIZE"), "8388608");
+    }
+    if (actor.rank == 2) setenv("NCCL_BUFFSIZE", "8388608", 1);
+    const auto join = [&] {
+      ncclComm_t comm = nullptr;
+      const ncclResult_t result = ncclCommInitRank(&comm, 3, actor.next_id(), actor.rank);
+      if (result == ncclSuccess) ncclCommDestroy(comm);
+      return result;
+    };
+    EXPECT_EQ(join(), ncclSuccess) << ncclGetLastError(nullptr);
+    // What the program sets counts, as ever.
+    if (actor.rank == 1) setenv("NCCL_BUFFSIZE", "1048576", 1);
+    EXPECT_EQ(join(), ncclInvalidUsage);
+    EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("NCCL_BUFFSIZE is unset on rank 0"));
+  });
+  EXPECT_THAT(log, testing::Not(testing::HasSubstr("strict plugin")));
 }
 
 bool pretend_to_have_infiniband() {

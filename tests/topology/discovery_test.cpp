@@ -183,6 +183,7 @@ TEST(Discovery, NvmlGivesLinksAndRefusals) {
   EXPECT_THAT(first.nvlinks, ElementsAre(Pair(gpu_id(2), 50e9), Pair(kNvSwitches, 25e9)));
   EXPECT_THAT(first.refused_peers, ElementsAre(gpu_id(3)));
   EXPECT_EQ(path_between(machine, gpu_id(0), gpu_id(3)), Path::Phb);
+  for (const int gpu : {0, 2, 3}) EXPECT_EQ(machine.find(gpu_id(gpu))->has_c2c, gpu == 3);
 }
 
 // Cloud files give places only, and some leave the GPUs out.

@@ -1,5 +1,6 @@
 /* Four GPUs, of which the second cannot be opened. The first and third share two NVLinks, and each
- * has one to a switch without a bus id. The last has a link that is down, and no peer access. */
+ * has one to a switch without a bus id. The last has a link that is down, no peer access, and
+ * C2C. The third has C2C links that are all down. */
 #include <stdint.h>
 #include <stdio.h>
 
@@ -46,6 +47,22 @@ int nvmlDeviceGetNvLinkRemotePciInfo_v2(uintptr_t gpu, unsigned link, PciInfo* p
 int nvmlDeviceGetNvLinkRemoteDeviceType(uintptr_t gpu, unsigned link, int* type) {
   (void)gpu;
   *type = link < 2 ? 0 : 2;
+  return SUCCESS;
+}
+
+typedef struct {
+  unsigned id, scope;
+  long long timestamp, latency;
+  int type, result;
+  union {
+    double real;
+    unsigned whole;
+  } value;
+} Field;
+
+int nvmlDeviceGetFieldValues(uintptr_t gpu, int count, Field* field) {
+  field->result = gpu == 0x10 || count != 1 ? NOT_SUPPORTED : SUCCESS;
+  field->value.whole = field->id == 170 ? 2 : field->id == 171 && gpu == 0x13 && field->scope == 0;
   return SUCCESS;
 }
 

@@ -1,7 +1,7 @@
 #include "control/setup/network_choice.h"
 
 #include "base/log.h"
-#include "topology/nearest.h"
+#include "control/setup/plugin_cards.h"
 #include "transport/interfaces.h"
 #include "transport/rdma_ports.h"
 
@@ -57,26 +57,6 @@ void explain_sockets(const RankSession& session, const Settings& settings,
   }
 }
 
-// Gives the reason if it cannot.
-std::string why_gpu_is_out_of_reach(const NetPlugin& plugin, const topology::NearestNics& nearest,
-                                    const Settings& settings) {
-  for (const int device : nearest.indices) {
-    if ((plugin.devices()[size_t(device)].memory_kinds & (NCCL_PTR_CUDA | NCCL_PTR_DMABUF)) == 0) {
-      return "the plugin cannot register GPU memory";
-    }
-  }
-  const topology::Path farthest = topology::farthest_path(settings.gdr_level);
-  if (farthest != topology::Path::Loc && nearest.path <= farthest) return "";
-  return fmt::format("the path to the card is {} and NCCL_NET_GDR_LEVEL is {}",
-                     name_of(nearest.path), name_of(farthest));
-}
-
-// A cloud's plugin, such as aws-ofi-nccl, sets NCCL_TOPO_FILE when it starts.
-Settings with_plugins_topology(Settings settings) {
-  if (settings.topology_file.empty()) settings.topology_file = read_settings().topology_file;
-  return settings;
-}
-
 }  // namespace
 
 PluginUse choose_network(const RankSession& session, const Settings& settings,
@@ -86,26 +66,7 @@ PluginUse choose_network(const RankSession& session, const Settings& settings,
     explain_sockets(session, settings, choice);
     return {};
   }
-  const NetPlugin& plugin = *choice.plugin;
-  std::vector<std::string> places;
-  for (const NetDevice& device : plugin.devices()) places.push_back(device.pci_path);
-  const topology::NearestNics nearest =
-      topology::nearest_nics(gpu_bus_id, places, with_plugins_topology(settings));
-  std::string names;
-  for (const int index : nearest.indices) {
-    const NetDevice& device = plugin.devices()[size_t(index)];
-    names += fmt::format(" [{}]{}:{}Mb/s", index, device.name, device.megabits_per_second);
-  }
-  log::info(kNetworkLines, "NET/{} : Using{}", plugin.name(), names);
-
-  PluginUse use{std::move(choice.plugin), nearest.indices};
-  if (gpu_bus_id.empty()) return use;
-  const std::string obstacle = why_gpu_is_out_of_reach(plugin, nearest, settings);
-  use.reaches_gpu_memory = obstacle.empty();
-  log::info(kNetworkLines, "NET/{} : GPU Direct RDMA {} for GPU {}{}", plugin.name(),
-            obstacle.empty() ? "Enabled" : "Disabled", gpu_bus_id,
-            obstacle.empty() ? "" : ", as " + obstacle);
-  return use;
+  return choose_plugin_cards(std::move(choice.plugin), settings, gpu_bus_id);
 }
 
 }  // namespace tutti

@@ -8,6 +8,7 @@
 #include "control/messages/clock.h"
 #include "control/messages/rank_state.h"
 #include "control/setup/open_network.h"
+#include "transport/shared_memory.h"
 
 namespace tutti {
 namespace {
@@ -21,6 +22,8 @@ constexpr uint32_t kVolleyMessages = 16;
 // a rate limiter's burst. Every piece is the same memory.
 constexpr uint32_t kProbePieceBytes = 128 * 1024;
 constexpr uint32_t kMostPieces = 32;
+// A card that needs no copy moves that much within a round trip, so its pieces then grow too.
+constexpr uint32_t kLargestRegisteredPiece = 1024 * 1024;
 constexpr double kLongEnoughSeconds = 0.01;
 constexpr double kLongEnoughRoundTrips = 4;
 constexpr int kMostBulkTries = 4;
@@ -44,10 +47,29 @@ double processor_seconds_of_thread() noexcept {
   return double(time.tv_sec) + double(time.tv_nsec) * 1e-9;
 }
 
+// Room for the largest piece in each direction.
+struct ProbeBuffers {
+  ProbeBuffers(Network& network, ProbeMemory wanted) {
+    if (wanted == ProbeMemory::Unregistered) return;
+    constexpr size_t kBytes = 2 * kLargestRegisteredPiece;
+    const auto pages = std::make_shared<Mapping>(map_private_memory(kBytes));
+    memory = network.register_memory(pages->get(), kBytes, MemoryPlace::Host, -1);
+    if (memory == NetworkMemory::Unregistered) return;
+    network.keep(pages);
+    base = pages->get();
+    piece_bytes = kLargestRegisteredPiece;
+  }
+
+  std::vector<std::byte> plain = std::vector<std::byte>(2 * kProbePieceBytes);
+  std::byte* base = plain.data();
+  uint32_t piece_bytes = kProbePieceBytes;
+  NetworkMemory memory = NetworkMemory::Unregistered;
+};
+
 class Probe {
  public:
-  Probe(Session& session, Network& network, int peer)
-      : session_(session), network_(network), route_{peer, kSetupLane} {}
+  Probe(Session& session, Network& network, const ProbeBuffers& buffers, int peer)
+      : session_(session), network_(network), buffers_(buffers), route_{peer, kSetupLane} {}
   Probe(const Probe&) = delete;
   ~Probe() {
     if (!finished_) network_.stop();  // It must let go of the buffers.
@@ -71,9 +93,8 @@ class Probe {
 
   Session& session_;
   Network& network_;
+  const ProbeBuffers& buffers_;
   const Route route_;
-  std::vector<std::byte> outgoing_ = std::vector<std::byte>(kProbePieceBytes);
-  std::vector<std::byte> incoming_ = std::vector<std::byte>(kProbePieceBytes);
   ProbeRound announcement_;
   ProbeRound answer_;
   uint64_t sends_ = 0;
@@ -83,16 +104,17 @@ class Probe {
 };
 
 void Probe::post_pieces(const ProbeRound& round) {
-  const size_t bytes = std::min(round.piece_bytes, kProbePieceBytes);
+  const size_t bytes = std::min(round.piece_bytes, buffers_.piece_bytes);
   for (uint32_t piece = 0; piece < std::min(round.pieces, kMostPieces); ++piece) {
-    receives_ = network_.receive(route_, kLabel, {incoming_.data(), bytes});
-    sends_ = network_.send(route_, kLabel, {outgoing_.data(), bytes});
+    receives_ = network_.receive(route_, kLabel, {buffers_.base, bytes, buffers_.memory});
+    sends_ = network_.send(route_, kLabel,
+                           {buffers_.base + buffers_.piece_bytes, bytes, buffers_.memory});
     bytes_moved_ += 2 * double(bytes);
   }
 }
 
 void Probe::wait() {
-  const bool is_bulk = announcement_.piece_bytes == kProbePieceBytes;
+  const bool is_bulk = announcement_.piece_bytes >= kProbePieceBytes;
   const Moment since = ControlClock::now();
   Moment last_moved = since;
   Moment next_look = since + kControlTick;
@@ -162,14 +184,17 @@ double Probe::time_bulk(ProbeRound round, Moment deadline) {
 double Probe::find_bandwidth(double round_trip) {
   const Moment deadline = ControlClock::now() + kBulkBudget;
   const double long_enough = std::max(kLongEnoughSeconds, kLongEnoughRoundTrips * round_trip);
-  for (uint32_t pieces = 1;; pieces *= 2) {
-    const ProbeRound round{pieces, kProbePieceBytes};
+  for (uint32_t bytes = kProbePieceBytes;; bytes *= 2) {
+    const uint32_t pieces = std::min(bytes / kProbePieceBytes, kMostPieces);
+    const ProbeRound round{pieces, bytes / pieces};
     double seconds = time_round(round);
-    const auto is_conclusive = [&] { return seconds > long_enough || pieces == kMostPieces; };
+    const auto is_conclusive = [&] {
+      return seconds > long_enough || bytes == kMostPieces * buffers_.piece_bytes;
+    };
     // That first time may have had the last of a rate limiter's burst.
     if (is_conclusive() && ControlClock::now() < deadline) seconds = time_bulk(round, deadline);
     if (is_conclusive() || ControlClock::now() > deadline) {
-      return double(pieces) * kProbePieceBytes / std::max(seconds - round_trip, seconds / 4);
+      return double(bytes) / std::max(seconds - round_trip, seconds / 4);
     }
   }
 }
@@ -217,14 +242,16 @@ double round_to_steps(double value, double unit, int steps_per_doubling) {
 
 }  // namespace
 
-LinkCosts measure_network(Session& session, Network& network, const Layout& layout) {
+LinkCosts measure_network(Session& session, Network& network, const Layout& layout,
+                          ProbeMemory memory) {
   const std::vector<int> chain = ranks_to_probe(layout);
   if (chain.size() < 2) return kDefaultNetwork;
   const auto own = std::find(chain.begin(), chain.end(), session.rank());
   LinkCosts measured;
   if (own != chain.end()) {
-    if (own != chain.begin()) Probe(session, network, own[-1]).follow();
-    if (own + 1 != chain.end()) measured = Probe(session, network, own[1]).lead();
+    const ProbeBuffers buffers(network, memory);
+    if (own != chain.begin()) Probe(session, network, buffers, own[-1]).follow();
+    if (own + 1 != chain.end()) measured = Probe(session, network, buffers, own[1]).lead();
   }
 
   // A collective goes at the pace of its slowest link.

@@ -18,7 +18,11 @@ namespace tutti {
 std::unique_ptr<Network> open_network(Session& session, const Layout& layout,
                                       const Settings& settings, std::string_view gpu_bus_id);
 
+// Where the executor's messages lie. An RDMA network copies those in unregistered memory.
+enum class ProbeMemory { Unregistered, Registered };
+
 // Equal on all ranks. It uses only kSetupLane.
-LinkCosts measure_network(Session& session, Network& network, const Layout& layout);
+LinkCosts measure_network(Session& session, Network& network, const Layout& layout,
+                          ProbeMemory memory = ProbeMemory::Unregistered);
 
 }  // namespace tutti

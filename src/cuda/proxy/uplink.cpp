@@ -30,8 +30,8 @@ std::byte* provide_on_gpu(Network& network, Resources& resources, size_t bytes, 
     driver::MappedMemory mapped(driver::PhysicalMemory::create_for_network(device, bytes),
                                 {&device, 1});
     std::byte* const base = mapped.range.get();
-    slots = {base, network.register_memory(base, bytes, MemoryPlace::Gpu,
-                                           driver::export_dma_buffer(base, bytes).get())};
+    const Fd dma_buffer = driver::export_dma_buffer(base, bytes, network.needs_pcie_mapping());
+    slots = {base, network.register_memory(base, bytes, MemoryPlace::Gpu, dma_buffer.get())};
     resources.network_on_gpu.emplace(std::move(mapped));
     return base;
   } catch (const Error& error) {
@@ -49,7 +49,7 @@ std::unique_ptr<Network> open_gpu_network(Island& island, Fabric& fabric, const 
   std::vector<std::unique_ptr<Network>> networks;
   Network& first =
       *networks.emplace_back(open_network(session, fabric.layout, settings, gpu_bus_id));
-  fabric.network = measure_network(session, first, fabric.layout);
+  fabric.network = measure_network(session, first, fabric.layout, ProbeMemory::Registered);
   if (first.name() != std::string_view("Socket")) return std::move(networks[0]);
   const std::vector<int> wishes =
       session.all_gather(settings.socket_threads.value_or(affordable_threads(island.size())));

@@ -25,6 +25,7 @@ struct Context {
 struct Handle {
   uint64_t mark;
   sockaddr_in address;
+  int device;
   const void* place;  // Set by the first connect(), which always asks for a second.
 };
 
@@ -81,6 +82,11 @@ void start(ncclDebugLogger_t logger) {
          kDevices);
   fail_if_asked("init");
   if (const char* file = getenv("STRICT_NET_TOPOLOGY")) setenv("NCCL_TOPO_FILE", file, 0);
+  if (getenv("STRICT_NET_TUNES") != nullptr) {
+    setenv("NCCL_BUFFSIZE", "8388608", 0);
+    setenv("NCCL_PROTO", "simple", 0);
+    setenv("NCCL_NET_FORCE_FLUSH", "1", 0);
+  }
   has_started = true;
 }
 
@@ -132,6 +138,10 @@ ncclResult_t get_properties(int device, Properties* properties) {
     }
     properties->ptrSupport =
         NCCL_PTR_HOST | (getenv("STRICT_NET_GPU") ? NCCL_PTR_CUDA | NCCL_PTR_DMABUF : 0);
+    if constexpr (requires { properties->forceFlush; }) {
+      properties->forceFlush = getenv("STRICT_NET_FORCE_FLUSH") != nullptr;
+    }
+    if constexpr (requires { properties->railId; }) properties->railId = properties->planeId = -1;
     properties->speed = 10'000;
     properties->maxComms = 65536;
     properties->maxRecvs = 1;
@@ -147,7 +157,7 @@ ncclResult_t listen_in(void* context, int device, void* handle, void** listener)
     succeed(bind(fd, reinterpret_cast<sockaddr*>(&address), length) == 0 && listen(fd, 1) == 0 &&
                 getsockname(fd, reinterpret_cast<sockaddr*>(&address), &length) == 0,
             fd);
-    *static_cast<Handle*>(handle) = {kMark, address, nullptr};
+    *static_cast<Handle*>(handle) = {kMark, address, device, nullptr};
     latest_listener = address;
     ++owner->open_objects;
     *listener = new Listener{owner, fd};
@@ -167,6 +177,7 @@ ncclResult_t connect_in(void* context, int device, void* opaque, void** connecti
     }
     require(handle.place == opaque, "a handle stays in place while connect is repeated");
     handle.mark = 0;
+    if (handle.device != device) ++counts().connections_across_rails;
     if (is_set_to("STRICT_NET_FAIL", "address")) handle.address = latest_listener;
     // On loopback a connection is made within the call.
     const int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -307,6 +318,18 @@ constexpr Api table(const char* name) {
   return api;
 }
 
+// As HPC-X's plugin does, it shows only a name and an init until that has run.
+template <typename Api, Api* kExported>
+constexpr Api table_filled_by_init() {
+  Api api{};
+  api.name = "Not yet strict";
+  api.init = [](auto... arguments) {
+    *kExported = table<Api>("Strict");
+    return kExported->init(arguments...);
+  };
+  return api;
+}
+
 }  // namespace
 }  // namespace strict
 
@@ -315,9 +338,12 @@ extern "C" {
 // NOLINTBEGIN(readability-identifier-naming)
 ncclNet_v8_t ncclNetPlugin_v8 = strict::table<ncclNet_v8_t>("Strict");
 ncclNet_v9_t ncclNetPlugin_v9 = strict::table<ncclNet_v9_t>("Strict");
-ncclNet_v10_t ncclNetPlugin_v10 = strict::table<ncclNet_v10_t>("Strict");
-ncclNet_v11_t ncclNetPlugin_v11 = strict::table<ncclNet_v11_t>("Strict");
+ncclNet_v10_t ncclNetPlugin_v10 = strict::table_filled_by_init<ncclNet_v10_t, &ncclNetPlugin_v10>();
+ncclNet_v11_t ncclNetPlugin_v11 = strict::table_filled_by_init<ncclNet_v11_t, &ncclNetPlugin_v11>();
 ncclNet_v12_t ncclNetPlugin_v12 = strict::table<ncclNet_v12_t>("Strict");
+strict::Counts ncclNetPluginCounts;
 // NOLINTEND(readability-identifier-naming)
 }
 #pragma GCC visibility pop
+
+strict::Counts& strict::counts() { return ncclNetPluginCounts; }

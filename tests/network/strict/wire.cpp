@@ -47,6 +47,8 @@ Connection::~Connection() {
 
 Region* Connection::add_region(void* data, size_t bytes, int kind) {
   fail_if_asked("regMr");
+  if (kind == NCCL_PTR_CUDA) fail_if_asked("gpu");
+  counts().registered_bytes += bytes;
   require(data != nullptr && bytes > 0, "registered memory is not empty");
   require(kind == NCCL_PTR_HOST || (kind == NCCL_PTR_CUDA && getenv("STRICT_NET_GPU") != nullptr),
           "memory is of a kind that the device supports");
@@ -98,6 +100,10 @@ Request* Connection::post(bool sends, void* data, size_t bytes, const void* regi
   request.bytes = bytes;
   request.on_gpu = on_gpu;
   on_the_wire_.push_back(&request);
+  if (!sends) {
+    ++counts().receives;
+    counts().receive_bytes += bytes;
+  }
   return &request;
 }
 
@@ -106,6 +112,7 @@ Request* Connection::flush(void* data, size_t bytes, const void* region) {
           "only received GPU memory is flushed");
   Request& request = claim_request();
   request.is_flush = true;
+  ++counts().flushes;
   return &request;
 }
 
@@ -131,7 +138,7 @@ bool Connection::move(Request& request) {
     if (sends_ || request.moved != kLengthBytes) continue;
     const size_t room = request.bytes;
     std::memcpy(&request.bytes, frame.data(), kLengthBytes);
-    require(request.bytes <= room, "a receive is as large as its send");
+    if (request.bytes > room) throw Failure{ncclInvalidUsage};  // The ranks disagree.
     frame.resize(kLengthBytes + request.bytes);
   }
   if (!sends_ && !request.on_gpu) {
@@ -147,15 +154,13 @@ bool Connection::test(Request& request) {
     on_the_wire_.front()->is_done = true;
     on_the_wire_.pop_front();
   }
-  if (request.is_flush) {
+  if (!request.is_flush && !request.is_done) return false;
+  if (!sends_ && request.on_gpu) unflushed_.push_back({request.data, std::move(request.frame)});
+  if (request.is_flush || getenv("STRICT_NET_ORDERED") != nullptr) {
     for (const Hidden& hidden : std::exchange(unflushed_, {})) {
       copy_with_gpu(hidden.data, hidden.frame.data() + kLengthBytes,
                     hidden.frame.size() - kLengthBytes, hidden.data);
     }
-  } else if (!request.is_done) {
-    return false;
-  } else if (!sends_ && request.on_gpu) {
-    unflushed_.push_back({request.data, std::move(request.frame)});
   }
   request.in_flight = false;
   return true;

@@ -3,19 +3,32 @@
 // that appears only when flushed. A breach of the calling contract is printed, and fails the call.
 //
 // STRICT_NET_GPU=cuda or =pretend claims GPU memory; the latter takes host memory for it.
-// STRICT_NET_FAIL=init, devices, regMr or test makes that function fail.
+// STRICT_NET_FAIL=init, devices, regMr or test makes that function fail; =gpu, only GPU memory's
+// regMr. STRICT_NET_ORDERED shows GPU data without a flush, and STRICT_NET_FORCE_FLUSH sets that
+// property. STRICT_NET_TUNES makes init set NCCL's variables, as a cloud's plugin does.
 // STRICT_NET_CLASS is the traffic class that must be passed; without it, none may be.
 // STRICT_NET_TOPOLOGY puts the cards on the PCI bus, and init sets NCCL_TOPO_FILE to its value.
 #pragma once
 
 #include <nccl_net.h>
 
+#include <atomic>
 #include <deque>
 #include <list>
 #include <string_view>
 #include <vector>
 
 namespace strict {
+
+// Of the whole process. Tests find it with dlsym, as ncclNetPluginCounts.
+struct Counts {
+  std::atomic<size_t> receives{0};  // Posted.
+  std::atomic<size_t> receive_bytes{0};
+  std::atomic<size_t> flushes{0};
+  std::atomic<size_t> registered_bytes{0};
+  std::atomic<size_t> connections_across_rails{0};
+};
+Counts& counts();
 
 struct Failure {
   ncclResult_t code;
