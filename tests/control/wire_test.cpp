@@ -16,29 +16,44 @@ std::vector<wire::Message> sample_messages() {
   const CallRecord call{4, Collective::Recv, 1, Stamp{99}};
   const std::vector<wire::Change> changes{{3, {Presence::Died, 9}, {5, 4, 2, call}}};
   const wire::Verdict verdict{1, {0, 5}};
+  const wire::Node node{sample_endpoint(), {7, Occasion::Relay, 1}, 2, 3, "rank 3", 8};
   const RankReport rank{
       1, {1, 2, 3, "node"}, {}, {}, true, 8, {call}, {{call, 9, 1, {2}}}, {{"Split", {6}}}};
-  return {
-      wire::Attend{
-          {7, Occasion::Split, 8}, 1, 4, 1, {1, 2, 3, "node"}, "init", true, false, bytes, fault},
-      wire::Gathered{9, true, bytes},
-      wire::AskAbsent{},
-      wire::Absent{0, -1, 2, {1, 3}},
-      wire::Failure{fault},
-      wire::Watch{{1, 2}, 3},
-      wire::News{fault, changes, {verdict}, 6, 1},
-      wire::AskHost{{1, 2}},
-      CommunicatorReport{7, 4, true, fault, {rank}},
-      wire::AskVerdict{{1, 2}, 0, changes},
-      verdict,
-      wire::Request{{1, 2}, 0, 1, bytes},
-      wire::Answer{42},
-      wire::Note{{1, 2}, 0, 1, bytes},
-      wire::Pulse{wire::Pulse::Purpose::Evidence, 3, changes, {1, 2, {3, 4}}},
-      wire::AskStatus{},
-      wire::Status{{{1, 2, 3, "node"}, 4, {}, {{5, 6, "init", 0, 2, 7, 1, {1}, ""}}},
-                   {{{}, 4, sample_endpoint()}}},
-      wire::Knock{{7, Occasion::Init, 0}, 1, {1, 2, 3, "node"}}};
+  return {wire::Attend{{7, Occasion::Split, 8},
+                       1,
+                       4,
+                       1,
+                       {1, 2, 3, "node"},
+                       "init",
+                       true,
+                       false,
+                       {{1, bytes}},
+                       fault,
+                       {node},
+                       node,
+                       {{sample_endpoint(), 9}},
+                       true},
+          wire::Gathered{9, true, bytes},
+          wire::AskAbsent{},
+          wire::Absent{0, -1, 2, {1, 3}, node},
+          wire::Failure{fault},
+          wire::Watch{{1, 2}, 3},
+          wire::News{fault, changes, {verdict}, 6, 1},
+          wire::AskHost{{1, 2}},
+          CommunicatorReport{7, 4, true, fault, {rank}},
+          wire::AskVerdict{{1, 2}, 0, changes},
+          verdict,
+          wire::Request{{1, 2}, 0, 1, bytes},
+          wire::Answer{42},
+          wire::Note{{1, 2}, 0, 1, bytes},
+          wire::Pulse{wire::Pulse::Purpose::Evidence, 3, changes, {1, 2, {3, 4}}},
+          wire::AskStatus{},
+          wire::Status{{{1, 2, 3, "node"}, 4, {}, {{5, 6, "init", 0, 2, 7, 1, {1}, ""}}},
+                       {{{}, 4, sample_endpoint()}}},
+          wire::Knock{{7, Occasion::Init, 0}, 1, {1, 2, 3, "node"}},
+          wire::Referral{{node}},
+          wire::Stranded{{7, Occasion::Init, 0}, 1, {2, 3}},
+          wire::NodeLost{node, 1, "refused"}};
 }
 
 ByteString body_of(const wire::Message& message) {

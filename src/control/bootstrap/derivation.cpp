@@ -1,8 +1,9 @@
-// RankSession's Split, Shrink and Grow. Each meets at the process of its lowest rank, and asks
+// RankSession's Split, Shrink and Grow. Each meets in a tree of the ranks that take part, and asks
 // nothing of the parent but its roster, so a fault in the parent is no obstacle.
 #include <numeric>
 
 #include "control/bootstrap/founding.h"
+#include "control/process/meeting_tree.h"
 
 namespace tutti {
 namespace {
@@ -16,19 +17,20 @@ std::vector<int> all_ranks_of(const RankSession& session) {
 Convocation convene_within(const RankSession& parent, const char* purpose, const MeetingKey& key,
                            std::vector<int> ranks, const Settings& settings,
                            const Cancellation& cancellation) {
-  const int host = *std::min_element(ranks.begin(), ranks.end());
+  const Roster& roster = parent.roster();
+  const bool many_hosts = std::any_of(
+      ranks.begin(), ranks.end(), [&](int rank) { return !roster.same_host(rank, parent.rank()); });
   return {
       .purpose = purpose,
       .key = key,
-      .venue = {parent.roster().card(host).endpoint},
-      .host_name = parent.roster().name(host),
-      .host_rank = host,
+      .venue = {path_to_root(roster, ranks, parent.rank(), key)},
       .ranks = std::move(ranks),
       .rank = parent.rank(),
       .card = parent.roster().card(parent.rank()),
       .parent = &parent,
       .settings = settings,
       .cancellation = cancellation,
+      .listens_early = many_hosts,
   };
 }
 
@@ -143,8 +145,8 @@ std::unique_ptr<Membership> RankSession::grow(const ncclUniqueId* id, int new_si
     if (id != nullptr) decline_invitation(*id, rank_, new_size, settings, error, "Grow");
     throw;
   }
-  return accept_invitation(wire::parse_unique_id(chosen), rank_, new_size, settings, cancellation,
-                           this);
+  const wire::Invitation invitation = wire::parse_unique_id(chosen);
+  return accept_invitation({&invitation, 1}, rank_, new_size, settings, cancellation, this);
 }
 
 }  // namespace tutti

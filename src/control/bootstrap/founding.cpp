@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "control/bootstrap/founding_vigil.h"
+#include "control/process/meeting_tree.h"
 #include "transport/interfaces.h"
 
 namespace tutti {
@@ -24,6 +25,7 @@ class Delegate {
     vigil_.end_round();
     return gathering;
   }
+  void offer_to_relay(wire::RelayOffer offer) { attendance_.offer_to_relay(std::move(offer)); }
   FoundingVigil& vigil() noexcept { return vigil_; }
   void lend_attention_to(FoundingVigil& other) noexcept { other.also_watch(attendance_, vigil_); }
 
@@ -63,7 +65,11 @@ auto announcing_failure(const Convocation& convocation, Business business) {
 std::shared_ptr<const Roster> read_roster(const Gathering& gathering, int size) {
   static auto* const known = new std::map<uint64_t, std::weak_ptr<const Roster>>;
   const ControlLock lock = lock_control();
-  std::erase_if(*known, [](const auto& entry) { return entry.second.expired(); });
+  static size_t sweep_at = 0;  // Only when the map has doubled, so the cost does not grow with it.
+  if (known->size() >= sweep_at) {
+    std::erase_if(*known, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at = 2 * known->size();
+  }
   if (auto roster = (*known)[gathering.nonce].lock()) return roster;
   auto cards = wire::parse_cards(gathering.contributions, size);
   if (!cards) fail(ncclInternalError, "the list of ranks is malformed");
@@ -81,11 +87,15 @@ class Founder {
 
   std::unique_ptr<Membership> found() {
     return delegate_.conduct([&] {
+      if (convocation_.listens_early) listen_early();
       exchange_cards();
-      // Ranks that all share a host never open a TCP port.
+      // Ranks that all share a host keep no TCP port open.
       const bool many_hosts = roster_->ranks_on_host_of(rank_).size() < roster_->cards.size();
-      if (many_hosts) {
-        listeners_ = listen_for_other_hosts(*hub_, convocation_.settings);
+      const auto lacks_address = [](const Card& card) { return card.endpoint.addresses.empty(); };
+      if (!many_hosts) {
+        close_listeners();
+      } else if (std::any_of(roster_->cards.begin(), roster_->cards.end(), lacks_address)) {
+        if (listeners_.empty()) listeners_ = listen_for_other_hosts(*hub_, convocation_.settings);
         exchange_cards();
       }
       session_ = std::make_unique<RankSession>(roster_, rank_, share_block(), listeners_,
@@ -104,21 +114,37 @@ class Founder {
   Founder& operator=(const Founder&) = delete;
   ~Founder() {
     session_.reset();
-    const ControlLock lock = lock_control();
-    listeners_.clear();
+    close_listeners();
   }
 
  private:
   int label_of(int rank) const noexcept { return convocation_.ranks[size_t(rank)]; }
+
+  void listen_early() {
+    try {
+      listeners_ = listen_for_other_hosts(*hub_, convocation_.settings);
+    } catch (const Error&) {
+      return;  // If it matters, it fails again after the first round, where the others hear why.
+    }
+    if (convocation_.guests_of_id <= kFanOut) return;
+    delegate_.offer_to_relay(
+        {hub_->endpoint(convocation_.card.member.host_key, listeners_), convocation_.guests_of_id});
+  }
+
+  void close_listeners() noexcept {
+    const ControlLock lock = lock_control();
+    listeners_.clear();
+  }
 
   void exchange_cards() {
     Card card = convocation_.card;
     card.endpoint = hub_->endpoint(card.member.host_key, listeners_);
     roster_ =
         read_roster(delegate_.round(wire::to_bytes(card), false), int(convocation_.ranks.size()));
-    if (convocation_.host_rank >= 0) return;
+    const wire::Node& root = convocation_.venue.path.back();
+    if (root.rank >= 0) return;
     for (int rank = roster_->size() - 1; rank >= 0; --rank) {
-      if (roster_->card(rank).endpoint.hub_key == convocation_.venue.endpoint.hub_key) {
+      if (roster_->card(rank).endpoint.hub_key == root.endpoint.hub_key) {
         delegate_.vigil().learn_host_rank(label_of(rank));
       }
     }
@@ -133,9 +159,11 @@ class Founder {
 
     Convocation local = convocation_;
     local.key = {roster_->id, Occasion::HostBlock, roster_->member(rank_).host_key};
-    local.venue = {roster_->card(leader).endpoint};
-    local.host_rank = label_of(leader);
-    local.host_name = introduce(local.host_rank, roster_->member(leader));
+    local.venue = {path_to_root(*roster_, ranks, rank_, local.key)};
+    for (wire::Node& node : local.venue.path) {
+      node.name = introduce(label_of(node.rank), roster_->member(node.rank));
+      node.rank = label_of(node.rank);
+    }
     local.ranks.clear();
     for (const int rank : ranks) local.ranks.push_back(label_of(rank));
     Delegate delegate(*hub_, local);

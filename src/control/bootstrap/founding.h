@@ -9,8 +9,6 @@ struct Convocation {
   std::string purpose;  // "init", "Split", ...
   MeetingKey key;
   Attendance::Venue venue;
-  std::string host_name;  // Of the process at the venue, for messages.
-  int host_rank = -1;     // If it is known to have one.
   // The guests by seat, as messages should number them: by their ranks in the parent, if any.
   std::vector<int> ranks;
   int rank = 0;
@@ -21,6 +19,9 @@ struct Convocation {
   // Stands in the parent's fault, if that is how a guest that cannot reach the venue excuses
   // itself.
   std::string excuse_mark = {};
+  // The guests are known or likely to be on several hosts, so the first round may give addresses.
+  bool listens_early = false;
+  int guests_of_id = 0;          // At init, the ranks that turn to the same unique id as this one.
   mutable bool has_met = false;  // From then on, the venue sees this guest leave.
 };
 
@@ -30,9 +31,9 @@ ByteString gather_at(const Convocation& convocation, ByteString mine);
 // Each guest becomes the rank that its seat says.
 std::unique_ptr<Membership> found_communicator(const Convocation& convocation);
 
-// For join() and grow().
-std::unique_ptr<Membership> accept_invitation(const wire::Invitation& invitation, int rank,
-                                              int size, const Settings& settings,
+// For join() and grow(). The invitations differ, and are no more than the ranks.
+std::unique_ptr<Membership> accept_invitation(std::span<const wire::Invitation> invitations,
+                                              int rank, int size, const Settings& settings,
                                               const Cancellation& cancellation,
                                               const RankSession* parent);
 

@@ -14,7 +14,7 @@ FoundingVigil::FoundingVigil(Hub& hub, const Convocation& convocation)
     : hub_(hub),
       convocation_(convocation),
       next_report_seconds_(convocation.settings.stall_seconds),
-      host_rank_(convocation.host_rank) {
+      host_rank_(convocation.venue.path.back().rank) {
   FoundingReport report;
   report.meeting = public_name_of(convocation.key);
   report.parent = convocation.parent != nullptr ? convocation.parent->id() : 0;
@@ -97,19 +97,22 @@ std::optional<Fault> FoundingVigil::departure_of(int rank) const {
   return fault;
 }
 
-void FoundingVigil::still_absent(const wire::Absent* absent) {
-  if (absent == nullptr) {
-    if (const auto fault = departure_of(host_rank_); fault && strikes_.is_out(host_rank_, {})) {
-      throw FaultError(*fault);
-    }
-    note_absent({}, 0, name_host());
-    return keep_time(name_host() + ", which does not answer", host_rank_, true);
+void FoundingVigil::still_silent(const wire::Node& node) {
+  const int rank = rank_at(node);
+  if (const auto fault = departure_of(rank); fault && strikes_.is_out(rank, {})) {
+    throw FaultError(*fault);
   }
-  if (absent->host_rank >= 0) host_rank_ = absent->host_rank;
+  note_absent({}, 0, name_of(node));
+  keep_time(name_of(node) + ", which does not answer", rank, true);
+}
+
+void FoundingVigil::still_absent(const wire::Absent& absent) {
+  const std::vector<int>& ranks = convocation_.ranks;
+  const auto rank_in = [&](int seat) { return size_t(seat) < ranks.size() ? ranks[seat] : -1; };
+  if (absent.host_seat >= 0) host_rank_ = rank_in(absent.host_seat);
   // Any other guest may have been stopped since it arrived.
-  const int reporter = absent->host_rank >= 0 ? absent->host_rank : absent->first_present_rank;
-  wait_for(ranks_in_seats(*absent, convocation_.ranks), size_t(absent->count),
-           reporter == convocation_.rank);
+  const int reporter = absent.host_seat >= 0 ? host_rank_ : rank_in(absent.first_present_seat);
+  wait_for(ranks_in_seats(absent, ranks), size_t(absent.count), reporter == convocation_.rank);
 }
 
 void FoundingVigil::wait_for(const std::vector<int>& ranks, size_t total, bool reports) {
@@ -139,29 +142,31 @@ void FoundingVigil::keep_time(const std::string& whom, int culprit, bool reports
   }
 }
 
-std::string FoundingVigil::name_host() const {
-  if (host_rank_ == convocation_.host_rank) return convocation_.host_name;
-  return fmt::format("rank {}, {}", host_rank_, convocation_.host_name);
+std::string FoundingVigil::name_of(const wire::Node& node) const {
+  if (rank_at(node) == node.rank) return node.name;
+  return fmt::format("rank {}, {}", rank_at(node), node.name);
 }
 
-bool FoundingVigil::may_hear_why_host_left() const {
+bool FoundingVigil::may_hear_why_it_left(int rank) const {
   if (main_attendance_ != nullptr) return true;
   const RankSession* parent = convocation_.parent;
-  if (parent == nullptr || !parent->roster().has(host_rank_)) return false;
+  if (parent == nullptr || !parent->roster().has(rank)) return false;
   const HostBlock& block = parent->site().block();
-  const Standing standing = block.standing(host_rank_);
+  const Standing standing = block.standing(rank);
   return !standing.gone() || (standing.presence == Presence::Quit && !block.failed());
 }
 
-Fault FoundingVigil::explain_loss_of_host(const LinkEnd& end) {
+Fault FoundingVigil::explain_loss_of(const wire::Node& node, const LinkEnd& end) {
   // It may have left over another rank's fault, and news of that comes by another way.
+  const int rank = rank_at(node);
   const Moment start = ControlClock::now();
-  while (may_hear_why_host_left() && seconds_since(start) < kLateNewsSeconds) {
+  while (may_hear_why_it_left(rank) && seconds_since(start) < kLateNewsSeconds) {
     std::this_thread::sleep_for(kControlTick / 10);
     check();
   }
-  if (auto fault = departure_of(host_rank_)) return std::move(*fault);
-  const bool by_id = convocation_.key.occasion == Occasion::Init;
+  if (auto fault = departure_of(rank)) return std::move(*fault);
+  const bool by_id = node.key.occasion == Occasion::Init;
+  const bool at_fixed_address = by_id && convocation_.venue.may_open_late;
   ncclResult_t code = ncclRemoteError;
   std::string cause = "it died or exited";
   if (end.cause == LinkEnd::Cause::Incompatible) {
@@ -169,19 +174,19 @@ Fault FoundingVigil::explain_loss_of_host(const LinkEnd& end) {
     cause = "it speaks another protocol";
   } else if (end.cause == LinkEnd::Cause::Unreachable) {
     cause = "it is unreachable; check NCCL_SOCKET_IFNAME and firewalls";
-  } else if (end.cause == LinkEnd::Cause::Foreign && convocation_.venue.may_open_late) {
+  } else if (end.cause == LinkEnd::Cause::Foreign && at_fixed_address) {
     code = ncclInvalidUsage;
     cause =
         "it runs NVIDIA's NCCL, or another program has that port; a job cannot mix NCCL with "
         "Tutti, so load Tutti in every process";
-  } else if (end.cause == LinkEnd::Cause::Rejected && convocation_.venue.may_open_late) {
+  } else if (end.cause == LinkEnd::Cause::Rejected && at_fixed_address) {
     code = ncclInvalidUsage;
     cause = "TUTTI_SECRET differs, or another program has that port";
   } else if (end.cause != LinkEnd::Cause::Closed && by_id) {
     cause = "it has exited, or the unique id has been used already, or init has failed there";
   }
-  return {code, host_rank_,
-          fmt::format("{} failed at {}: {} ({})", convocation_.purpose, name_host(), cause,
+  return {code, rank,
+          fmt::format("{} failed at {}: {} ({})", convocation_.purpose, name_of(node), cause,
                       end.detail)};
 }
 

@@ -21,14 +21,19 @@ class FoundingVigil final : public Vigil {
   void dump(const std::string& reason);
 
   void check() override;
-  void still_absent(const wire::Absent* absent) override;
-  Fault explain_loss_of_host(const LinkEnd& end) override;
+  void still_absent(const wire::Absent& absent) override;
+  void still_silent(const wire::Node& node) override;
+  Fault explain_loss_of(const wire::Node& node, const LinkEnd& end) override;
 
  private:
-  std::string name_host() const;
+  bool is_root(const wire::Node& node) const noexcept { return node.key == convocation_.key; }
+  int rank_at(const wire::Node& node) const noexcept {
+    return is_root(node) ? host_rank_ : node.rank;
+  }
+  std::string name_of(const wire::Node& node) const;
   void note_absent(const std::vector<int>& ranks, size_t total, std::string silent_host);
   void keep_time(const std::string& whom, int culprit, bool reports);
-  bool may_hear_why_host_left() const;
+  bool may_hear_why_it_left(int rank) const;
   std::optional<Fault> departure_of(int rank) const;
 
   Hub& hub_;

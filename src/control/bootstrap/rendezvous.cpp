@@ -1,8 +1,9 @@
 #include <numeric>
+#include <set>
 
-#include "base/log.h"
 #include "control/bootstrap/excuse.h"
 #include "control/bootstrap/founding.h"
+#include "control/process/meeting_tree.h"
 
 namespace tutti {
 namespace {
@@ -16,35 +17,68 @@ wire::Invitation invitation_from_comm_id(const Settings& settings) {
   return invitation;
 }
 
-Convocation convene_by_id(const wire::Invitation& invitation, int rank, int size,
+wire::Node node_of_id(const wire::Invitation& invitation, size_t number) {
+  wire::Node node{invitation.endpoint, meeting_key_of(invitation.endpoint.token)};
+  if (invitation.rank_zero_listens) {
+    node.rank = 0;
+    node.name = "rank 0, at NCCL_COMM_ID=" + to_string(invitation.endpoint.addresses[0]);
+  } else {
+    node.name = fmt::format("the process that made {} (pid {})",
+                            number == 0 ? "the unique id" : fmt::format("unique id {}", number),
+                            invitation.pid);
+  }
+  return node;
+}
+
+// The ids' makers form a tree. Each serves a run of ranks, and the first runs are one longer, as
+// programs that make each id on a rank of its run expect.
+Convocation convene_by_id(std::span<const wire::Invitation> invitations, int rank, int size,
                           const Settings& settings, const Cancellation& cancellation) {
+  const int run = size / int(invitations.size());
+  const int long_runs = size % int(invitations.size());
+  const int own = rank < long_runs * (run + 1) ? rank / (run + 1) : (rank - long_runs) / run;
+  std::vector<wire::Node> path;
+  for (auto id = size_t(own);; id = parent_in_heap(id)) {
+    path.push_back(node_of_id(invitations[id], id));
+    if (id == 0) break;
+  }
   std::vector<int> ranks(size_t(size), 0);
   std::iota(ranks.begin(), ranks.end(), 0);
-  const bool late = invitation.rank_zero_listens;
   return {
       .purpose = "init",
-      .key = meeting_key_of(invitation.endpoint.token),
-      .venue = {invitation.endpoint, late},
-      .host_name =
-          late ? "rank 0, at NCCL_COMM_ID=" + to_string(invitation.endpoint.addresses[0])
-               : fmt::format("the process that made the unique id (pid {})", invitation.pid),
-      .host_rank = late ? 0 : -1,
+      .key = path.back().key,
+      .venue = {std::move(path), invitations[0].rank_zero_listens},
       .ranks = std::move(ranks),
       .rank = rank,
       .card = identify_this_process(settings),
       .settings = settings,
       .cancellation = cancellation,
+      .listens_early = size > kMostGuestsOfSmallInit,
+      .guests_of_id = run + (own < long_runs ? 1 : 0),
   };
 }
 
-// One listener is enough, so each further id is used up by a meeting of one.
-void use_up(const wire::Invitation& invitation, const Settings& settings,
-            const Cancellation& cancellation) {
-  try {
-    gather_at(convene_by_id(invitation, 0, 1, settings, cancellation), {});
-  } catch (const Error& error) {
-    log::info(log::Subsystem::Bootstrap, "Passing over a spare unique id: {}", error.what());
+// The old ranks of a Grow know each other, so only the top of their tree calls the id's maker.
+void go_through_parent(Convocation& convocation, const RankSession& parent) {
+  convocation.parent = &parent;
+  const std::vector<wire::Node> relays =
+      relays_among(parent.roster(), std::span(convocation.ranks).first(size_t(parent.size())),
+                   convocation.rank, convocation.key);
+  if (relays.empty() || convocation.venue.may_open_late) return;
+  convocation.venue.path.insert(convocation.venue.path.begin(), relays.begin(), relays.end());
+  convocation.guests_of_id = 0;
+}
+
+// Drops the ids that add no listener: copies, those of NCCL_COMM_ID, and more than one to a rank.
+void drop_spare_ids(std::vector<wire::Invitation>& invitations, int size) {
+  std::set<Token> seen;
+  std::vector<wire::Invitation> kept;
+  for (wire::Invitation& each : invitations) {
+    const bool is_spare = !kept.empty() && (int(kept.size()) >= size || each.rank_zero_listens ||
+                                            kept[0].rank_zero_listens);
+    if (!is_spare && seen.insert(each.endpoint.token).second) kept.push_back(std::move(each));
   }
+  invitations = std::move(kept);
 }
 
 // The ranks of the other version then fail too, where they would wait for this one.
@@ -78,8 +112,8 @@ ncclUniqueId make_unique_id(const Settings& settings) {
   return wire::to_unique_id(invitation);
 }
 
-std::unique_ptr<Membership> accept_invitation(const wire::Invitation& invitation, int rank,
-                                              int size, const Settings& settings,
+std::unique_ptr<Membership> accept_invitation(std::span<const wire::Invitation> invitations,
+                                              int rank, int size, const Settings& settings,
                                               const Cancellation& cancellation,
                                               const RankSession* parent) {
   if (size < 1 || size > kMaxRanks) {
@@ -89,11 +123,12 @@ std::unique_ptr<Membership> accept_invitation(const wire::Invitation& invitation
     fail(ncclInvalidArgument, "rank {} is outside a communicator of {} ranks", rank, size);
   }
   const ReserveAccess reserve;
+  const wire::Invitation& invitation = invitations[0];
   std::optional<Convocation> convocation;
   try {
     return with_errors_only([&] {
-      convocation.emplace(convene_by_id(invitation, rank, size, settings, cancellation));
-      convocation->parent = parent;
+      convocation.emplace(convene_by_id(invitations, rank, size, settings, cancellation));
+      if (parent != nullptr) go_through_parent(*convocation, *parent);
       const HubUse hub;
       if (invitation.rank_zero_listens && rank == 0) open_fixed_meeting(*hub, invitation, settings);
       return found_communicator(*convocation);
@@ -121,13 +156,8 @@ std::unique_ptr<Membership> join(std::span<const ncclUniqueId> ids, int rank, in
     decline_invitation(ids.front(), rank, size, settings, error, "init");
     throw;
   }
-  if (rank > 0 && size_t(rank) < ids.size()) {
-    const wire::Invitation& spare = invitations[size_t(rank)];
-    if (!spare.rank_zero_listens && spare.endpoint.token != invitations[0].endpoint.token) {
-      use_up(spare, settings, cancellation);
-    }
-  }
-  return accept_invitation(invitations[0], rank, size, settings, cancellation, nullptr);
+  drop_spare_ids(invitations, size);
+  return accept_invitation(invitations, rank, size, settings, cancellation, nullptr);
 }
 
 }  // namespace tutti

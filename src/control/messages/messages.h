@@ -10,7 +10,7 @@ namespace tutti {
 
 using ByteString = std::vector<std::byte>;
 
-enum class Occasion : uint8_t { Init, HostBlock, Setup, Split, SplitPart, Shrink, Grow };
+enum class Occasion : uint8_t { Init, HostBlock, Setup, Split, SplitPart, Shrink, Relay, Grow };
 
 struct MeetingKey {
   uint64_t scope = 0;  // A communicator's id; for Init, part of the unique id's token.
@@ -32,7 +32,30 @@ struct SiteKey {
 
 namespace wire {
 
-// Takes a seat in one round of a meeting. One guest may attach a descriptor, which all get.
+// A node of a meeting's tree, which a process's control thread runs. The root gathers all parts.
+// Any other node is a relay: it passes parts up, and the outcome down.
+struct Node {
+  Endpoint endpoint;
+  MeetingKey key;
+  int seat = -1;  // Of a guest in that process, if one is known.
+  int rank = -1;
+  std::string name = {};
+  int share = 0;  // How many seats lie below it, or 0 if that is not known in advance.
+};
+
+struct Part {
+  int seat = 0;
+  ByteString bytes;
+};
+
+// A guest of a large init can be a relay for those who come after it.
+struct RelayOffer {
+  Endpoint endpoint;
+  int guests = 0;  // How many ranks use this unique id.
+};
+
+// Hands in parts for one round of a meeting. One guest may attach a descriptor, which all get. A
+// relay speaks in the name of its first guest.
 struct Attend {
   MeetingKey key;
   int seat = 0;
@@ -42,10 +65,35 @@ struct Attend {
   std::string purpose;  // Names the call. All guests must give the same.
   bool last_round = true;
   bool has_descriptor = false;
-  ByteString contribution;
+  std::vector<Part> parts = {};
   // The guest has come only to say why it cannot take part. Unless this is its last round, it may
   // correct its call and come again.
   std::optional<Fault> excuse = {};
+
+  // These count only in the first message on a link.
+  std::vector<Node> path = {};     // From the receiver to the root.
+  std::optional<Node> relay = {};  // The sender, unless that is a guest.
+  std::optional<RelayOffer> offer = {};
+  bool was_referred = false;
+};
+
+// Answers a RelayOffer: attend at the first of these nodes instead. The sender follows the last.
+struct Referral {
+  std::vector<Node> path;
+};
+
+// Tells the root that these guests have come, and wait for a relay that does not answer.
+struct Stranded {
+  MeetingKey key;
+  int relay_seat = -1;
+  std::vector<int> seats;
+};
+
+// The link to a node has ended, and with it the meeting for all below.
+struct NodeLost {
+  Node node;
+  int cause = 0;  // A LinkEnd::Cause.
+  std::string detail;
 };
 
 // Travels with the hello of a rank that dials a unique id, so its death is known from its first
@@ -62,13 +110,15 @@ struct Gathered {
   ByteString contributions;  // In seat order.
 };
 
+// A relay sends it back at once, to show that it runs, and the answer follows.
 struct AskAbsent {};
 
 struct Absent {
-  int first_present_rank = -1;
-  int host_rank = -1;  // A guest in the host's own process, if there is one.
+  int first_present_seat = -1;
+  int host_seat = -1;  // A guest in the root's own process, if one is present.
   int count = 0;
-  std::vector<int> seats;  // The lowest ones, if there are many.
+  std::vector<int> seats = {};      // The lowest ones, if there are many.
+  std::optional<Node> silent = {};  // Set alone, if a node on the way to the root does not answer.
 };
 
 // Ends a meeting, from either side, or answers a Request.
@@ -163,7 +213,7 @@ struct Dump {
 // The index is the type on the wire: change the list only together with wire::kVersion.
 using Message = std::variant<Attend, Gathered, AskAbsent, Absent, Failure, Watch, News, AskHost,
                              CommunicatorReport, AskVerdict, Verdict, Request, Answer, Note, Pulse,
-                             AskStatus, Status, Knock>;
+                             AskStatus, Status, Knock, Referral, Stranded, NodeLost>;
 
 }  // namespace wire
 }  // namespace tutti

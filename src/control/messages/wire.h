@@ -6,7 +6,7 @@
 
 namespace tutti::wire {
 
-inline constexpr uint32_t kVersion = 3;
+inline constexpr uint32_t kVersion = 4;
 
 // The dialler's first bytes. The listener reads nothing else, and says nothing, until it has
 // found the token here. Hello and Welcome keep their layout in every version.

@@ -49,15 +49,23 @@ inline auto members(ProcessReport& v) {
 inline auto members(AskStatus& /*unused*/) { return std::tie(); }
 inline auto members(Status& v) { return std::tie(v.report, v.contacts); }
 inline auto members(Dump& v) { return std::tie(v.reason, v.report); }
+inline auto members(Node& v) {
+  return std::tie(v.endpoint, v.key, v.seat, v.rank, v.name, v.share);
+}
+inline auto members(Part& v) { return std::tie(v.seat, v.bytes); }
+inline auto members(RelayOffer& v) { return std::tie(v.endpoint, v.guests); }
 inline auto members(Attend& v) {
   return std::tie(v.key, v.seat, v.seats, v.rank, v.member, v.purpose, v.last_round,
-                  v.has_descriptor, v.contribution, v.excuse);
+                  v.has_descriptor, v.parts, v.excuse, v.path, v.relay, v.offer, v.was_referred);
 }
+inline auto members(Referral& v) { return std::tie(v.path); }
+inline auto members(Stranded& v) { return std::tie(v.key, v.relay_seat, v.seats); }
+inline auto members(NodeLost& v) { return std::tie(v.node, v.cause, v.detail); }
 inline auto members(Knock& v) { return std::tie(v.key, v.rank, v.member); }
 inline auto members(Gathered& v) { return std::tie(v.nonce, v.has_descriptor, v.contributions); }
 inline auto members(AskAbsent& /*unused*/) { return std::tie(); }
 inline auto members(Absent& v) {
-  return std::tie(v.first_present_rank, v.host_rank, v.count, v.seats);
+  return std::tie(v.first_present_seat, v.host_seat, v.count, v.seats, v.silent);
 }
 inline auto members(Failure& v) { return std::tie(v.fault); }
 inline auto members(Watch& v) { return std::tie(v.site, v.from); }

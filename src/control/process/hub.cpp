@@ -73,6 +73,12 @@ const SiteKey* destination_of(const wire::Message& message) {
       message);
 }
 
+std::optional<MeetingKey> meeting_of(const wire::Message& message) {
+  if (const auto* attend = std::get_if<wire::Attend>(&message)) return attend->key;
+  if (const auto* stranded = std::get_if<wire::Stranded>(&message)) return stranded->key;
+  return std::nullopt;
+}
+
 }  // namespace
 
 ControlLock lock_control() { return ControlLock(control_plane().mutex); }
@@ -101,7 +107,10 @@ Hub::Hub()
            .out_of_descriptors = [this](const Error& error) { miss_caller(error, false); },
            .on_foreigner = [this](const Foreigner& foreigner,
                                   const Socket& socket) { meetings_.refuse(foreigner, socket); },
-           .on_dropped = [this](const Error& error) { miss_caller(error, true); }}) {}
+           .on_dropped = [this](const Error& error) { miss_caller(error, true); }}),
+      meetings_([this](const Endpoint& endpoint, uint64_t own_host_key) {
+        return dial(endpoint, {own_host_key, unreachable_seconds_});
+      }) {}
 
 // Who called, and why, cannot be known. So whatever waits for a caller fails. If the connection is
 // lost, and not merely still in the backlog, so does a meeting whose other guests are yet to come.
@@ -150,7 +159,7 @@ void Hub::ring(uint64_t hub_key) const noexcept {
 }
 
 void Hub::wait_until_drained(ControlLock& lock) {
-  turn_taken_.wait_for(lock, std::chrono::seconds(2), [this] { return is_drained(); });
+  wait_until(lock, std::chrono::seconds(2), [this] { return is_drained(); });
 }
 
 void Hub::note_wait(const Resident* scene, const Distraction& distraction) {
@@ -177,9 +186,7 @@ void Hub::serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> onl
         if (auto* knock = std::get_if<wire::Knock>(&message); knock && knock->key == only_meeting) {
           return meetings_.note_knock(self->shared_from_this(), std::move(*knock));
         }
-        const auto* attend = std::get_if<wire::Attend>(&message);
-        if (only_meeting && (attend == nullptr || attend->key != *only_meeting))
-          return self->close();
+        if (only_meeting && meeting_of(message) != only_meeting) return self->close();
         self->listen(nullptr);
         dispatch(self->shared_from_this(), message, fd);
       },
@@ -192,6 +199,10 @@ void Hub::serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> onl
 void Hub::dispatch(const std::shared_ptr<Link>& link, wire::Message& message, const SharedFd& fd) {
   if (auto* attend = std::get_if<wire::Attend>(&message)) {
     return meetings_.welcome(link, *attend, fd);
+  }
+  if (const auto* stranded = std::get_if<wire::Stranded>(&message)) {
+    meetings_.note_stranded(*stranded);
+    return link->close();
   }
   if (std::holds_alternative<wire::AskStatus>(message)) return desk_.answer(*link);
   const SiteKey* destination = destination_of(message);
@@ -233,7 +244,7 @@ void Hub::run() {
       thread_.detach();
     }
   }
-  meetings_ = {};
+  meetings_.clear();
   links_.clear();
   lifelines_.unbind();
 }
@@ -262,7 +273,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   }
   std::erase_if(links_, [](const auto& link) { return link->finished(); });
   for (Annex* annex : annexes_) annex->advance(set);
-  if (tick) meetings_.take_tick();
+  meetings_.take_turn(tick);
 
   Errands errands;
   for (const auto& [key, resident] : residents_) resident->look_around(tick, errands);

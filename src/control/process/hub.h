@@ -64,6 +64,10 @@ class Hub {
   void wake() noexcept { waker_.wake(); }
   // Wakes the control thread of another process on this host.
   void ring(uint64_t hub_key) const noexcept;
+  // Looks again after each turn of the control thread.
+  void wait_until(ControlLock& lock, ControlClock::duration limit, std::function<bool()> is_done) {
+    turn_taken_.wait_for(lock, limit, std::move(is_done));
+  }
   // Waits, for two seconds at most, until this process could exit without losing a sent message.
   void wait_until_drained(ControlLock& lock);
   // Tells all residents but `scene`, which may be null.

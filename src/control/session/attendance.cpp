@@ -1,17 +1,6 @@
 #include "control/session/attendance.h"
 
 namespace tutti {
-namespace {
-
-constexpr double kSilentHostSeconds = 0.5;
-
-// Pauses grow with the time waited, so a long wait costs little and a short one is not drawn out.
-ControlClock::duration pause_after(Moment start, ControlClock::duration shortest,
-                                   ControlClock::duration longest) {
-  return std::clamp((ControlClock::now() - start) / 4, shortest, longest);
-}
-
-}  // namespace
 
 Fault fault_for_peers(const Error& error, int rank, const Member& member,
                       std::string_view purpose) {
@@ -35,113 +24,84 @@ std::vector<int> ranks_in_seats(const wire::Absent& absent, const std::vector<in
 
 wire::Attend make_ticket(const MeetingKey& key, const std::vector<int>& ranks, int rank,
                          const Member& member, std::string purpose) {
-  return {
-      key, seat_of(rank, ranks), int(ranks.size()), rank, member, std::move(purpose), true, false,
-      {}};
+  return {key, seat_of(rank, ranks), int(ranks.size()), rank, member, std::move(purpose)};
 }
 
 Attendance::Attendance(Hub& hub, Venue venue, const Origin& origin, wire::Attend ticket)
-    : hub_(hub), venue_(std::move(venue)), origin_(origin), ticket_(std::move(ticket)) {}
+    : hub_(hub), may_open_late_(venue.may_open_late), ticket_(std::move(ticket)) {
+  const auto dial = [this, origin](const wire::Node& node, bool is_first_contact) {
+    // At any other meeting, the guests already watch each other.
+    std::optional<wire::Knock> knock;
+    if (is_first_contact && node.key.occasion == Occasion::Init) {
+      knock = {node.key, ticket_.rank, ticket_.member};
+    }
+    return hub_.dial(node.endpoint, origin, knock);
+  };
+  parent_.emplace(dial, std::move(venue.path),
+                  [this](wire::Message& message, const SharedFd& fd) { on_message(message, fd); });
+}
 
 Attendance::~Attendance() {
   const ControlLock lock = lock_control();
-  if (link_) link_->close();
-}
-
-void Attendance::dial() {
-  // At any other meeting, the guests already watch each other.
-  std::optional<wire::Knock> knock;
-  if (ticket_.key.occasion == Occasion::Init) knock = {ticket_.key, ticket_.rank, ticket_.member};
-  link_ = hub_.dial(venue_.endpoint, origin_, knock);
-  link_->listen([this](wire::Message& message, const SharedFd& fd) { on_message(message, fd); },
-                [this](const LinkEnd& end) {
-                  end_ = end;
-                  changed_.notify_one();
-                });
+  parent_.reset();
 }
 
 void Attendance::on_message(wire::Message& message, const SharedFd& fd) {
-  heard_from_host_ = true;
   if (auto* gathered = std::get_if<wire::Gathered>(&message)) {
     gathering_ = {gathered->nonce, std::move(gathered->contributions), fd};
     lacks_descriptor_ = gathered->has_descriptor && !fd;
-    if (ticket_.last_round) link_->close();
   } else if (auto* absent = std::get_if<wire::Absent>(&message)) {
     absent_ = std::move(*absent);
   } else if (auto* failure = std::get_if<wire::Failure>(&message)) {
     failure_ = std::move(failure->fault);
-    link_->close();
+  } else if (auto* loss = std::get_if<wire::NodeLost>(&message)) {
+    loss_ = std::move(*loss);
   }
   changed_.notify_one();
 }
 
 Gathering Attendance::round(Vigil& vigil, ByteString contribution, bool last_round, SharedFd fd) {
   ControlLock lock = lock_control();
-  ticket_.contribution = std::move(contribution);
-  ticket_.last_round = last_round;
-  ticket_.has_descriptor = fd != nullptr;
-  const Packet packet(ticket_, std::move(fd));
-  if (!link_) dial();
-  link_->send_packet(packet);
-  wait_for_round(lock, vigil, packet);
-  // If this process is the host, its program may exit as soon as this returns.
+  wire::Attend attend = ticket_;
+  attend.parts.push_back({ticket_.seat, std::move(contribution)});
+  attend.last_round = last_round;
+  attend.has_descriptor = fd != nullptr;
+  parent_->hand_in(std::move(attend), std::move(fd));
+  wait_for_round(lock, vigil);
+  // If this process runs a node, its program may exit as soon as this returns.
   if (last_round) hub_.wait_until_drained(lock);
-  if (lacks_descriptor_) {
-    errno = EMFILE;  // The only reason for which the kernel drops one.
-    fail_with_errno("passing a descriptor between ranks");
-  }
+  if (lacks_descriptor_) fail_for_lost_descriptor();
   return *std::exchange(gathering_, std::nullopt);
 }
 
-void Attendance::wait_for_round(ControlLock& lock, Vigil& vigil, const Packet& packet) {
-  round_began_ = ControlClock::now();
-  put_off_next_question();
-  asked_at_.reset();
+void Attendance::wait_for_round(ControlLock& lock, Vigil& vigil) {
   absent_.reset();
   for (;;) {
     changed_.wait_for(lock, kControlTick,
-                      [this] { return gathering_ || absent_ || failure_ || end_; });
+                      [this] { return gathering_ || absent_ || failure_ || loss_; });
     if (gathering_) return;
-    redial_if_early(lock, packet);
+    if (came_early()) {
+      loss_.reset();
+      changed_.wait_for(lock, parent_->pause_between(std::chrono::milliseconds(1), kControlTick));
+      parent_->connect();
+    }
     keep_vigil(lock, vigil);
   }
 }
 
 bool Attendance::came_early() const noexcept {
-  return venue_.may_open_late && !heard_from_host_ && end_ &&
-         (end_->cause == LinkEnd::Cause::Refused || end_->cause == LinkEnd::Cause::Unreachable);
-}
-
-void Attendance::redial_if_early(ControlLock& lock, const Packet& packet) {
-  if (!came_early()) return;
-  end_.reset();
-  changed_.wait_for(lock, pause_after(round_began_, std::chrono::milliseconds(1), kControlTick));
-  dial();
-  link_->send_packet(packet);
-  if (asked_at_) link_->send(wire::AskAbsent{});
-}
-
-void Attendance::put_off_next_question() {
-  // However many guests there are, the host gets at most 500 questions a second.
-  const ControlClock::duration fair_share = ticket_.seats * std::chrono::milliseconds(2);
-  next_question_ = ControlClock::now() +
-                   std::max(fair_share, pause_after(round_began_, kControlTick, 4 * kControlTick));
+  if (!may_open_late_ || parent_->has_been_answered() || !loss_) return false;
+  const auto cause = LinkEnd::Cause(loss_->cause);
+  return cause == LinkEnd::Cause::Refused || cause == LinkEnd::Cause::Unreachable;
 }
 
 void Attendance::keep_vigil(ControlLock& lock, Vigil& vigil) {
-  const auto absent = std::exchange(absent_, std::nullopt);
-  if (absent) {
-    asked_at_.reset();
-    put_off_next_question();
-  } else if (!asked_at_ && ControlClock::now() >= next_question_) {
-    asked_at_ = ControlClock::now();
-    link_->send(wire::AskAbsent{});
-  }
-  const bool silent = asked_at_ && seconds_since(*asked_at_) > kSilentHostSeconds;
+  auto absent = std::exchange(absent_, std::nullopt);
+  if (!parent_->ask_who_is_absent()) absent = wire::Absent{.silent = parent_->node()};
   lock.unlock();
   vigil.check();
   throw_if_called_off(vigil);
-  if (absent || silent) vigil.still_absent(absent ? &*absent : nullptr);
+  if (absent) absent->silent ? vigil.still_silent(*absent->silent) : vigil.still_absent(*absent);
   lock.lock();
 }
 
@@ -149,21 +109,26 @@ void Attendance::throw_if_called_off(Vigil& vigil) {
   ControlLock lock = lock_control();
   if (gathering_) return;
   if (failure_) throw FaultError(*failure_);
-  if (!end_ || came_early()) return;
-  const LinkEnd end = *end_;
+  if (!loss_ || came_early()) return;
+  const wire::Node node = loss_->node;
+  const LinkEnd end{LinkEnd::Cause(loss_->cause), loss_->detail};
   if (end.cause == LinkEnd::Cause::Local) throw Error(ncclSystemError, end.detail);
   lock.unlock();
-  throw FaultError(vigil.explain_loss_of_host(end));
+  throw FaultError(vigil.explain_loss_of(node, end));
 }
 
 void Attendance::call_off(const Fault& fault) noexcept {
   try {
     ControlLock lock = lock_control();
-    if (!link_ || link_->closed()) return;
-    link_->send(wire::Failure{fault});
-    // The host's answer shows that the reason has arrived, even over a link that was still
-    // dialling.
-    changed_.wait_for(lock, 2 * kControlTick, [this] { return link_->closed(); });
+    const std::vector<wire::Node> path = parent_->path();
+    if (parent_->is_open()) parent_->call_off(ticket_, fault);
+    for (const wire::Node& node : path) hub_.meetings().call_off_relay(node.key, fault);
+    // An answer shows that the reason has arrived, even over a link that was still dialling.
+    hub_.wait_until(lock, 2 * kControlTick, [&] {
+      return !parent_->is_open() && std::none_of(path.begin(), path.end(), [&](const auto& node) {
+        return hub_.meetings().is_relaying(node.key);
+      });
+    });
   } catch (const std::exception&) {  // The others then learn only that this guest has left.
   }
 }

@@ -32,10 +32,11 @@ class Vigil {
   virtual ~Vigil() = default;
   // Every 50 ms.
   virtual void check() = 0;
-  // A few times a second in a small meeting, with a fresh answer from the meeting's host, or null
-  // if it is silent.
-  virtual void still_absent(const wire::Absent* absent) = 0;
-  virtual Fault explain_loss_of_host(const LinkEnd& end) = 0;
+  // One of these two comes a few times a second: with a fresh answer from the meeting's root, or
+  // with the node on the way there that does not answer.
+  virtual void still_absent(const wire::Absent& absent) = 0;
+  virtual void still_silent(const wire::Node& node) = 0;
+  virtual Fault explain_loss_of(const wire::Node& node, const LinkEnd& end) = 0;
 };
 
 struct Gathering {
@@ -47,8 +48,8 @@ struct Gathering {
 class Attendance {
  public:
   struct Venue {
-    Endpoint endpoint;
-    bool may_open_late = false;  // Keep dialling while nothing listens there.
+    std::vector<wire::Node> path;  // From the node that the guest attends at, to the root.
+    bool may_open_late = false;    // Keep dialling while nothing listens there.
   };
 
   Attendance(Hub& hub, Venue venue, const Origin& origin, wire::Attend ticket);
@@ -56,6 +57,8 @@ class Attendance {
   Attendance& operator=(const Attendance&) = delete;
   ~Attendance();
 
+  // Before the first round of a large init.
+  void offer_to_relay(wire::RelayOffer offer) { ticket_.offer = std::move(offer); }
   // Blocks until every guest has handed in its part. A meeting that fails throws FaultError.
   Gathering round(Vigil& vigil, ByteString contribution, bool last_round, SharedFd fd = nullptr);
   // Between rounds.
@@ -64,31 +67,22 @@ class Attendance {
   void call_off(const Fault& fault) noexcept;
 
  private:
-  void dial();
   void on_message(wire::Message& message, const SharedFd& fd);
-  void wait_for_round(ControlLock& lock, Vigil& vigil, const Packet& packet);
+  void wait_for_round(ControlLock& lock, Vigil& vigil);
   bool came_early() const noexcept;
-  void redial_if_early(ControlLock& lock, const Packet& packet);
-  void put_off_next_question();
   void keep_vigil(ControlLock& lock, Vigil& vigil);
 
   Hub& hub_;
-  Venue venue_;
-  Origin origin_;
+  const bool may_open_late_;
   wire::Attend ticket_;
-  std::shared_ptr<Link> link_;
   std::condition_variable changed_;
+  std::optional<ParentLink> parent_;  // Until the destructor, which takes the mutex for it.
 
-  bool heard_from_host_ = false;
   std::optional<Gathering> gathering_;
   bool lacks_descriptor_ = false;
   std::optional<wire::Absent> absent_;
   std::optional<Fault> failure_;
-  std::optional<LinkEnd> end_;
-
-  Moment round_began_;
-  Moment next_question_;
-  std::optional<Moment> asked_at_;
+  std::optional<wire::NodeLost> loss_;
 };
 
 }  // namespace tutti

@@ -72,8 +72,7 @@ class RankSession final : public Membership {
   void stop(Presence how, Executor* executor) noexcept;
   // The same on all ranks for their nth meeting of this kind.
   MeetingKey next_meeting(Occasion occasion, uint64_t topic = 0);
-  Gathering meet(const std::vector<int>& ranks, int host, std::string purpose, ByteString mine,
-                 SharedFd fd);
+  Gathering meet(const std::vector<int>& ranks, std::string purpose, ByteString mine, SharedFd fd);
   std::optional<wire::Message> ask(ControlLock& lock, int peer, const Packet& question,
                                    bool unless_failed);
 

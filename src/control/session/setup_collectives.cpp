@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "control/messages/wording.h"
+#include "control/process/meeting_tree.h"
 #include "control/session/rank_session.h"
 
 namespace tutti {
@@ -10,33 +11,36 @@ namespace {
 // Holds a setup step to the session's rules for any wait.
 class SetupVigil final : public Vigil {
  public:
-  SetupVigil(RankSession& session, const std::vector<int>& ranks, int host)
-      : session_(session), ranks_(ranks), host_(host) {}
+  SetupVigil(RankSession& session, const std::vector<int>& ranks)
+      : session_(session), ranks_(ranks) {}
 
   void check() override { session_.throw_if_failed(); }
+  void still_absent(const wire::Absent& absent) override {
+    wait_for(ranks_in_seats(absent, ranks_));
+  }
+  void still_silent(const wire::Node& node) override {
+    if (session_.roster().has(node.rank)) wait_for({node.rank});
+  }
 
-  void still_absent(const wire::Absent* absent) override {
-    std::vector<int> missing = absent ? ranks_in_seats(*absent, ranks_) : std::vector{host_};
+  Fault explain_loss_of(const wire::Node& node, const LinkEnd& end) override {
+    // Its departure, or the fault behind that, usually shows within a moment.
+    for (const Moment start = ControlClock::now(); seconds_since(start) < 0.5;) {
+      still_silent(node);
+      std::this_thread::sleep_for(kControlTick / 2);
+    }
+    return {ncclRemoteError, node.rank,
+            fmt::format("lost the connection to {} in a setup step ({})", node.name, end.detail)};
+  }
+
+ private:
+  void wait_for(std::vector<int> missing) {
     std::erase(missing, session_.rank());  // Its own control thread is merely slow.
     session_.still_waiting({Collective::Barrier, kSetupCallNumber, Stamp{}, since_, missing});
     check();
   }
 
-  Fault explain_loss_of_host(const LinkEnd& end) override {
-    // The host's departure, or the fault behind it, usually shows within a moment.
-    for (const Moment start = ControlClock::now(); seconds_since(start) < 0.5;) {
-      still_absent(nullptr);
-      std::this_thread::sleep_for(kControlTick / 2);
-    }
-    return {ncclRemoteError, host_,
-            fmt::format("lost the connection to {} in a setup step ({})",
-                        session_.roster().name(host_), end.detail)};
-  }
-
- private:
   RankSession& session_;
   const std::vector<int>& ranks_;
-  const int host_;
   const Moment since_ = ControlClock::now();
 };
 
@@ -48,15 +52,15 @@ MeetingKey RankSession::next_meeting(Occasion occasion, uint64_t topic) {
   return {id(), occasion, topic + ++meeting_counts_[{occasion, topic}]};
 }
 
-Gathering RankSession::meet(const std::vector<int>& ranks, int host, std::string purpose,
-                            ByteString mine, SharedFd fd) {
+Gathering RankSession::meet(const std::vector<int>& ranks, std::string purpose, ByteString mine,
+                            SharedFd fd) {
   throw_if_failed();
   const MeetingKey key =
       next_meeting(Occasion::Setup, int(ranks.size()) == size() ? 0 : member(rank_).host_key);
   if (ranks.size() == 1) return {0, std::move(mine), std::move(fd)};
-  Attendance attendance(*hub_, {roster().card(host).endpoint}, site_.origin(),
+  Attendance attendance(*hub_, {path_to_root(roster(), ranks, rank_, key)}, site_.origin(),
                         make_ticket(key, ranks, rank_, member(rank_), std::move(purpose)));
-  SetupVigil vigil(*this, ranks, host);
+  SetupVigil vigil(*this, ranks);
   in_setup_ = true;
   try {
     Gathering gathering = attendance.round(vigil, std::move(mine), true, std::move(fd));
@@ -75,14 +79,14 @@ Gathering RankSession::meet(const std::vector<int>& ranks, int host, std::string
 std::vector<std::byte> RankSession::all_gather_bytes(std::span<const std::byte> mine) {
   std::vector<int> everyone(roster().cards.size());
   std::iota(everyone.begin(), everyone.end(), 0);
-  return meet(everyone, 0, fmt::format("a setup step (gathering {} bytes)", mine.size()),
+  return meet(everyone, fmt::format("a setup step (gathering {} bytes)", mine.size()),
               {mine.begin(), mine.end()}, nullptr)
       .contributions;
 }
 
 std::vector<std::byte> RankSession::all_gather_on_host(std::span<const std::byte> mine) {
   const std::vector<int> ranks = roster().ranks_on_host_of(rank_);
-  return meet(ranks, ranks.front(), fmt::format("a setup step (gathering {} bytes)", mine.size()),
+  return meet(ranks, fmt::format("a setup step (gathering {} bytes)", mine.size()),
               {mine.begin(), mine.end()}, nullptr)
       .contributions;
 }
@@ -91,11 +95,9 @@ Fd RankSession::broadcast_descriptor(int root, int fd) {
   if (!roster().has(root) || !roster().same_host(root, rank_)) {
     fail(ncclInternalError, "rank {}: rank {} is not on this host to share memory", rank_, root);
   }
-  // Every setup step of one host meets at the same rank, so that differing steps are noticed.
   const std::vector<int> ranks = roster().ranks_on_host_of(rank_);
-  return own_copy_of(meet(ranks, ranks.front(),
-                          fmt::format("a setup step (sharing the memory of rank {})", root), {},
-                          share_copy_of(root == rank_ ? fd : -1))
+  return own_copy_of(meet(ranks, fmt::format("a setup step (sharing the memory of rank {})", root),
+                          {}, share_copy_of(root == rank_ ? fd : -1))
                          .fd);
 }
 
