@@ -102,6 +102,28 @@ ncclResult_t tuttiCommSynchronize(ncclComm_t comm);
  * first `capacity` of them are stored; the communicator's size is always enough. */
 ncclResult_t tuttiCommGetFailedRanks(ncclComm_t comm, int* ranks, int capacity, int* count);
 
+/* ---- Statistics ---- */
+
+/* This rank's calls of one kind, of at least `size` bytes and less than twice that. As in
+ * nccl-tests, the size of a call is that of its larger buffer. A figure that is not known is NaN.
+ */
+typedef struct {
+  const char* call;      /* "AllReduce", "Send" and so on. Both strings are static. */
+  const char* algorithm; /* NULL where none applies. */
+  size_t size;
+  size_t count;
+  size_t bytes;
+  double waitingSeconds; /* For peers. */
+  double movingSeconds;
+  double busBandwidth; /* In bytes per second, over both times. */
+} tuttiStatistics_t;
+
+/* The figures since the communicator was made. *count is how many rows there are, and the first
+ * `capacity` of them are stored. Any thread may call it at any time, also after a fault. */
+#define TUTTI_MAX_STATISTICS 512
+ncclResult_t tuttiCommGetStatistics(ncclComm_t comm, tuttiStatistics_t* rows, int capacity,
+                                    int* count);
+
 /* ---- For bindings to other languages ---- */
 
 /* As the kind for tuttiCommInitRank or tuttiCommInitFromEnv, where the binding could not select the

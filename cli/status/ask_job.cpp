@@ -1,5 +1,6 @@
 #include <set>
 
+#include "common/input_error.h"
 #include "control/process/hub.h"
 #include "status/evidence.h"
 #include "status/notices.h"
@@ -14,8 +15,13 @@ constexpr double kTimeoutsInAll = 10;
 // Asks each process that it hears of, once. It lives on the control thread's callbacks.
 class Crawl {
  public:
-  Crawl(Hub& hub, double timeout_seconds, Evidence& evidence)
-      : hub_(hub), timeout_seconds_(timeout_seconds), evidence_(evidence) {}
+  Crawl(Hub& hub, double timeout_seconds, const wire::AskStatus& question, bool asks_peers,
+        Evidence& evidence)
+      : hub_(hub),
+        timeout_seconds_(timeout_seconds),
+        question_(question),
+        asks_peers_(asks_peers),
+        evidence_(evidence) {}
 
   void run(const std::vector<Notice>& notices) {
     ControlLock lock = lock_control();
@@ -62,6 +68,7 @@ class Crawl {
 
   void hear_of(const std::vector<Card>& contacts) {
     for (const Card& card : contacts) {
+      if (!asks_peers_ && &card != contacts.data()) break;
       const auto [known, is_new] = cards_.try_emplace(card.member.process_key, card);
       if (is_new) unasked_.push_back(known->first);
       // A communicator on one host lists no address, but another of the process may.
@@ -74,16 +81,14 @@ class Crawl {
     const uint64_t host = card.endpoint.host_key;
     // A host key like the endpoint's picks its Unix socket. Only the timeout ends a wait.
     const auto link = hub_.dial(card.endpoint, {near_hosts_.contains(host) ? host : ~host, 0});
-    link->send(wire::AskStatus{});
+    link->send(question_);
     link->listen(
         [this, self = link.get(), process = card.member](wire::Message& message, const SharedFd&) {
           auto* status = std::get_if<wire::Status>(&message);
           if (status == nullptr || self->is_with_another_user()) {
             evidence_.silences.push_back({process, Silence::Cause::Failed, "it is another user's"});
           } else {
-            hear_of(status->contacts);
-            answered_.insert(process.process_key);
-            evidence_.testimonies.push_back({"", std::move(status->report)});
+            take_answer(process, *status);
           }
           self->close();
           changed_.notify_one();
@@ -93,6 +98,17 @@ class Crawl {
           changed_.notify_one();
         });
     open_.push_back({link, card.member, ControlClock::now()});
+  }
+
+  void take_answer(const Member& process, wire::Status& status) {
+    hear_of(status.contacts);
+    answered_.insert(process.process_key);
+    const Nanoseconds offset = nanoseconds_now() - status.clock;
+    Nanoseconds& least =
+        evidence_.clock_offsets.try_emplace(process.host_key, offset).first->second;
+    least = std::min(least, offset);
+    std::ranges::move(status.activity, std::back_inserter(evidence_.activity));
+    evidence_.testimonies.push_back({"", std::move(status.report)});
   }
 
   void give_up_on_older_than(double seconds) {
@@ -107,6 +123,8 @@ class Crawl {
 
   Hub& hub_;
   const double timeout_seconds_;
+  const wire::AskStatus question_;
+  const bool asks_peers_;
   Evidence& evidence_;
   std::set<uint64_t> near_hosts_;
   std::map<uint64_t, Card> cards_;  // These three hold process keys.
@@ -118,13 +136,36 @@ class Crawl {
 
 }  // namespace
 
-Evidence ask_job(int pid, double timeout_seconds) {
+Evidence ask_job(int pid, double timeout_seconds, const wire::AskStatus& question) {
   Evidence evidence;
   evidence.is_live = true;
   const std::vector<Notice> notices = find_notices(pid, evidence.warnings);
   enter_network_of(notices.front().pid);
   const HubUse hub;
-  Crawl(*hub, timeout_seconds, evidence).run(notices);
+  Crawl(*hub, timeout_seconds, question, true, evidence).run(notices);
+  return evidence;
+}
+
+std::optional<Evidence> ask_job_again(int pid, double timeout_seconds,
+                                      const wire::AskStatus& question) try {
+  return ask_job(pid, timeout_seconds, question);
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+Evidence ask_own_processes(double timeout_seconds) {
+  Evidence evidence;
+  evidence.is_live = true;
+  std::vector<Notice> notices = find_own_notices(evidence.warnings);
+  std::erase_if(notices, [&](const Notice& notice) {
+    if (shares_our_network(notice.pid)) return false;
+    evidence.warnings.push_back(fmt::format(
+        "pid {0} is left out, as it has another network namespace; ask with `tutti status {0}`",
+        notice.pid));
+    return true;
+  });
+  const HubUse hub;
+  Crawl(*hub, timeout_seconds, {}, false, evidence).run(notices);
   return evidence;
 }
 

@@ -1,6 +1,8 @@
 // What a job's processes say, before it is put together.
 #pragma once
 
+#include <map>
+
 #include "control/messages/messages.h"
 
 namespace tutti::cli::status {
@@ -24,10 +26,18 @@ struct Evidence {
   std::vector<wire::Dump> testimonies;
   std::vector<Silence> silences;
   std::vector<std::string> warnings;
+  std::vector<RankActivity> activity = {};
+  // For each host, what to add to its clock to get this one's, too much by an answer's way here.
+  std::map<uint64_t, Nanoseconds> clock_offsets = {};
 };
 
 // Asks the process, or those that it started, and all that share a communicator with them.
-Evidence ask_job(int pid, double timeout_seconds);
+Evidence ask_job(int pid, double timeout_seconds, const wire::AskStatus& question = {});
+// The same, but it gives nothing where the job has ended since.
+std::optional<Evidence> ask_job_again(int pid, double timeout_seconds,
+                                      const wire::AskStatus& question = {});
+// Asks the user's processes on this host, whatever their jobs, and no others.
+Evidence ask_own_processes(double timeout_seconds);
 // A folder of dumps, or one of them.
 Evidence read_dumps(const std::string& path);
 

@@ -4,6 +4,7 @@
 
 #include "control/health/wait_graph.h"
 #include "control/messages/wording.h"
+#include "status/stragglers.h"
 
 namespace tutti::cli::status {
 namespace {
@@ -274,6 +275,11 @@ Verdict examine(const Job& job) {
   };
   std::stable_sort(findings.begin(), findings.end(),
                    [&](const Finding& a, const Finding& b) { return weight(a) > weight(b); });
+  // What stops a job matters more than what slowed it down before.
+  if (verdict.is_healthy()) {
+    const std::vector<Finding> stragglers = find_stragglers(job);
+    findings.insert(findings.begin(), stragglers.begin(), stragglers.end());
+  }
   // A rank that waits itself is worth a look only where the waits have no end.
   const bool waits_end = std::any_of(findings.begin(), findings.end(), [](const Finding& each) {
     return each.is_problem && has_final_suspect(each);
@@ -282,7 +288,8 @@ Verdict examine(const Job& job) {
   for (const Finding& finding : findings) {
     const bool is_fault = finding.kind == std::string_view("fault");
     for (const Suspect& each : finding.suspects) {
-      if (!finding.is_problem || (each.waits_itself && waits_end && !is_fault)) continue;
+      if (!finding.is_problem && !finding.delay) continue;
+      if (each.waits_itself && waits_end && !is_fault) continue;
       if (each.process.pid == 0 || named.insert(each.process.process_key).second) {
         verdict.look_at.push_back(each);
       }

@@ -12,14 +12,24 @@ struct Suspect {
   bool waits_itself = false;
 };
 
+// What a straggler costs the other ranks.
+struct Delay {
+  const char* cause;  // "late" or "link".
+  double share;       // Of their time.
+  double seconds_per_call;
+  double window_seconds;
+};
+
 struct Finding {
-  // "fault", "mismatch", "wait", "deadlock", "init", "stopped", "no_answer" or "departure".
+  // "fault", "mismatch", "wait", "deadlock", "init", "stopped", "no_answer", "departure" or
+  // "straggler".
   const char* kind = "";
-  bool is_problem = true;  // A short wait is none.
+  bool is_problem = true;  // A short wait is none, and neither is a straggler.
   uint64_t communicator = 0;
   std::string text;
   std::vector<std::string> details;
   std::vector<Suspect> suspects;
+  std::optional<Delay> delay = {};
 };
 
 struct Verdict {

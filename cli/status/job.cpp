@@ -42,6 +42,11 @@ class Assembly {
   Job finish(const Evidence& evidence) {
     job_.is_live = evidence.is_live;
     for (const Silence& silence : evidence.silences) add_silence(silence);
+    for (const RankActivity& activity : evidence.activity) {
+      const auto found = communicators_.find(activity.communicator);
+      if (found != communicators_.end() && found->second.ranks.contains(activity.rank))
+        found->second.activity.emplace(activity.rank, activity);
+    }
     for (auto& [id, communicator] : communicators_) {
       for (auto& [rank, report] : communicator.ranks) tidy(report, communicator.size);
       job_.communicators.push_back(std::move(communicator));
@@ -53,6 +58,12 @@ class Assembly {
     };
     std::stable_sort(job_.communicators.begin(), job_.communicators.end(),
                      [&](const auto& a, const auto& b) { return weight(a) > weight(b); });
+    for (size_t index = 0; index < job_.communicators.size(); ++index) {
+      const Communicator& each = job_.communicators[index];
+      for (const auto& [rank, activity] : each.activity) {
+        job_.seats[each.ranks.at(rank).member.process_key].emplace_back(index, rank);
+      }
+    }
     for (auto& [meeting, founding] : foundings_) job_.foundings.push_back(std::move(founding));
     return std::move(job_);
   }

@@ -18,6 +18,7 @@ struct Communicator {
   bool counts_replays = false;
   std::optional<Fault> fault;
   std::map<int, RankReport> ranks;
+  std::map<int, RankActivity> activity = {};  // Of the ranks that have answered.
 };
 
 // Ranks that are meeting to make a communicator.
@@ -31,6 +32,8 @@ struct Job {
   uint64_t unix_milliseconds = 0;  // Of the latest report.
   std::map<uint64_t, Member> processes;
   std::vector<Communicator> communicators;  // Those in trouble first, then the largest.
+  // For each process, its ranks that have an activity: a place in `communicators`, and the rank.
+  std::map<uint64_t, std::vector<std::pair<size_t, int>>> seats;
   std::vector<Founding> foundings;
   std::vector<Silence> silences;
   std::set<std::string> reasons;  // For which dumps were written.

@@ -42,14 +42,24 @@ std::optional<ProcessFacts> read_facts(int pid) try {
   return std::nullopt;
 }
 
-std::vector<std::pair<int, ProcessFacts>> list_family(int pid, const ProcessFacts& facts) {
-  std::multimap<int, std::pair<int, ProcessFacts>> children;
+using Processes = std::vector<std::pair<int, ProcessFacts>>;
+
+Processes list_processes() {
+  Processes processes;
   for (const std::string& name : list_folder("/proc")) {
     const int each = int(std::strtol(name.c_str(), nullptr, 10));
-    const auto found = each > 0 && each != pid ? read_facts(each) : std::nullopt;
-    if (found) children.insert({found->parent, {each, *found}});
+    if (const auto found = each > 0 ? read_facts(each) : std::nullopt)
+      processes.emplace_back(each, *found);
   }
-  std::vector<std::pair<int, ProcessFacts>> family{{pid, facts}};
+  return processes;
+}
+
+Processes list_family(int pid, const ProcessFacts& facts) {
+  std::multimap<int, std::pair<int, ProcessFacts>> children;
+  for (const auto& process : list_processes()) {
+    if (process.first != pid) children.emplace(process.second.parent, process);
+  }
+  Processes family{{pid, facts}};
   for (size_t next = 0; next < family.size(); ++next) {
     while (const auto child = children.extract(family[next].first))
       family.push_back(child.mapped());
@@ -82,6 +92,31 @@ wire::Status read_notice(const std::string& path) {
   }
 }
 
+std::vector<Notice> read_notices(const Processes& processes, bool only_writers,
+                                 std::vector<std::string>& warnings) {
+  std::vector<Notice> notices;
+  std::set<uint64_t> writers;
+  for (const auto& [each, facts] : processes) {
+    if (facts.user != geteuid()) continue;
+    for (const std::string& path : list_notice_paths(each)) {
+      try {
+        wire::Status status = read_notice(path);
+        // A forked child holds its parent's notice too.
+        const Member& writer = status.report.process;
+        const bool is_writer = writer.pid == facts.own_pid;
+        if (only_writers && !is_writer) continue;
+        const bool is_stopped = is_writer && std::toupper(facts.state) == 'T';
+        if (writers.insert(writer.process_key).second) {
+          notices.push_back({std::move(status), each, is_stopped});
+        }
+      } catch (const std::runtime_error& error) {
+        warnings.push_back(fmt::format("cannot read the notice of pid {}: {}", each, error.what()));
+      }
+    }
+  }
+  return notices;
+}
+
 ino_t namespace_number(const std::string& process, const char* kind) {
   struct stat facts {};
   return stat(fmt::format("/proc/{}/ns/{}", process, kind).c_str(), &facts) == 0 ? facts.st_ino : 0;
@@ -100,29 +135,12 @@ std::vector<Notice> find_notices(int pid, std::vector<std::string>& warnings) {
   if (!asked)
     refuse(
         "there is no process {} on this host; give the pid of a rank or its launcher, on the host "
-        "where that runs",
+        "where that runs; `tutti status` lists your jobs",
         pid);
   if (asked->user != geteuid()) {
     refuse("process {} belongs to user {}; run tutti status as that user", pid, asked->user);
   }
-  std::vector<Notice> notices;
-  std::set<uint64_t> writers;
-  for (const auto& [each, facts] : list_family(pid, *asked)) {
-    if (facts.user != geteuid()) continue;
-    for (const std::string& path : list_notice_paths(each)) {
-      try {
-        wire::Status status = read_notice(path);
-        // A forked child holds its parent's notice too.
-        const Member& writer = status.report.process;
-        const bool is_stopped = writer.pid == facts.own_pid && std::toupper(facts.state) == 'T';
-        if (writers.insert(writer.process_key).second) {
-          notices.push_back({std::move(status), each, is_stopped});
-        }
-      } catch (const std::runtime_error& error) {
-        warnings.push_back(fmt::format("cannot read the notice of pid {}: {}", each, error.what()));
-      }
-    }
-  }
+  std::vector<Notice> notices = read_notices(list_family(pid, *asked), false, warnings);
   if (!notices.empty()) return notices;
   if (!warnings.empty()) refuse("{}", warnings.front());
   if (list_folder(fmt::format("/proc/{}/fd", pid)).empty() && errno == EACCES) {
@@ -132,6 +150,10 @@ std::vector<Notice> find_notices(int pid, std::vector<std::string>& warnings) {
       "neither process {} nor any that it started has a communicator of Tutti's; pass the pid of a "
       "rank or its launcher, or a TUTTI_DUMP_DIR for a job that has ended",
       pid);
+}
+
+std::vector<Notice> find_own_notices(std::vector<std::string>& warnings) {
+  return read_notices(list_processes(), true, warnings);
 }
 
 bool shares_our_network(int pid) {

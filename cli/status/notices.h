@@ -13,6 +13,8 @@ struct Notice {
 
 // Those of the process and its descendants. Throws if there are none, or it is another user's.
 std::vector<Notice> find_notices(int pid, std::vector<std::string>& warnings);
+// Those of all the user's processes.
+std::vector<Notice> find_own_notices(std::vector<std::string>& warnings);
 
 bool shares_our_network(int pid);
 // Joins the process's network namespace if this user may. Call it before any thread is started.

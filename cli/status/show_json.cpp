@@ -1,4 +1,5 @@
 #include "control/messages/wording.h"
+#include "status/figures.h"
 #include "status/show.h"
 
 namespace tutti::cli::status {
@@ -45,6 +46,41 @@ Json wait_json(const WaitReport& wait) {
                        {"for_count", wait.absent_count}});
 }
 
+Json figures_json(const std::vector<CallFigures>& figures, int ranks) {
+  return array_of(figures, [&](const CallFigures& each) {
+    return Json::object({{"call", name_of(each.kind)},
+                         {"size", each.size},
+                         {"count", each.count},
+                         {"bytes", each.bytes},
+                         {"waiting_seconds", to_seconds(each.waiting)},
+                         {"moving_seconds", each.moving ? Json(to_seconds(*each.moving)) : Json()},
+                         {"bus_bandwidth", each.bus_bandwidth(ranks)},
+                         {"algorithm", each.algorithm ? Json(name_of(*each.algorithm)) : Json()}});
+  });
+}
+
+Json window_json(const TimeWindow& window) {
+  const Period sum = sum_of(window);
+  return Json::object({{"seconds", to_seconds(sum.length)},
+                       {"share_in_calls", share_in_calls(sum)},
+                       {"calls", sum.calls}});
+}
+
+Json link_json(const LinkFigures& link) {
+  return Json::object({{"peer", link.peer},
+                       {"bytes", link.bytes},
+                       {"bytes_per_second", link.bytes_per_second},
+                       {"round_trip_seconds", to_seconds(link.round_trip)}});
+}
+
+void add_activity(Json& json, const Communicator& communicator, int rank) {
+  const auto found = communicator.activity.find(rank);
+  const RankActivity* const own = found == communicator.activity.end() ? nullptr : &found->second;
+  json.add("statistics", own ? figures_json(own->figures, communicator.size) : Json())
+      .add("recent", own ? array_of(own->windows, window_json) : Json())
+      .add("links", own ? array_of(own->links, link_json) : Json());
+}
+
 Json rank_json(const RankReport& report, uint64_t most_collectives) {
   const uint64_t collectives = report.tally.collectives;
   return rank_and_process(report.rank, report.member)
@@ -68,11 +104,16 @@ Json communicator_json(const Communicator& communicator) {
   Json::Array ranks;
   for (int rank = 0; rank < communicator.size; ++rank) {
     ranks.push_back(rank_json(communicator.report_on(rank), most));
+    add_activity(ranks.back(), communicator, rank);
   }
-  return Json::object({{"id", id_text(communicator.id)},
-                       {"size", communicator.size},
-                       {"fault", communicator.fault ? fault_json(*communicator.fault) : Json()},
-                       {"ranks", ranks}});
+  return Json::object(
+      {{"id", id_text(communicator.id)},
+       {"size", communicator.size},
+       {"fault", communicator.fault ? fault_json(*communicator.fault) : Json()},
+       {"statistics", communicator.activity.empty()
+                          ? Json()
+                          : figures_json(mean_figures(communicator), communicator.size)},
+       {"ranks", ranks}});
 }
 
 Json founding_json(const Founding& founding) {
@@ -94,12 +135,20 @@ Json suspect_json(const Suspect& suspect) {
       .add("communicator", id_or_null(suspect.communicator));
 }
 
+Json delay_json(const Delay& delay) {
+  return Json::object({{"cause", delay.cause},
+                       {"share", delay.share},
+                       {"seconds_per_call", delay.seconds_per_call},
+                       {"window_seconds", delay.window_seconds}});
+}
+
 Json finding_json(const Finding& finding) {
   return Json::object({{"kind", finding.kind},
                        {"problem", finding.is_problem},
                        {"communicator", id_or_null(finding.communicator)},
                        {"text", finding.text},
                        {"details", finding.details},
+                       {"delay", finding.delay ? delay_json(*finding.delay) : Json()},
                        {"suspects", array_of(finding.suspects, suspect_json)}});
 }
 

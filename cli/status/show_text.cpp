@@ -95,12 +95,16 @@ class Page {
   }
 
   void write_findings() {
-    if (verdict_.is_healthy() && job_.is_live) {
+    const bool is_slow = !verdict_.findings.empty() && verdict_.findings.front().delay;
+    if (verdict_.is_healthy() && job_.is_live && !is_slow) {
       line("Nothing is wrong: there is no fault, and no rank is stopped or has waited a second.");
     }
     for_first(verdict_.findings, kShownFindings, "findings", [this](const Finding& finding) {
       const bool needs_id = finding.communicator != 0 && job_.communicators.size() > 1;
-      line(fmt::format("{}{}: {}", finding.is_problem ? "PROBLEM" : "Note",
+      line(fmt::format("{}{}: {}",
+                       finding.is_problem ? "PROBLEM"
+                       : finding.delay    ? "SLOW"
+                                          : "Note",
                        needs_id ? " in communicator " + id_text(finding.communicator) : "",
                        finding.text));
       for (const std::string& detail : finding.details) line("  " + detail);
@@ -171,6 +175,7 @@ class Page {
       line(text.substr(0, text.find_last_not_of(' ') + 1));
     });
     for (const auto& [rank, report] : communicator.ranks) write_calls(communicator, report);
+    for (const std::string& text : statistics_lines(communicator, options_)) line(text);
   }
 
   void write_calls(const Communicator& communicator, const RankReport& report) {
@@ -179,8 +184,9 @@ class Page {
     };
     const auto suspects =
         std::span(verdict_.look_at).first(std::min(verdict_.look_at.size(), kShownSuspects));
-    size_t count =
-        std::any_of(suspects.begin(), suspects.end(), is_this) ? kShownCallsOfSuspect : 0;
+    size_t count = !verdict_.is_healthy() && std::any_of(suspects.begin(), suspects.end(), is_this)
+                       ? kShownCallsOfSuspect
+                       : 0;
     if (options_.all || options_.rank == report.rank) count = report.calls.size();
     const auto calls = std::span(report.calls).last(std::min(count, report.calls.size()));
     if (calls.empty()) return;

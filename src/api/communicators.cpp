@@ -1,5 +1,6 @@
 // Entry points that ask about a communicator, or end it.
 #include <algorithm>
+#include <cmath>
 #include <string_view>
 
 #include "api/boundary.h"
@@ -73,6 +74,28 @@ ncclResult_t ncclCommCuDevice(ncclComm_t handle, int* device) {
 ncclResult_t tuttiCommKind(ncclComm_t handle, tuttiKind_t* kind) {
   return answer(__func__, handle, kind, "kind",
                 [](auto& asked) { return tuttiKind_t(asked.kind()); });
+}
+
+ncclResult_t tuttiCommGetStatistics(ncclComm_t handle, tuttiStatistics_t* rows, int capacity,
+                                    int* count) {
+  static_assert(Statistics::kRows <= TUTTI_MAX_STATISTICS);
+  return answer(__func__, handle, count, "count", [&](comm::Communicator& asked) {
+    if (capacity < 0) asked.refuse(ncclInvalidArgument, "capacity is {}", capacity);
+    if (capacity > 0) required(rows, "rows");
+    const std::vector<CallFigures> all = asked.executor().statistics().figures(asked.size());
+    for (size_t i = 0; i < std::min(all.size(), size_t(capacity)); ++i) {
+      const CallFigures& each = all[i];
+      rows[i] = {name_of(each.kind),
+                 each.algorithm ? name_of(*each.algorithm) : nullptr,
+                 each.size,
+                 each.count,
+                 each.bytes,
+                 to_seconds(each.waiting),
+                 each.moving ? to_seconds(*each.moving) : NAN,
+                 each.bus_bandwidth(asked.size()).value_or(NAN)};
+    }
+    return int(all.size());
+  });
 }
 
 ncclResult_t tuttiCommGetFailedRanks(ncclComm_t handle, int* ranks, int capacity, int* count) {

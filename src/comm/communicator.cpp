@@ -27,6 +27,7 @@ Communicator::~Communicator() {
   if (background_.joinable()) background_.join();
   if (!executor_) return;
   session_->ask_at_exit(nullptr);
+  session_->show_statistics(nullptr);
   if (session_->failed()) executor_->stop();
 }
 
@@ -52,6 +53,7 @@ void Communicator::establish(std::unique_ptr<Membership> session, Meeting& meeti
   session_ = std::move(session);
   executor_ = std::move(executor);
   if (kind() == Kind::Host) session_->ask_at_exit(executor_.get());  // CUDA may be gone by then.
+  session_->show_statistics(&executor_->statistics());
   clear(Starting);
   // Not before now: abort() must find the session either in the meeting or here.
   meeting.watch(nullptr);

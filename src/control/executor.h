@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include "base/call.h"
+#include "control/statistics.h"
 
 namespace tutti {
 
@@ -55,6 +56,11 @@ class Executor {
   virtual void suspend() = 0;
   virtual void resume() = 0;
   virtual MemoryUse memory_use() const noexcept = 0;
+
+  Statistics& statistics() noexcept { return statistics_; }
+
+ private:
+  Statistics statistics_;
 };
 
 // One call of a group. A lone call is a group of one.

@@ -16,6 +16,7 @@
 namespace tutti {
 
 class Executor;
+class Statistics;
 
 inline constexpr int kMaxRanks = 1 << 17;
 inline constexpr size_t kMaxNoteBytes = 128 << 10;
@@ -55,6 +56,8 @@ class Membership : public Session {
   // If the process exits while this executor is busy, peers do not wait for bytes that may never
   // have been sent. Its idle() must neither lock nor wait. Pass null before destroying it.
   virtual void ask_at_exit(Executor* executor) noexcept = 0;
+  // Shows them to `tutti status`, until this is called with null.
+  virtual void show_statistics(Statistics* statistics) noexcept = 0;
 
   // This rank has finished its last call, so peers that wait for another fail.
   virtual void finalize() noexcept = 0;

@@ -113,15 +113,19 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
   if (view_.spans_hosts) {
     uplink_ = std::make_unique<Uplink>(
         *island_, std::move(surroundings.network), *resources_, view_, placement_,
-        plan_site_of(*island_, surroundings.fabric.layout), surroundings.bus_id,
+        plan_site_of(*island_, surroundings.fabric.layout), surroundings.bus_id, statistics(),
         [this, rank](const Wait* remote) { crew_.note_awaited(rank, watch_.tick(remote)); });
   }
+  if (island_->size() > 1)
+    sampled_.emplace(watch_, statistics(),
+                     [this] { return uplink_ && uplink_->proxy().is_busy(); });
   context.reserve_threads(reserved_threads_);
   island_->set_observer(this);
 }
 
 GpuExecutor::~GpuExecutor() {
   island_->set_observer(nullptr);
+  sampled_.reset();
   uplink_.reset();
   crew_.note_awaited(island_->rank(), 0);
   watch_.fail_waits();
@@ -363,6 +367,19 @@ void GpuExecutor::record(const Call& call) noexcept {
   } else {
     ++(call.kind == Collective::Send ? sends_issued_ : receives_issued_)[call.root];
   }
+}
+
+void GpuExecutor::count(const Call& call) noexcept {
+  if (uplink_) return;  // Its proxy counts calls as they run.
+  const size_t bytes = call.segment_bytes();
+  Statistics::Row& row = statistics().row(call.kind, bytes);
+  row.count(bytes);
+  // A time-sliced GPU stages its calls in rounds, whatever the tuner has chosen.
+  if (!is_point_to_point(call.kind) && !view_.gated && session_.size() > 1)
+    row.algorithm.store(encoder_.tuner().plan(call).algorithm, std::memory_order_relaxed);
+  if (statistics().is_recorded())
+    statistics().note_event(
+        {TimelineEvent::Type::Enqueue, call.kind, 1, bytes, nanoseconds_now(), 0});
 }
 
 uint64_t GpuExecutor::transfers_issued(const Call& like) const noexcept {

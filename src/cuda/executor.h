@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "control/executor.h"
-#include "cuda/faults/watch.h"
+#include "cuda/faults/wait_sampler.h"
 #include "cuda/memory/resources.h"
 #include "cuda/proxy/uplink.h"
 #include "cuda/submit/delegation.h"
@@ -78,6 +78,8 @@ class GpuExecutor final : public Executor, public SessionObserver {
 
   // Counted on the CPU, so replays are missing. Only for messages.
   void record(const Call& call) noexcept;
+  // For the statistics, of a call that is not being captured.
+  void count(const Call& call) noexcept;
   uint64_t collectives_issued() const noexcept { return collectives_issued_; }
   uint64_t transfers_issued(const Call& like) const noexcept;
 
@@ -99,6 +101,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   const Encoder encoder_;
   std::unique_ptr<Delegation> delegation_;
   std::unique_ptr<Uplink> uplink_;
+  std::optional<SampledRank> sampled_;
   driver::MemoryProbe probe_;
   bool reaches_pageable_memory_;
   int reserved_threads_;

@@ -19,6 +19,8 @@ std::vector<wire::Message> sample_messages() {
   const wire::Node node{sample_endpoint(), {7, Occasion::Relay, 1}, 2, 3, "rank 3", 8};
   const RankReport rank{
       1, {1, 2, 3, "node"}, {}, {}, true, 8, {call}, {{call, 9, 1, {2}}}, {{"Split", {6}}}};
+  const CallFigures figures{Collective::AllReduce, 8, 2, 16, 30, 40, Algorithm::Ring};
+  const RankActivity activity{7, 1, 9, {figures}, {}, {{2, 3, 4, 5}}, {false, 1, {{}}}};
   return {wire::Attend{{7, Occasion::Split, 8},
                        1,
                        4,
@@ -47,9 +49,11 @@ std::vector<wire::Message> sample_messages() {
           wire::Answer{42},
           wire::Note{{1, 2}, 0, 1, bytes},
           wire::Pulse{wire::Pulse::Purpose::Evidence, 3, changes, {1, 2, {3, 4}}},
-          wire::AskStatus{},
+          wire::AskStatus{5, true},
           wire::Status{{{1, 2, 3, "node"}, 4, {}, {{5, 6, "init", 0, 2, 7, 1, {1}, ""}}},
-                       {{{}, 4, sample_endpoint()}}},
+                       {{{}, 4, sample_endpoint()}},
+                       {activity},
+                       11},
           wire::Knock{{7, Occasion::Init, 0}, 1, {1, 2, 3, "node"}},
           wire::Referral{{node}},
           wire::Stranded{{7, Occasion::Init, 0}, 1, {2, 3}},

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "control/activity.h"
 #include "control/messages/call_chain.h"
 #include "control/messages/reports.h"
 
@@ -197,11 +198,17 @@ struct Note {
 };
 
 // Answered with a Status.
-struct AskStatus {};
+struct AskStatus {
+  uint64_t recorder = 0;  // Names the command, if it records a timeline.
+  bool goes_on_recording = false;
+};
 
 struct Status {
   ProcessReport report;
   std::vector<Card> contacts;  // The process itself, and then some of its peers.
+  // A notice has neither of these.
+  std::vector<RankActivity> activity = {};
+  Nanoseconds clock = 0;
 };
 
 // Not a message but a file's content.

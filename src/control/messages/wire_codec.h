@@ -46,8 +46,21 @@ inline auto members(FoundingReport& v) {
 inline auto members(ProcessReport& v) {
   return std::tie(v.process, v.unix_milliseconds, v.communicators, v.foundings);
 }
-inline auto members(AskStatus& /*unused*/) { return std::tie(); }
-inline auto members(Status& v) { return std::tie(v.report, v.contacts); }
+inline auto members(CallFigures& v) {
+  return std::tie(v.kind, v.size, v.count, v.bytes, v.waiting, v.moving, v.algorithm);
+}
+inline auto members(LinkFigures& v) {
+  return std::tie(v.peer, v.bytes, v.bytes_per_second, v.round_trip);
+}
+inline auto members(TimelineEvent& v) {
+  return std::tie(v.type, v.kind, v.calls, v.bytes, v.start, v.duration);
+}
+inline auto members(Recording& v) { return std::tie(v.is_taken, v.dropped, v.events); }
+inline auto members(RankActivity& v) {
+  return std::tie(v.communicator, v.rank, v.calls, v.figures, v.windows, v.links, v.recording);
+}
+inline auto members(AskStatus& v) { return std::tie(v.recorder, v.goes_on_recording); }
+inline auto members(Status& v) { return std::tie(v.report, v.contacts, v.activity, v.clock); }
 inline auto members(Dump& v) { return std::tie(v.reason, v.report); }
 inline auto members(Node& v) {
   return std::tie(v.endpoint, v.key, v.seat, v.rank, v.name, v.share);
@@ -159,6 +172,12 @@ class Reader {
   bool get(Occasion& value) { return get_between<uint8_t>(value, Occasion::Init, Occasion::Grow); }
   bool get(Collective& value) {
     return get_between<uint8_t>(value, Collective::Broadcast, Collective::Recv);
+  }
+  bool get(Algorithm& value) {
+    return get_between<uint8_t>(value, kAllAlgorithms.front(), kAllAlgorithms.back());
+  }
+  bool get(TimelineEvent::Type& value) {
+    return get_between<uint8_t>(value, TimelineEvent::Type::Call, TimelineEvent::Type::GpuWait);
   }
   bool get(Presence& value) {
     return get_between<uint8_t>(value, Presence::Present, Presence::Unreachable);

@@ -204,7 +204,7 @@ void Hub::dispatch(const std::shared_ptr<Link>& link, wire::Message& message, co
     meetings_.note_stranded(*stranded);
     return link->close();
   }
-  if (std::holds_alternative<wire::AskStatus>(message)) return desk_.answer(*link);
+  if (const auto* ask = std::get_if<wire::AskStatus>(&message)) return desk_.answer(*link, *ask);
   const SiteKey* destination = destination_of(message);
   const auto found = destination != nullptr ? residents_.find(*destination) : residents_.end();
   if (found == residents_.end()) return link->close();

@@ -45,6 +45,9 @@ class Resident {
   // This process waits for something else. That counts as over unless it is noted again soon.
   virtual void note_distraction(const Distraction& distraction) = 0;
   virtual CommunicatorReport report(Detail detail) = 0;
+  // Adds that of its ranks here. Unless `recorder` is 0, they go on to record up to `most_events`.
+  virtual void add_activity(std::vector<RankActivity>& all, uint64_t recorder,
+                            size_t most_events) = 0;
   // About `most` processes, this one first. Asking each for its own leads to all.
   virtual std::vector<Card> contacts(size_t most) const = 0;
   // It has failed, or one of its ranks here waits.

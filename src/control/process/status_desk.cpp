@@ -14,6 +14,10 @@ constexpr size_t kMostInNotice = 16;
 constexpr size_t kMostInDump = 32;
 constexpr size_t kMostInAnswer = 256;
 
+// Of a timeline, between two questions.
+constexpr size_t kMostEventsOfSite = size_t{1} << 16;
+constexpr size_t kMostEventsInAnswer = size_t{1} << 20;
+
 constexpr size_t kContactsInNotice = 7;
 constexpr size_t kContactsInAnswer = 40;
 
@@ -55,10 +59,17 @@ void StatusDesk::post_notice() noexcept {
   }
 }
 
-void StatusDesk::answer(Link& link) {
-  if (!link.is_with_another_user()) {
-    link.send(status(kMostInAnswer, Detail::Process, kContactsInAnswer));
+void StatusDesk::answer(Link& link, const wire::AskStatus& question) {
+  if (link.is_with_another_user()) return link.close();
+  wire::Status answer = status(kMostInAnswer, Detail::Process, kContactsInAnswer);
+  const std::vector<Resident*> residents = pick_residents(kMostInAnswer, nullptr, Detail::Process);
+  for (Resident* resident : residents) {
+    const size_t room = std::min(kMostEventsOfSite, kMostEventsInAnswer / residents.size());
+    resident->add_activity(answer.activity, question.recorder,
+                           question.goes_on_recording ? room : 0);
   }
+  answer.clock = nanoseconds_now();
+  link.send(wire::Message(std::move(answer)));
   link.close();
 }
 

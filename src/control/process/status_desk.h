@@ -30,7 +30,7 @@ class StatusDesk {
   void end_founding(Entry entry) noexcept;
   void residents_have_changed() noexcept;
 
-  void answer(Link& link);
+  void answer(Link& link, const wire::AskStatus& question);
   // Writes the file `folder`/tutti-`scope`-rank`rank`.dump, soon. `scene` may be null.
   void dump(const std::string& folder, uint64_t scope, int rank, std::string reason,
             Resident* scene) noexcept;

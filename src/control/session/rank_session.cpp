@@ -158,6 +158,10 @@ void RankSession::ask_at_exit(Executor* executor) noexcept {
   under_control([&] { seat_->executor = executor; });
 }
 
+void RankSession::show_statistics(Statistics* statistics) noexcept {
+  under_control([&] { seat_->statistics = statistics; });
+}
+
 void RankSession::finalize() noexcept {
   under_control([&] { site_.block().note_departure(rank_, {Presence::Finalized}); });
 }

@@ -35,6 +35,7 @@ class RankSession final : public Membership {
   void abort(Executor* executor) noexcept override { stop(Presence::Aborted, executor); }
   void revoke(Executor* executor) noexcept override { stop(Presence::Revoked, executor); }
   void ask_at_exit(Executor* executor) noexcept override;
+  void show_statistics(Statistics* statistics) noexcept override;
   void finalize() noexcept override;
   void settle() noexcept override;
   void wind_up() override;

@@ -10,6 +10,7 @@
 namespace tutti {
 
 class Executor;
+class Statistics;
 
 // The part of one rank that the control thread works with: its observer, and requests to it.
 class Seat : public std::enable_shared_from_this<Seat> {
@@ -24,7 +25,8 @@ class Seat : public std::enable_shared_from_this<Seat> {
 
   // Revoked or Aborted, once the rank itself has done so.
   std::atomic<Presence> stopped{Presence::Present};
-  Executor* executor = nullptr;  // To ask at exit. It needs the control mutex.
+  Executor* executor = nullptr;      // To ask at exit. It needs the control mutex.
+  Statistics* statistics = nullptr;  // Likewise.
   Mailbox mailbox;
   // The rank's open data connections, which its networks own. They need the control mutex.
   struct Connection {

@@ -187,6 +187,7 @@ void Site::take_tick() {
   }
   neighbours_.pass_on_news();
   inquiries_.on_tick();
+  mark_statistics();
   count_down_grace();
 }
 

@@ -55,6 +55,7 @@ class Site final : public Resident {
   // From here to put_off_stall_dumps(), in site_reports.cpp.
   void note_distraction(const Distraction& distraction) override;
   CommunicatorReport report(Detail detail) override;
+  void add_activity(std::vector<RankActivity>& all, uint64_t recorder, size_t most_events) override;
   std::vector<Card> contacts(size_t most) const override;
   bool is_troubled() const override;
   // One of this site's ranks has reported a stall, so all ranks write their dumps.
@@ -66,6 +67,7 @@ class Site final : public Resident {
   std::set<int> ranks_known_to_host() const;
   std::set<int> ranks_worth_telling() const;
   std::vector<int> nearby_sites(size_t most) const;
+  void mark_statistics() noexcept;
   void dump(const std::string& reason);
   void put_off_stall_dumps() noexcept;
 

@@ -1,7 +1,9 @@
 // What a Site tells other hosts, `tutti status` and dumps.
 #include <set>
 
+#include "control/session/link_figures.h"
 #include "control/session/site.h"
+#include "control/statistics.h"
 
 namespace tutti {
 namespace {
@@ -34,6 +36,33 @@ CommunicatorReport Site::report(Detail detail) {
   }
   report.fault = block_.fault();  // Last, so that no departure overtakes the fault behind it.
   return report;
+}
+
+void Site::mark_statistics() noexcept {
+  const Nanoseconds now = nanoseconds_of(own_slot_.last_tick);
+  for (const auto& [rank, seat] : seats_) {
+    if (seat->statistics != nullptr)
+      seat->statistics->take_tick(block_.slot_of(rank)->journal.count(), now);
+  }
+}
+
+void Site::add_activity(std::vector<RankActivity>& all, uint64_t recorder, size_t most_events) {
+  for (const auto& [rank, seat] : seats_) {
+    Statistics* const statistics = seat->statistics;
+    if (statistics == nullptr) continue;
+    const Nanoseconds now = nanoseconds_now();
+    RankActivity& activity = all.emplace_back();
+    activity.communicator = roster_->id;
+    activity.rank = rank;
+    activity.calls = block_.slot_of(rank)->journal.count();
+    activity.figures = statistics->figures(roster_->size());
+    for (size_t i = 0; i < kWindowSeconds.size(); ++i) {
+      activity.windows[i] = statistics->window(kWindowSeconds[i] * kSecond, activity.calls, now);
+    }
+    activity.links = measure_links(*seat);
+    if (recorder != 0)
+      activity.recording = statistics->record(recorder, most_events / seats_.size(), now);
+  }
 }
 
 std::set<int> Site::ranks_known_to_host() const {

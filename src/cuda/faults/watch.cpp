@@ -50,12 +50,52 @@ bool Watch::agent_is_at_work() const noexcept { return read_board(board_.agent_a
 
 void Watch::abandon_buffers() noexcept { write_board(own_.abandoned, 1); }
 
+RankSet Watch::take_marks() noexcept {
+  RankSet marked = 0;
+  for (int rank = 0; rank < session_.size(); ++rank) {
+    uint8_t& mark = own_.absent[rank];
+    if (read_board(mark) != 0 && std::atomic_ref(mark).exchange(0) != 0) marked |= only(rank);
+  }
+  marked_ |= marked;
+  return marked;
+}
+
+WaitNote Watch::wait_note() const noexcept {
+  return {read_board(own_.wait.id), read_board(own_.wait.call_number), read_board(own_.wait.stamp),
+          read_board(own_.wait.kind)};
+}
+
+std::optional<WaitNote> Watch::present_wait() noexcept {
+  if (session_.failed()) return std::nullopt;
+  if (((take_marks() | find_ranks_that_close_gate()) & ~only(session_.rank())) != 0)
+    return wait_note();
+  if (read_board(own_.mandate.given.open) == 0 || find_missing_mandates() == 0) return std::nullopt;
+  const Stamp stamp = read_board(own_.mandate.stamp);
+  return WaitNote{0, 0, stamp, fields_of(stamp).kind};
+}
+
+uint64_t Watch::calls_seen_running() const noexcept {
+  return read_board(own_.wait.id) + read_board(board_.delegated_calls);
+}
+
 RankSet Watch::take_absent_ranks() noexcept {
+  take_marks();
+  return marked_.exchange(0) | find_ranks_that_close_gate();
+}
+
+RankSet Watch::find_missing_mandates() const noexcept {
+  RankSet missing = 0;
+  for (int rank = 0; rank < session_.size(); ++rank) {
+    if (read_board(board_.ranks[rank].mandate.given.open) == 0) missing |= only(rank);
+  }
+  return missing;
+}
+
+RankSet Watch::find_ranks_that_close_gate() const noexcept {
   RankSet absent = 0;
   const uint64_t rounds = read_board(own_.rounds);
   for (int rank = 0; rank < session_.size(); ++rank) {
-    const bool marked = std::atomic_ref(own_.absent[rank]).exchange(0) != 0;
-    if (marked || read_board(board_.ranks[rank].rounds) < rounds) absent |= only(rank);
+    if (read_board(board_.ranks[rank].rounds) < rounds) absent |= only(rank);
   }
   const RankSet parked_on = read_board(own_.parked_on);
   if (parked_on != 0 && read_board(own_.gates[read_board(own_.parked_gate)].open) == 0) {
@@ -67,11 +107,10 @@ RankSet Watch::take_absent_ranks() noexcept {
 // Empty unless this rank's stream waits in a delegated call, which `note` then describes.
 RankSet Watch::find_ranks_without_mandate(WaitNote& note) noexcept {
   const uint64_t delegated = read_board(board_.delegated_calls);
-  RankSet absent = 0;
+  const RankSet absent = find_missing_mandates();
   int foremost = 0;
   uint64_t most_rounds = 0;
   for (int rank = 0; rank < session_.size(); ++rank) {
-    if (read_board(board_.ranks[rank].mandate.given.open) == 0) absent |= only(rank);
     if (const uint64_t rounds = read_board(board_.ranks[rank].rounds); rounds > most_rounds) {
       most_rounds = rounds;
       foremost = rank;
@@ -101,8 +140,7 @@ RankSet Watch::find_ranks_without_mandate(WaitNote& note) noexcept {
 RankSet Watch::tick(const Wait* remote) noexcept {
   poll();
   RankSet absent = take_absent_ranks() & ~only(session_.rank());
-  WaitNote note{read_board(own_.wait.id), read_board(own_.wait.call_number),
-                read_board(own_.wait.stamp), read_board(own_.wait.kind)};
+  WaitNote note = wait_note();
   if (absent == 0 && !session_.failed()) {
     absent = find_ranks_without_mandate(note) & ~only(session_.rank());
   }

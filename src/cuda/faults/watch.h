@@ -1,6 +1,8 @@
 // The CPU's side of the Board: what kernels report goes to the session, and its fault to them.
 #pragma once
 
+#include <atomic>
+
 #include "control/island.h"
 #include "cuda/setup/placement.h"
 
@@ -23,7 +25,17 @@ class Watch {
   // ranks of this host that it is for. About every 50 ms, always on the same thread.
   RankSet tick(const Wait* remote = nullptr) noexcept;
 
+  // These three are for the sampler's thread. The first gives the peers that kernels have waited
+  // for since anyone last looked, and leaves them for tick() too.
+  RankSet take_marks() noexcept;
+  std::optional<WaitNote> present_wait() noexcept;
+  // It counts replays, but a kernel that does not wait may leave it as it is.
+  uint64_t calls_seen_running() const noexcept;
+
  private:
+  WaitNote wait_note() const noexcept;
+  RankSet find_ranks_that_close_gate() const noexcept;
+  RankSet find_missing_mandates() const noexcept;
   RankSet take_absent_ranks() noexcept;
   RankSet find_ranks_without_mandate(WaitNote& note) noexcept;
 
@@ -32,6 +44,7 @@ class Watch {
   RankBoard& own_;
   RankSet crew_;
   std::vector<int> absent_;  // It has room for all ranks.
+  std::atomic<RankSet> marked_{0};
   uint64_t wait_id_ = 0;
   std::chrono::steady_clock::time_point since_, last_seen_;
 };

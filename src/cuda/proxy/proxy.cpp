@@ -26,13 +26,14 @@ constexpr milliseconds kProxyTick{50};
 
 }  // namespace
 
-Proxy::Proxy(Island& island, Network& network, ProxySetup setup)
+Proxy::Proxy(Island& island, Network& network, Statistics& statistics, ProxySetup setup)
     : island_(island),
       network_(network),
       setup_(std::move(setup)),
       collectives_(network, setup_.site, *setup_.page, setup_.collective_slots, setup_.slots,
                    setup_.salt),
-      transfers_(network, island.whole().size(), *setup_.page, setup_.piece_slots) {
+      transfers_(network, island.whole().size(), *setup_.page, setup_.piece_slots),
+      stopwatch_(statistics) {
   exit_delay_.hold();
   thread_ = start_thread([this] {
     setup_.enter_context();
@@ -79,6 +80,7 @@ void Proxy::serve() noexcept {
         last_needed = now;
       } else {
         rest(now - last_needed);
+        stopwatch_.note_stall(nanoseconds_of(last_moved), nanoseconds_now());
       }
     } catch (const std::exception& error) {
       const auto* known = dynamic_cast<const Error*>(&error);
@@ -92,6 +94,7 @@ void Proxy::serve() noexcept {
 bool Proxy::take_turn() {
   if (!failed_ && island_.failed()) {
     failed_ = true;
+    stopwatch_.stop();
     network_.stop();
     exit_delay_.release();
   }
@@ -108,6 +111,7 @@ bool Proxy::take_turn() {
     transfers_.advance();
   }
   if (setup_.gated) open_gates();
+  stop_timing_if_over();
   const bool has_unsent = collectives_.has_unsent_messages() || transfers_.has_unsent_messages();
   if (is_exiting && !moved && !has_unsent) exit_delay_.release();
   if (is_busy_ && !has_unsent && collectives_.has_retired() && transfers_.has_finished()) {
@@ -140,16 +144,43 @@ bool Proxy::take_announcement() {
   if (is_transfer ? !transfers_.has_finished() : !collectives_.has_retired()) return false;
   is_busy_ = true;
   if (is_transfer) {
+    const Collective direction = call->sends ? Collective::Send : Collective::Recv;
+    count(direction, *call);
     transfers_.add(*call);
     Session& session = call->is_remote ? island_.whole() : island_;
-    session.record_call(call->sends ? Collective::Send : Collective::Recv, call->stamp, call->root);
+    session.record_call(direction, call->stamp, call->root);
   } else {
+    count(kind, *call);
     collectives_.start(*call);
     island_.whole().record_call(kind, call->stamp, call->root);
   }
   if (!call->is_captured) --expected_;
   write_board(setup_.page->taken, ++taken_);
   return true;
+}
+
+void Proxy::count(Collective kind, const Announcement& call) noexcept {
+  if (!awaits_rest_of_launch_) stopwatch_.stop();
+  awaits_rest_of_launch_ = is_point_to_point(kind) && !call.ends_launch;
+  const size_t bytes = segment_bytes_of(call.stamp);
+  Statistics::Row& row = stopwatch_.statistics().row(kind, bytes);
+  row.count(bytes);
+  if (!is_point_to_point(kind))
+    row.algorithm.store(Algorithm(call.algorithm), std::memory_order_relaxed);
+  stopwatch_.start();
+  stopwatch_.add(kind, bytes);
+}
+
+// A call with no network message is over here at once, which says nothing about its kernel.
+void Proxy::stop_timing_if_over() noexcept {
+  if (awaits_rest_of_launch_) return;
+  if (!collectives_.has_retired() || !transfers_.has_finished()) {
+    has_used_network_ = true;
+  } else if (std::exchange(has_used_network_, false)) {
+    stopwatch_.stop();
+  } else {
+    stopwatch_.cancel();
+  }
 }
 
 // A parked kernel runs again once something has happened that it may be waiting for.

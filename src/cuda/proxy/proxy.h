@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "control/process/exit_delay.h"
+#include "control/stopwatch.h"
 #include "cuda/proxy/collective_traffic.h"
 #include "cuda/proxy/transfer_traffic.h"
 #include "cuda/setup/placement.h"
@@ -32,7 +33,7 @@ struct ProxySetup {
 
 class Proxy {
  public:
-  Proxy(Island& island, Network& network, ProxySetup setup);
+  Proxy(Island& island, Network& network, Statistics& statistics, ProxySetup setup);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
   ~Proxy();
@@ -44,6 +45,7 @@ class Proxy {
   // Whether all that finished kernels have sent has left. Once asked to `hurry`, the proxy reports
   // its wait for that.
   bool is_settled() const noexcept;
+  bool is_busy() const noexcept { return is_busy_; }
   void hurry() noexcept { hurried_ = true; }
 
  private:
@@ -53,6 +55,8 @@ class Proxy {
   bool take_turn();
   std::optional<Announcement> peek() const noexcept;
   bool take_announcement();
+  void count(Collective kind, const Announcement& call) noexcept;
+  void stop_timing_if_over() noexcept;
   void open_gates() noexcept;
   void report_wait(Clock::time_point since);
   void rest(Clock::duration idle_for);
@@ -65,6 +69,10 @@ class Proxy {
   bool failed_ = false;
   std::array<uint64_t, kMaxRanks> events_at_opening_{};  // For each rank of the crew.
   RemoteWait wait_;
+  // A call is timed from its announcement until its last message has been dealt with.
+  Stopwatch stopwatch_;
+  bool awaits_rest_of_launch_ = false;
+  bool has_used_network_ = false;
 
   std::atomic<uint32_t> taken_ = 0;
   std::atomic<int64_t> expected_ = 0;

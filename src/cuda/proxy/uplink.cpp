@@ -65,7 +65,8 @@ std::unique_ptr<Network> open_gpu_network(Island& island, Fabric& fabric, const 
 
 Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& resources,
                const View& view, const Placement& placement, PlanSite site,
-               std::string_view gpu_bus_id, std::function<void(const Wait*)> tick)
+               std::string_view gpu_bus_id, Statistics& statistics,
+               std::function<void(const Wait*)> tick)
     : network_(std::move(network)) {
   // The pages are touched here, and the proxy's threads inherit these cores.
   const topology::NearCores near(gpu_bus_id);
@@ -99,7 +100,7 @@ Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& reso
   Board& board = resources.arena->board();
   write_board(board.ranks[island.rank()].gates[kRoundGate].open, 1);  // Nothing has parked.
   proxy_.emplace(
-      island, *network_,
+      island, *network_, statistics,
       ProxySetup{
           .site = std::move(site),
           .page = reinterpret_cast<ProxyPage*>(pinned),

@@ -16,7 +16,7 @@ class Uplink {
   // The context must be current, and the rank's State clear.
   Uplink(Island& island, std::unique_ptr<Network> network, Resources& resources, const View& view,
          const Placement& placement, PlanSite site, std::string_view gpu_bus_id,
-         std::function<void(const Wait*)> tick);
+         Statistics& statistics, std::function<void(const Wait*)> tick);
 
   Proxy& proxy() noexcept { return *proxy_; }
 

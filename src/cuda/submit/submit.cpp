@@ -47,6 +47,7 @@ class Group {
       sort_into_lanes(tasks);
       for (Lane* lane : lanes_) read_capture(*lane);
       for (const Task& task : tasks) static_cast<GpuExecutor*>(task.executor)->record(task.call);
+      for (const Lane* lane : lanes_) count_calls(*lane);
       order_lanes();
       for (Lane* lane : lanes_) {
         if (!lane->is_transfers && !lane->capture) lane->executor->before_collectives();
@@ -115,6 +116,11 @@ class Group {
       if (!a->is_transfers || !b->is_transfers) return b->is_transfers && !a->is_transfers;
       return a->executor->session().id() < b->executor->session().id();
     });
+  }
+
+  static void count_calls(const Lane& lane) noexcept {
+    if (lane.capture) return;
+    for (const Call* call : lane.calls) lane.executor->count(*call);
   }
 
   static void read_capture(Lane& lane) {

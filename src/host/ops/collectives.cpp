@@ -74,6 +74,13 @@ const Choice& Collectives::choose(const Call& call, size_t bytes) const noexcept
   return shares_the_arithmetic ? kPlainDirect : tuner_.plan(class_of(call), bytes);
 }
 
+std::optional<Algorithm> Collectives::algorithm_for(const Call& call) const noexcept {
+  if (is_point_to_point(call.kind) || context_.all_ranks == 1) return std::nullopt;
+  return ends_on_board(call, {call, call.kind, context_.ranks})
+             ? Algorithm::OneShot
+             : choose(call, call.segment_bytes()).algorithm;
+}
+
 void Collectives::close() noexcept {
   stage_ = Stage::Opening;
   // Pairs with finished_ranks' acquire: this rank has finished with the call's payloads.

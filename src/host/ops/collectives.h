@@ -45,6 +45,8 @@ class Collectives {
     return stage_ == Stage::Running && channels_.awaits_network();
   }
 
+  std::optional<Algorithm> algorithm_for(const Call& call) const noexcept;
+
   Board& board() noexcept { return board_; }
   const Tuner& tuner() const noexcept { return tuner_; }
 

@@ -15,7 +15,20 @@ class Group::Waiter {
   }
 
   [[gnu::noinline]] void pause() noexcept {
-    if (pauses_ == 0) find_patience();
+    if (pauses_ == 0) {
+      stalled_since_ = nanoseconds_now();
+      find_patience();
+    }
+    rest();
+    const Nanoseconds now = nanoseconds_now();
+    group_.for_each_lane([&](Lane& lane) { lane.stopwatch().note_stall(stalled_since_, now); });
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kReportInterval{50};
+
+  void rest() noexcept {
     const int64_t yields = pauses_++ - patience_.spins;
     if (yields < 0) return relax_cpu();
 
@@ -44,10 +57,6 @@ class Group::Waiter {
       sleep(next_report_ - now);
     }
   }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kReportInterval{50};
 
   void find_patience() noexcept {
     patience_ = {kSpins, kYieldTime};
@@ -106,6 +115,7 @@ class Group::Waiter {
   int futile_yields_ = 0;  // In a row.
   int last_looks_ = 0;
   bool announced_ = false;
+  Nanoseconds stalled_since_ = 0;
   Clock::time_point since_;
   Clock::time_point next_report_;
 };
@@ -121,11 +131,25 @@ void Group::link(HostExecutor& executor) noexcept {
   if (!executor.lane().is_running()) executor.next_in_group_ = std::exchange(first_, &executor);
 }
 
+void Group::add(const Task& task) noexcept {
+  link(HostExecutor::of(task));
+  HostExecutor::of(task).lane().add(task.call);
+}
+
 Group::Group(std::span<const Task> tasks) noexcept {
   for (const Task& task : tasks) {
-    link(HostExecutor::of(task));
-    HostExecutor::of(task).lane().add(task.call);
+    if (task.executor->statistics().count(task.call)) HostExecutor::of(task).lane().time(task.call);
+    add(task);
   }
+}
+
+Executor* Group::run_timed(std::span<const Task> tasks) noexcept {
+  Group group;
+  for (const Task& task : tasks) {
+    HostExecutor::of(task).lane().time(task.call);
+    group.add(task);
+  }
+  return group.run();
 }
 
 Group Group::settling(HostExecutor& executor) noexcept {
@@ -139,6 +163,7 @@ Group Group::settling(HostExecutor& executor) noexcept {
   HostExecutor& executor = HostExecutor::of(task);
   const Stamp stamp = stamp_of(task.call);
   executor.session().record_call(task.call.kind, stamp, task.call.root);
+  if (executor.statistics().count(task.call)) return run_timed({&task, 1});
   if (executor.lane().finish_at_once(task.call, stamp)) return nullptr;
   Group group;
   executor.next_in_group_ = std::exchange(group.first_, &executor);
@@ -148,6 +173,9 @@ Group Group::settling(HostExecutor& executor) noexcept {
 [[gnu::flatten]] Executor* Group::run_transfers(std::span<const Task> tasks) noexcept {
   HostExecutor& executor = HostExecutor::of(tasks[0]);
   record_calls(tasks);
+  bool is_timed = false;
+  for (const Task& task : tasks) is_timed |= executor.statistics().count(task.call);
+  if (is_timed) return run_timed(tasks);
   if (executor.lane().transfer_at_once(tasks)) return nullptr;
   Group group;
   executor.next_in_group_ = std::exchange(group.first_, &executor);

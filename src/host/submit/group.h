@@ -31,6 +31,9 @@ class Group {
   class Waiter;
 
   Group() = default;
+  // For calls of one executor that have been counted.
+  [[gnu::noinline]] static Executor* run_timed(std::span<const Task> tasks) noexcept;
+  void add(const Task& task) noexcept;
   void link(HostExecutor& executor) noexcept;
   template <typename Visit>
   void for_each_lane(Visit visit) const noexcept {

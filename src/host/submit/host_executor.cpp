@@ -25,7 +25,7 @@ void log_terms(const Context& context) {
 }  // namespace
 
 HostExecutor::HostExecutor(Session& session, const Settings& settings, const Connect& connect)
-    : lane_(session, settings, connect) {
+    : lane_(session, settings, connect, statistics()) {
   lane_.context().session.set_observer(this);
 }
 

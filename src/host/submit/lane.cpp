@@ -19,12 +19,21 @@ constexpr std::chrono::milliseconds kSilenceAfterFault{40};
 
 }  // namespace
 
-Lane::Lane(Session& session, const Settings& settings, const Connect& connect)
+Lane::Lane(Session& session, const Settings& settings, const Connect& connect,
+           Statistics& statistics)
     : context_(session, settings, connect),
       peer_memory_(context_),
       collectives_(context_, peer_memory_, settings),
       transfers_(context_, peer_memory_),
-      remote_transfers_(context_) {}
+      remote_transfers_(context_),
+      stopwatch_(statistics) {}
+
+void Lane::time(const Call& call) noexcept {
+  stopwatch_.statistics()
+      .row(call.kind, call.segment_bytes())
+      .algorithm.store(collectives_.algorithm_for(call), std::memory_order_relaxed);
+  stopwatch_.start();
+}
 
 void Lane::enter() noexcept {
   if (running_.load(std::memory_order_relaxed)) return;
@@ -38,6 +47,7 @@ void Lane::enter() noexcept {
 void Lane::add(const Call& call) noexcept {
   enter();
   if (was_stopped_) return;
+  stopwatch_.add(call.kind, call.segment_bytes());
   try {
     if (!is_point_to_point(call.kind)) {
       calls_.push_back(&call);
@@ -79,6 +89,7 @@ bool Lane::transfer_at_once(std::span<const Task> tasks) noexcept {
   // Adding a call may have failed the session.
   if (!may_begin || turns_after_fault_ == 0 || !transfers_.finished()) return false;
   context_.bells.ring();
+  stopwatch_.stop();
   running_.store(false, std::memory_order_release);
   return true;
 }
@@ -197,6 +208,7 @@ void Lane::report_wait(std::chrono::steady_clock::time_point since) noexcept {
 }
 
 void Lane::leave() noexcept {
+  stopwatch_.stop();
   context_.bells.retract_sleep();
   peer_memory_.end_offers();
   calls_.clear();

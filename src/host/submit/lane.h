@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "control/executor.h"
+#include "control/stopwatch.h"
 #include "host/ops/collectives.h"
 #include "host/ops/remote_transfers.h"
 #include "host/ops/transfers.h"
@@ -15,8 +16,10 @@ namespace tutti::host {
 class Lane {
  public:
   // All ranks construct theirs together.
-  Lane(Session& session, const Settings& settings, const Connect& connect);
+  Lane(Session& session, const Settings& settings, const Connect& connect, Statistics& statistics);
 
+  // Times the group that the call, which has been counted, is about to be added to.
+  void time(const Call& call) noexcept;
   // The call must outlast the group.
   [[gnu::noinline]] void add(const Call& call) noexcept;
   // For a collective that is alone in its group. Either finishes it and leaves, or else adds it.
@@ -51,6 +54,7 @@ class Lane {
   Context& context() noexcept { return context_; }
   const Context& context() const noexcept { return context_; }
   PeerMemory& peer_memory() noexcept { return peer_memory_; }
+  Stopwatch& stopwatch() noexcept { return stopwatch_; }
   Board& board() noexcept { return collectives_.board(); }
   const Tuner& tuner() const noexcept { return collectives_.tuner(); }
 
@@ -80,6 +84,7 @@ class Lane {
   std::chrono::steady_clock::time_point moved_after_fault_;
   std::atomic<bool> running_{false};
   std::atomic<bool> stopped_{false};
+  Stopwatch stopwatch_;
 };
 
 }  // namespace tutti::host

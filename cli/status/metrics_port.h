@@ -1,0 +1,17 @@
+// Just enough HTTP for Prometheus to fetch /metrics.
+#pragma once
+
+#include <functional>
+
+#include "transport/socket.h"
+
+namespace tutti::cli::status {
+
+// "9400" is a port on loopback. Otherwise "HOST:PORT" or "[IPV6]:PORT".
+SocketAddress parse_listen_address(std::string_view text);
+
+// Answers one request after another, until `metrics` gives nothing.
+void serve_metrics(const Socket& listener,
+                   const std::function<std::optional<std::string>()>& metrics);
+
+}  // namespace tutti::cli::status

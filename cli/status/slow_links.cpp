@@ -1,0 +1,119 @@
+#include "status/slow_links.h"
+
+#include <algorithm>
+
+#include "common/units.h"
+#include "control/messages/wording.h"
+#include "status/figures.h"
+
+namespace tutti::cli::status {
+namespace {
+
+constexpr double kLeastSlowdown = 4;
+constexpr double kLeastLinkLoss = 0.2;
+// One host must be at an end of this part of the slow links. Otherwise the network is to blame.
+constexpr double kLeastShareOfSlowLinks = 0.8;
+
+struct Edge {
+  // What the link's traffic takes in each call, at a given speed.
+  double seconds_at(const LinkFigures& speed) const {
+    return to_seconds(speed.round_trip) / 2 + bytes_per_call / double(speed.bytes_per_second);
+  }
+
+  int from;
+  LinkFigures link;
+  double bytes_per_call;
+  Period recent;
+  uint64_t from_host, to_host;
+  double loss = 0;  // As a share of the sender's time.
+};
+
+std::vector<Edge> edges_between_hosts(const Communicator& communicator) {
+  const auto host_of = [&](int rank) {
+    const auto found = communicator.ranks.find(rank);
+    return found == communicator.ranks.end() ? 0 : found->second.member.host_key;
+  };
+  std::vector<Edge> edges;
+  for (const auto& [rank, activity] : communicator.activity) {
+    const Period recent = sum_of(activity.windows[1]);
+    for (const LinkFigures& link : activity.links) {
+      if (recent.calls == 0 || link.bytes_per_second == 0 || host_of(link.peer) == 0 ||
+          host_of(link.peer) == host_of(rank)) {
+        continue;
+      }
+      edges.push_back({rank, link, double(link.bytes) / double(activity.calls), recent,
+                       host_of(rank), host_of(link.peer)});
+    }
+  }
+  return edges;
+}
+
+// The upper quartile, since one slow host in three has a part in two thirds of all links.
+LinkFigures good_link(std::vector<Edge> edges) {
+  const auto quartile = edges.begin() + std::ssize(edges) / 4;
+  LinkFigures good;
+  std::ranges::nth_element(edges, quartile, std::greater(),
+                           [](const Edge& each) { return each.link.bytes_per_second; });
+  good.bytes_per_second = quartile->link.bytes_per_second;
+  std::ranges::nth_element(edges, quartile, std::less(),
+                           [](const Edge& each) { return each.link.round_trip; });
+  good.round_trip = quartile->link.round_trip;
+  return good;
+}
+
+// Of two hosts that are in as many, the sender.
+std::optional<uint64_t> common_host(const std::vector<Edge>& edges) {
+  std::map<uint64_t, std::pair<size_t, size_t>> counts;
+  for (const Edge& edge : edges) {
+    ++counts[edge.from_host].first;
+    ++counts[edge.from_host].second;
+    ++counts[edge.to_host].first;
+  }
+  const auto most =
+      std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; });
+  if (edges.empty() || double(most->second.first) < kLeastShareOfSlowLinks * double(edges.size()))
+    return std::nullopt;
+  return most->first;
+}
+
+std::string describe_link(const LinkFigures& link) {
+  return fmt::format("{} with a round trip of {}", format_rate(double(link.bytes_per_second)),
+                     format_time(to_seconds(link.round_trip)));
+}
+
+}  // namespace
+
+std::optional<Finding> find_slow_link(const Communicator& communicator) {
+  std::vector<Edge> edges = edges_between_hosts(communicator);
+  if (edges.empty()) return std::nullopt;
+  const LinkFigures good = good_link(edges);
+  for (Edge& edge : edges) {
+    const double own = edge.seconds_at(edge.link);
+    if (own < kLeastSlowdown * edge.seconds_at(good)) continue;
+    const double lost = (own - edge.seconds_at(good)) * double(edge.recent.calls);
+    edge.loss = std::min(lost / to_seconds(edge.recent.length), share_in_calls(edge.recent));
+  }
+  std::erase_if(edges, [](const Edge& edge) { return edge.loss < kLeastLinkLoss; });
+  const std::optional<uint64_t> host = common_host(edges);
+  if (!host) return std::nullopt;
+  std::erase_if(edges,
+                [&](const Edge& edge) { return edge.from_host != host && edge.to_host != host; });
+
+  std::set<int> ranks;
+  for (const Edge& edge : edges) ranks.insert(edge.from_host == host ? edge.from : edge.link.peer);
+  const Edge worst = std::ranges::max(edges, {}, &Edge::loss);
+  const Delay delay = delay_of("link", worst.loss, worst.recent);
+  Finding finding{"straggler", false, communicator.id, "", {}, {}, delay};
+  finding.text =
+      fmt::format("the others wait for {}, whose link is slow, {}",
+                  list_ranks(std::vector(ranks.begin(), ranks.end())), describe_delay(delay));
+  finding.details.push_back(
+      fmt::format("rank {} sends to rank {} at {}, where a good link of this job has {}",
+                  worst.from, worst.link.peer, describe_link(worst.link), describe_link(good)));
+  for (const int rank : ranks) {
+    finding.suspects.push_back({communicator.id, rank, communicator.report_on(rank).member});
+  }
+  return finding;
+}
+
+}  // namespace tutti::cli::status

@@ -1,0 +1,130 @@
+#include "status/stragglers.h"
+
+#include <algorithm>
+
+#include "common/units.h"
+#include "control/messages/wording.h"
+#include "status/figures.h"
+#include "status/slow_links.h"
+
+namespace tutti::cli::status {
+namespace {
+
+constexpr Nanoseconds kShortestWindow = kSecond / 2;
+constexpr uint64_t kFewestCallsInPeriod = 2;
+
+// The part of their time that the others must lose. Chance evens out over a longer window.
+double least_loss(Nanoseconds window) { return window < 10 * kSecond ? 0.2 : 0.1; }
+
+// A rank that the others wait for finds them there, and so spends the least time in its calls.
+class LateRanks {
+ public:
+  LateRanks(const Job& job, const Communicator& communicator, size_t window)
+      : job_(job), communicator_(communicator), window_(window) {}
+
+  std::optional<Finding> find() const {
+    const std::vector<int> ranks = ranks_at_work();
+    if (ranks.size() < 2) return std::nullopt;
+    std::vector<int> late = ranks;
+    for (size_t part = 0; part < TimeWindow().size(); ++part) {
+      const auto share = [&](int rank) { return share_in_calls(window_of(rank)[part]); };
+      const int typical = median_by(ranks, share);
+      const double least = share(std::ranges::min(ranks, {}, share));
+      const double gap = share(typical) - least;
+      if (window_of(typical)[part].calls < kFewestCallsInPeriod ||
+          gap < least_loss(total_of(typical).length)) {
+        return std::nullopt;
+      }
+      std::erase_if(late, [&](int rank) { return share(rank) > least + gap / 3; });
+    }
+    const auto share = [&](int rank) { return share_in_calls(total_of(rank)); };
+    const int typical = median_by(ranks, share);
+    // One that is held up in another communicator only passes a delay on.
+    std::erase_if(late, [&](int rank) {
+      return share_elsewhere(rank) - share_elsewhere(typical) >= (share(typical) - share(rank)) / 2;
+    });
+    if (late.empty()) return std::nullopt;
+    return describe(late, typical);
+  }
+
+ private:
+  const TimeWindow& window_of(int rank) const {
+    return communicator_.activity.at(rank).windows[window_];
+  }
+  Period total_of(int rank) const { return sum_of(window_of(rank)); }
+
+  std::vector<int> ranks_at_work() const {
+    // Where ranks share a host, the CPU sees a graph's calls only while they wait.
+    const bool may_replay = std::ranges::any_of(mean_figures(communicator_), [](const auto& each) {
+      return !each.moving && each.waiting > 0 && !is_point_to_point(each.kind);
+    });
+    std::vector<int> ranks;
+    for (const auto& [rank, activity] : communicator_.activity) {
+      const bool keeps_calling =
+          std::ranges::all_of(window_of(rank), [](const Period& part) { return part.calls > 0; });
+      if (total_of(rank).length >= kShortestWindow && (keeps_calling || may_replay)) {
+        ranks.push_back(rank);
+      }
+    }
+    return ranks;
+  }
+
+  // With several ranks in a process, it is unknown which of them share a thread.
+  double share_elsewhere(int rank) const {
+    const uint64_t process = communicator_.report_on(rank).member.process_key;
+    const auto found = job_.seats.find(process);
+    if (found == job_.seats.end()) return 0;
+    Nanoseconds elsewhere = 0;
+    for (const auto& [index, own_rank] : found->second) {
+      const Communicator& other = job_.communicators[index];
+      if (other.id != communicator_.id) {
+        elsewhere += sum_of(other.activity.at(own_rank).windows[window_]).in_calls;
+      } else if (own_rank != rank) {
+        return 0;
+      }
+    }
+    return double(elsewhere) / double(total_of(rank).length);
+  }
+
+  Finding describe(const std::vector<int>& late, int typical) const {
+    const Period others = total_of(typical);
+    const double own = share_in_calls(total_of(late.front()));
+    const Delay delay = delay_of("late", share_in_calls(others) - own, others);
+    Finding finding{"straggler", false, communicator_.id, "", {}, {}, delay};
+    finding.text = fmt::format("the others wait for {}, which {} late, {}", list_ranks(late),
+                               late.size() == 1 ? "comes" : "come", describe_delay(delay));
+    const double step = to_seconds(others.length) / double(others.calls);
+    finding.details.push_back(fmt::format("rank {} takes {} between calls, and the others {}",
+                                          late.front(), format_time((1 - own) * step),
+                                          format_time((1 - share_in_calls(others)) * step)));
+    for (const int rank : late) {
+      finding.suspects.push_back({communicator_.id, rank, communicator_.report_on(rank).member});
+    }
+    return finding;
+  }
+
+  const Job& job_;
+  const Communicator& communicator_;
+  const size_t window_;
+};
+
+}  // namespace
+
+std::vector<Finding> find_stragglers(const Job& job) {
+  std::vector<Finding> findings;
+  for (const Communicator& each : job.communicators) {
+    if (each.fault || each.activity.size() != size_t(each.size)) continue;
+    std::optional<Finding> found;
+    for (size_t window = 0; window < kWindowSeconds.size() && !found; ++window) {
+      found = LateRanks(job, each, window).find();
+    }
+    // A late receiver makes a link look slow, so this comes second.
+    if (!found) found = find_slow_link(each);
+    if (found) findings.push_back(std::move(*found));
+  }
+  std::ranges::stable_sort(findings, std::greater(),
+                           [](const Finding& each) { return each.delay->share; });
+  return findings;
+}
+
+}  // namespace tutti::cli::status
