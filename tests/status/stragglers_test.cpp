@@ -1,0 +1,199 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "control/statistics.h"
+#include "status/show.h"
+
+namespace tutti::cli::status {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+constexpr Nanoseconds kMillisecond = 1'000'000;
+
+// Plays a job in simulated time. In each step the processes work, and then each of their groups
+// meets in a call, which ends when its last member has come.
+class Simulation {
+ public:
+  Simulation(int processes, std::vector<std::vector<int>> groups)
+      : groups_(std::move(groups)), clocks_(size_t(processes)) {
+    for (size_t group = 0; group < groups_.size(); ++group) {
+      for (const int process : groups_[group]) seats_[{group, process}];
+    }
+  }
+
+  void run(Nanoseconds length, const std::function<Nanoseconds(int)>& work) {
+    for (const Nanoseconds end = clocks_[0] + length; clocks_[0] < end;) {
+      for (size_t process = 0; process < clocks_.size(); ++process)
+        clocks_[process] += work(int(process));
+      for (size_t group = 0; group < groups_.size(); ++group) meet(group);
+    }
+  }
+
+  Evidence evidence() const {
+    Evidence evidence;
+    evidence.is_live = true;
+    for (const auto& [key, seat] : seats_) {
+      const auto& [group, process] = key;
+      const std::vector<int>& members = groups_[group];
+      RankReport report;
+      report.rank = int(std::ranges::find(members, process) - members.begin());
+      report.member = {uint64_t(process) + 1, uint64_t(process) + 1, 100 + process, "node"};
+      report.first_hand = true;
+      evidence.testimonies.push_back(
+          {"", {report.member, 0, {{1000 + group, int(members.size()), true, {}, {report}}}, {}}});
+      RankActivity& activity = evidence.activity.emplace_back();
+      activity.communicator = 1000 + group;
+      activity.rank = report.rank;
+      activity.calls = seat.calls;
+      for (size_t i = 0; i < kWindowSeconds.size(); ++i) {
+        activity.windows[i] = seat.statistics.window(kWindowSeconds[i] * kSecond, seat.calls,
+                                                     seat.now + boot_of(process));
+      }
+    }
+    return evidence;
+  }
+
+ private:
+  struct SimulatedRank {
+    Statistics statistics;
+    uint64_t calls = 0;
+    Nanoseconds now = 0;
+  };
+
+  // No two hosts' clocks agree.
+  static Nanoseconds boot_of(int process) { return (process + 1) * 1000 * kSecond; }
+
+  void meet(size_t group) {
+    Nanoseconds last = 0;
+    for (const int process : groups_[group]) last = std::max(last, clocks_[size_t(process)]);
+    for (const int process : groups_[group]) {
+      SimulatedRank& seat = seats_[{group, process}];
+      const Nanoseconds entry = std::exchange(clocks_[size_t(process)], last);
+      for (; seat.now < last; seat.now += kMillisecond) {
+        if (seat.now % (50 * kMillisecond) == 0)
+          seat.statistics.take_tick(seat.calls, seat.now + boot_of(process));
+        if (seat.now >= entry) seat.statistics.add_time_in_calls(kMillisecond);
+      }
+      ++seat.calls;
+    }
+  }
+
+  std::vector<std::vector<int>> groups_;
+  std::vector<Nanoseconds> clocks_;
+  std::map<std::pair<size_t, int>, SimulatedRank> seats_;
+};
+
+std::vector<int> named_in(const Evidence& evidence) {
+  std::vector<int> processes;
+  for (const Suspect& each : examine(assemble_jobs(evidence).at(0)).look_at)
+    processes.push_back(each.process.pid - 100);
+  return processes;
+}
+
+auto paced(const std::vector<int>& milliseconds) {
+  return [=](int process) { return milliseconds[size_t(process)] * kMillisecond; };
+}
+
+TEST(Stragglers, AreTheRanksThatNeverWait) {
+  const std::vector<std::pair<std::vector<int>, std::vector<int>>> cases{
+      {{4, 4, 4, 12}, {3}},        {{4, 4, 4, 4}, {}},
+      {{4, 12, 8, 4}, {1}},        {{12, 4, 4, 12}, {0, 3}},
+      {{12, 12, 4, 12}, {}},       {{100, 100, 103, 100}, {}},
+      {{100, 100, 115, 100}, {2}}, {{4000, 6000, 4000, 4000}, {1}}};
+  for (const auto& [work, expected] : cases) {
+    Simulation job(4, {{0, 1, 2, 3}});
+    job.run(70 * kSecond, paced(work));
+    EXPECT_EQ(named_in(job.evidence()), expected) << testing::PrintToString(work);
+  }
+}
+
+TEST(Stragglers, SayByHowMuch) {
+  Simulation job(4, {{0, 1, 2, 3}});
+  job.run(2 * kSecond, paced({4, 4, 4, 12}));
+  const Verdict verdict = examine(assemble_jobs(job.evidence()).at(0));
+  EXPECT_TRUE(verdict.is_healthy());
+  EXPECT_NEAR(verdict.findings.at(0).delay->seconds_per_call, 0.008, 0.0002);
+  EXPECT_NEAR(verdict.findings.at(0).delay->share, 8. / 12, 0.01);
+}
+
+TEST(Stragglers, AreNotNamedForOnePauseOrForChance) {
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    std::mt19937 random(seed);
+    Simulation job(4, {{0, 1, 2, 3}});
+    const auto jittery = [&](int) { return Nanoseconds(20 + random() % 20) * kMillisecond; };
+    job.run(Nanoseconds(random() % 5000) * kMillisecond, jittery);
+    job.run(1, paced({4, 4, int(random() % 20'000), 4}));
+    for (int look = 0; look < 20; ++look) {
+      job.run(300 * kMillisecond, jittery);
+      EXPECT_THAT(named_in(job.evidence()), IsEmpty()) << seed << ", look " << look;
+    }
+  }
+}
+
+TEST(Stragglers, ComeAndGo) {
+  Simulation job(2, {{0, 1}});
+  job.run(100 * kSecond, paced({4, 4}));
+  job.run(3 * kSecond, paced({12, 4}));
+  EXPECT_THAT(named_in(job.evidence()), ElementsAre(0));
+  job.run(25 * kSecond, paced({4, 4}));
+  EXPECT_THAT(named_in(job.evidence()), IsEmpty());
+}
+
+TEST(Stragglers, AreFollowedThroughOtherCommunicators) {
+  for (int slow = 0; slow < 6; ++slow) {
+    Simulation job(6, {{0, 1}, {2, 3}, {4, 5}, {0, 2, 4}, {1, 3, 5}});
+    job.run(3 * kSecond, [&](int process) { return (process == slow ? 12 : 4) * kMillisecond; });
+    EXPECT_THAT(named_in(job.evidence()), ElementsAre(slow));
+  }
+}
+
+// Each rank sends 1 MB a call to each other one, and spends most of its time on that.
+Evidence with_links(const std::function<void(int, LinkFigures&)>& spoil) {
+  Simulation job(4, {{0, 1, 2, 3}});
+  job.run(3 * kSecond, paced({20, 20, 20, 20}));
+  Evidence evidence = job.evidence();
+  for (RankActivity& activity : evidence.activity) {
+    for (TimeWindow& window : activity.windows) {
+      for (Period& part : window) part.in_calls = part.length * 3 / 4;
+    }
+    for (int peer = 0; peer < 4; ++peer) {
+      if (peer == activity.rank) continue;
+      activity.links.push_back({peer, activity.calls * 1'000'000, 1'000'000'000, 50'000});
+      spoil(activity.rank, activity.links.back());
+    }
+  }
+  return evidence;
+}
+
+TEST(SlowLinks, NameTheHostThatTheyShare) {
+  const auto slowed = [](auto is_slow) {
+    return named_in(with_links([&](int rank, LinkFigures& link) {
+      if (is_slow(rank, link.peer)) link.bytes_per_second /= 15;
+    }));
+  };
+  EXPECT_THAT(slowed([](int from, int) { return from == 2; }), ElementsAre(2));
+  EXPECT_THAT(slowed([](int, int to) { return to == 1; }), ElementsAre(1));
+  EXPECT_THAT(slowed([](int from, int to) { return from == 3 || to == 3; }), ElementsAre(3));
+  EXPECT_THAT(slowed([](int, int) { return true; }), IsEmpty());
+  EXPECT_THAT(slowed([](int from, int to) { return from / 2 != to / 2; }), IsEmpty())
+      << "two racks";
+  EXPECT_THAT(named_in(with_links([](int rank, LinkFigures& link) {
+                if (rank == 0 || link.peer == 0) link.round_trip = 25 * kMillisecond;
+              })),
+              ElementsAre(0));
+}
+
+TEST(Prometheus, KeepsAHostsNameInsideItsLabel) {
+  Simulation job(2, {{0, 1}});
+  job.run(kSecond, paced({4, 4}));
+  Evidence evidence = job.evidence();
+  evidence.testimonies[0].report.communicators[0].ranks[0].member.host_name = "a\"} 1\n\\\xff";
+  EXPECT_THAT(to_prometheus(assemble_jobs(evidence)), testing::HasSubstr(R"(host="a\"} 1 \\)"
+                                                                         "\xef\xbf\xbd\"}"));
+}
+
+}  // namespace
+}  // namespace tutti::cli::status

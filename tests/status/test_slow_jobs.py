@@ -1,0 +1,193 @@
+"""`tutti status` on real jobs that run, but slowly."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import urllib.error
+import urllib.request
+from collections import defaultdict
+from typing import Any
+
+from scripted import BUILD, ScriptCase, can_isolate, find, main
+from test_status import StatusCase
+
+
+class SlowJobs(StatusCase):
+    def start_paced(self, *microseconds: int, hosts: int = 1, skews_clocks: bool = False) -> None:
+        """Starts a rank for each time, which is its work before each AllReduce of 4 KiB."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.ranks: list[Any] = []
+        for rank in range(len(microseconds)):
+            variables = {
+                "RANK": str(rank),
+                "WORLD_SIZE": str(len(microseconds)),
+                "MASTER_ADDR": "127.0.0.1",
+                "MASTER_PORT": str(port),
+                "NCCL_HOSTID": f"node{rank % hosts}",
+                "TUTTI_SECRET": self.folder.name,
+            }
+            command = [BUILD / "bin/paced_job", "allreduce", 4096, 0, 0, *microseconds]
+            skew = ["unshare", "--time", f"--monotonic={1000 * rank}", "--kill-child"]
+            process = subprocess.Popen(
+                [*(skew if skews_clocks else []), *map(str, command)],
+                env=self.variables | variables,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+            self.addCleanup(process.communicate)
+            self.addCleanup(process.kill)
+            self.ranks.append(process)
+        self.assertEqual({each.stdout.readline() for each in self.ranks}, {b"ready\n"})
+        self.pids = {rank: process.pid for rank, process in enumerate(self.ranks)}
+
+    def start_status(self, *arguments: object) -> Any:
+        command = [str(BUILD / "bin/tutti"), "status", *map(str, arguments)]
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True)
+        self.addCleanup(process.__exit__, None, None, None)
+        self.addCleanup(process.kill)
+        return process
+
+    def end_job(self) -> None:
+        for process in self.ranks:
+            process.kill()
+
+    def test_names_the_late_rank_on_one_host_and_on_several(self) -> None:
+        for hosts in (1, 4):
+            self.start_paced(4000, 4000, 40000, 4000, hosts=hosts)
+            job = self.await_suspects(self.pids[0], 2)
+            self.assertTrue(job["healthy"])
+            self.assertEqual(job["findings"][0]["delay"]["cause"], "late")
+            for rank in job["communicators"][0]["ranks"]:
+                (row,) = rank["statistics"]
+                self.assertEqual((row["call"], row["size"]), ("AllReduce", 4096))
+                self.assertEqual(bool(rank["links"]), hosts > 1)
+            result = self.status(self.pids[0])
+            self.assertEqual(result.returncode, 0)
+            self.assertRegex(result.stdout, r"AllReduce +4 KiB +\d+")
+            self.end_job()
+
+    def test_watches_until_the_job_ends(self) -> None:
+        self.start_paced(1000, 1000)
+        watcher = self.start_status(self.pids[0], "--watch", "--interval", "100ms")
+        for _ in range(3):
+            while not watcher.stdout.readline().startswith("Job of 2 processes"):
+                self.assertIsNone(watcher.poll())
+        self.end_job()
+        self.assertIn("the job has ended", watcher.communicate(timeout=60)[1])
+        self.assertEqual(watcher.returncode, 0)
+
+    def record(self, *options: str) -> dict[int, list[tuple[float, float]]]:
+        path = self.folder / "job.json"
+        result = self.status(self.pids[0], "--trace", path, *options)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        calls = defaultdict(list)
+        for event in json.loads(path.read_text())["traceEvents"]:
+            if event.get("cat") == "call":
+                self.assertEqual((event["name"], event["args"]["bytes"]), ("AllReduce", 4096))
+                calls[event["args"]["rank"]].append((event["ts"], event["ts"] + event["dur"]))
+        return calls
+
+    def test_records_hosts_whose_clocks_differ_on_one_timeline(self) -> None:
+        if subprocess.run(["unshare", "--time", "true"], capture_output=True).returncode != 0:
+            self.skipTest("this user may not make a time namespace")
+        self.start_paced(1000, 20000, 1000, hosts=3, skews_clocks=True)
+        for _ in range(2):  # The first recording must not stand in the way of the second.
+            calls = self.record("--duration", "1s")
+            self.assertEqual(sorted(calls), [0, 1, 2])
+            ends = [rank[-1][1] for rank in calls.values()]
+            self.assertLess(max(ends) - min(ends), 30e6)
+
+    def test_records_a_call_for_each_that_was_made(self) -> None:
+        self.start_paced(0, 200)
+        calls = self.record("--duration", "500ms")
+        # Each call of one rank overlaps the same call of the other.
+        first, last = calls[1][0][1], calls[1][-1][0]
+        inner = [call for call in calls[0] if first < call[0] and call[1] < last]
+        self.assertTrue(inner)
+        for start, end in inner[:200]:
+            self.assertTrue(any(begin <= end and start <= finish for begin, finish in calls[1]))
+
+    def test_keeps_a_timeline_that_is_cut_short(self) -> None:
+        self.start_paced(1000, 1000)
+        path = self.folder / "job.json"
+        recorder = self.start_status(self.pids[0], "--trace", path, "--duration", "100s")
+        while "another command" not in self.second_recording():
+            if recorder.poll() is not None:  # The second came first.
+                recorder = self.start_status(self.pids[0], "--trace", path, "--duration", "100s")
+        recorder.send_signal(signal.SIGINT)
+        self.assertIn("of 2 ranks", recorder.communicate(timeout=60)[0])
+        self.assertIn("traceEvents", json.loads(path.read_text()))
+
+    def second_recording(self) -> str:
+        return self.status(self.pids[0], "--trace", os.devnull, "--duration", "100ms").stderr
+
+    def test_speaks_as_promtool_demands(self) -> None:
+        promtool = find("promtool")
+        self.start_paced(4000, 40000, hosts=2)
+        self.await_suspects(self.pids[0], 1)
+        text = self.status(self.pids[0], "--prometheus").stdout
+        self.assertRegex(text, r'tutti_calls_total\{.*rank="1",host="node1",call="AllReduce"')
+        subprocess.run([promtool, "check", "metrics"], input=text, text=True, check=True)
+
+    def test_serves_metrics_until_the_job_ends(self) -> None:
+        self.start_paced(1000, 1000)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        server = self.start_status(self.pids[0], "--listen", port)
+        url = f"http://127.0.0.1:{port}/metrics"
+        self.assertEqual(server.stdout.readline(), f"Serving {url}\n")
+        fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+        with fetch(url) as page:
+            self.assertIn(b'call="AllReduce",size="4096"}', page.read())
+        with self.assertRaisesRegex(urllib.error.HTTPError, "404"):
+            fetch(url + "/other")
+        self.end_job()
+        self.ranks[0].wait()
+        with self.assertRaisesRegex(urllib.error.HTTPError, "503"):
+            fetch(url)
+        self.assertEqual(server.wait(60), 0)
+
+    def test_refuses_options_that_do_not_fit(self) -> None:
+        for arguments, words in [
+            (["--trace", "x"], "needs the pid"),
+            (["1", "--duration", "1s"], "goes with --trace"),
+            (["1", "--trace", f"{self.folder}/absent/x"], "cannot write"),
+            ([str(self.folder), "--watch"], "running job"),
+            (["--prometheus", "--json"], "not both"),
+            (["--listen", "http"], "--listen"),
+        ]:
+            result = self.status(*arguments)
+            self.assertEqual(result.returncode, 2)
+            self.assertIn(words, result.stderr)
+
+
+class OwnJobs(ScriptCase):
+    is_isolated = True  # So that the command finds no jobs but these.
+
+    def test_are_listed_once_each_and_exported_together(self) -> None:
+        if not can_isolate():
+            self.skipTest("this user may not make namespaces")
+        printed = self.run_script("""
+            tutti status
+            touch a b
+            tutti run -n 2 paced_job allreduce 8 0 0 9000 9000 >a &
+            tutti run -n 4 paced_job grid 8 0 0 9000 9000 9000 9000 >b &
+            until [ "$(cat a b | grep -c ready)" = 6 ]; do sleep 0.1; done
+            tutti status
+            tutti status --json --output jobs.json
+            tutti status --prometheus --output tutti.prom
+        """)
+        self.assertIn("You have no job", printed)
+        self.assertRegex(printed, r"\d+ +4 +4 +paced_job grid")
+        jobs = json.loads((self.folder / "jobs.json").read_text())["jobs"]
+        self.assertEqual(sorted((job["size"], len(job["pids"])) for job in jobs), [(2, 2), (4, 4)])
+        metrics = (self.folder / "tutti.prom").read_text()
+        self.assertEqual(metrics.count("\ntutti_calls_total{"), 2 + 2 * 4)
+
+
+if __name__ == "__main__":
+    main()
