@@ -6,7 +6,6 @@ namespace {
 
 constexpr char kOneSided[] = "Tutti has no one-sided calls; use ncclSend and ncclRecv";
 constexpr char kDeviceApi[] = "Tutti has no device API, as ncclCommQueryProperties says";
-constexpr char kParams[] = "Tutti has no parameter calls; `tutti config` shows the settings";
 
 using Word = uintptr_t;
 
@@ -36,23 +35,6 @@ TUTTI_UNSUPPORTED(ncclPutSignal, Work, kOneSided, const void*, size_t, ncclDataT
 TUTTI_UNSUPPORTED(ncclSignal, Work, kOneSided, int, int, int, unsigned, ncclComm_t, cudaStream_t)
 TUTTI_UNSUPPORTED(ncclWaitSignal, Work, kOneSided, int, ncclWaitSignalDesc_t*, ncclComm_t,
                   cudaStream_t)
-
-TUTTI_UNSUPPORTED(ncclParamBind, Query, kParams, ncclParamHandle_t*, const char*)
-TUTTI_UNSUPPORTED(ncclParamGetI8, Query, kParams, ncclParamHandle_t, int8_t*)
-TUTTI_UNSUPPORTED(ncclParamGetI16, Query, kParams, ncclParamHandle_t, int16_t*)
-TUTTI_UNSUPPORTED(ncclParamGetI32, Query, kParams, ncclParamHandle_t, int32_t*)
-TUTTI_UNSUPPORTED(ncclParamGetI64, Query, kParams, ncclParamHandle_t, int64_t*)
-TUTTI_UNSUPPORTED(ncclParamGetU8, Query, kParams, ncclParamHandle_t, uint8_t*)
-TUTTI_UNSUPPORTED(ncclParamGetU16, Query, kParams, ncclParamHandle_t, uint16_t*)
-TUTTI_UNSUPPORTED(ncclParamGetU32, Query, kParams, ncclParamHandle_t, uint32_t*)
-TUTTI_UNSUPPORTED(ncclParamGetU64, Query, kParams, ncclParamHandle_t, uint64_t*)
-TUTTI_UNSUPPORTED(ncclParamGetStr, Query, kParams, ncclParamHandle_t, const char**)
-TUTTI_UNSUPPORTED(ncclParamGet, Query, kParams, ncclParamHandle_t, void*, int, int*)
-TUTTI_UNSUPPORTED(ncclParamGetParameter, Query, kParams, const char*, const char**, int*)
-TUTTI_UNSUPPORTED(ncclParamGetAllParameterKeys, Query, kParams, const char***, int*)
-
-TUTTI_WITH_TWIN(ncclParamDumpAll)
-void ncclParamDumpAll() { refuse_call(__func__, Role::Query, kParams); }
 
 TUTTI_NO_DEVICE_API(ncclDevCommCreate)
 TUTTI_NO_DEVICE_API(ncclDevCommDestroy)
