@@ -421,7 +421,8 @@ typedef struct ncclEncryptionConfig_v23200 {
 /* Succeeds only for NCCL_ENCRYPTION_MODE_NONE. */
 ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t* config);
 
-/* These read settings. A string lasts until its thread repeats the call that gave it. */
+/* ---- Reading settings. A string lasts until its thread repeats the call that gave it ---- */
+
 ncclResult_t ncclParamBind(ncclParamHandle_t* out, const char* key);
 ncclResult_t ncclParamGetI8(ncclParamHandle_t h, int8_t* out);
 ncclResult_t ncclParamGetI16(ncclParamHandle_t h, int16_t* out);

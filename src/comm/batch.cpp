@@ -37,16 +37,16 @@ void run_alone(ncclComm_t handle, const Request& request) {
   comm->require_no_fault();
 }
 
-void Batch::add(ncclComm_t handle, const Request& request) {
+const Call* Batch::add(ncclComm_t handle, const Request& request) {
   const Turn comm(handle);
   const CheckedCall checked = check_request(*comm, request);
   if (handles_.empty() || handles_.back() != handle) handles_.push_back(handle);
   if (is_loop(*comm, checked.call)) pair_loop(*comm, checked.call);
-  if (checked.has_work()) {
-    auto& tasks = comm->kind() == Kind::Host ? host_tasks_ : device_tasks_;
-    tasks.push_back({&comm->executor(), checked.call});
-  }
   if (checked.event != nullptr) events_.push_back({handle, checked.event, request.stream});
+  if (!checked.has_work()) return nullptr;
+  auto& tasks = comm->kind() == Kind::Host ? host_tasks_ : device_tasks_;
+  tasks.push_back({&comm->executor(), checked.call});
+  return &tasks.back().call;
 }
 
 void Batch::pair_loop(const Communicator& comm, const Call& call) {

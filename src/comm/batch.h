@@ -15,7 +15,8 @@ void run_alone(ncclComm_t handle, const Request& request);
 // The calls of one group, on any communicators. Its storage serves group after group.
 class Batch {
  public:
-  void add(ncclComm_t handle, const Request& request);
+  // Gives the checked call, until the next one is added, or null if it has nothing to do.
+  const Call* add(ncclComm_t handle, const Request& request);
   // Both leave the batch empty, whether or not they throw.
   void run();
   double predict_seconds();

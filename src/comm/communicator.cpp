@@ -5,7 +5,9 @@
 #include "base/standard_descriptors.h"
 #include "comm/agreement.h"
 #include "comm/failure.h"
+#include "comm/tracing.h"
 #include "host/host.h"
+#include "plugin/nvtx.h"
 
 namespace tutti::comm {
 namespace {
@@ -29,17 +31,20 @@ Communicator::~Communicator() {
   session_->ask_at_exit(nullptr);
   session_->show_statistics(nullptr);
   if (session_->failed()) executor_->stop();
+  if (tracer_ && tracer_->follower) tracer_->follower->close(!session_->failed());
 }
 
 void Communicator::establish(std::unique_ptr<Membership> session, Meeting& meeting,
                              const char* call) {
   log::set_device(setup_.binding.device);
   log_init(*session, call, "START");
+  const nvtx::Range range(setup_.settings.nvtx_disable ? nullptr : call, uint64_t(session->size()));
   meeting.watch(session.get());
   std::unique_ptr<Executor> executor;
   try {
     const StandardDescriptorGuard guard;  // For drivers, plugins and hwloc.
     agree(*session, setup_);
+    tracer_ = Tracer::open(*session, setup_);
     executor = kind() == Kind::Host
                    ? host::create_executor(*session, setup_.settings)
                    : cuda::create_executor(*session, setup_.settings, setup_.binding);

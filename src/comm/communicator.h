@@ -19,6 +19,8 @@
 
 namespace tutti::comm {
 
+struct Tracer;
+
 class Communicator {
  public:
   // Reasons to refuse work. Several may hold at once.
@@ -81,6 +83,7 @@ class Communicator {
   const Setup& setup() const noexcept { return setup_; }
   Membership& session() const noexcept { return *session_; }
   Executor& executor() const noexcept { return *executor_; }
+  const std::shared_ptr<Tracer>& tracer() const noexcept { return tracer_; }  // It may be null.
   Registrations& registrations() noexcept { return registrations_; }
   // The fields that NCCL's Destroy, Abort and Finalize lines show. It works in any state.
   std::string describe() const;
@@ -134,6 +137,7 @@ class Communicator {
   ncclComm_t handle_ = nullptr;
   Setup setup_;
 
+  std::shared_ptr<Tracer> tracer_;
   Operators operators_;
   Registrations registrations_;
   std::optional<ncclUniqueId> growth_id_;

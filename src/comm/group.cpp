@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "base/per_thread.h"
-#include "comm/batch.h"
+#include "comm/tracing.h"
 
 namespace tutti::comm {
 namespace {
@@ -12,6 +12,7 @@ namespace {
 struct Group {
   int depth = 0;
   Batch batch;
+  GroupTrace trace;
   std::vector<Job> jobs;
   ncclResult_t error = ncclSuccess;
   char reason[1024] = {};
@@ -45,14 +46,30 @@ void refuse_mixed_modes(const std::vector<Job>& held, const Job& job) {
   }
 }
 
+void add_call(Group& group, ncclComm_t handle, const Request& request) {
+  if (is_tracing()) [[unlikely]] {
+    return group.trace.add(group.batch, handle, request, group.depth);
+  }
+  group.batch.add(handle, request);
+}
+
+void run_calls(Group& group) {
+  if (is_tracing()) [[unlikely]] {
+    return group.trace.run(group.batch);
+  }
+  group.batch.run();
+}
+
 void finish_calls(Group& group, ncclSimInfo_t* prediction) {
   if (group.error != ncclSuccess) {
     group.batch.clear();
+    group.trace.clear();
     fail(std::exchange(group.error, ncclSuccess), "ran nothing, because of {}", group.reason);
   }
   if (prediction == nullptr) {
-    group.batch.run();
+    run_calls(group);
   } else {
+    group.trace.clear();
     prediction->estimatedTime = float(group.batch.predict_seconds() * 1e6);
   }
 }
@@ -88,21 +105,24 @@ void spoil_group(const char* call, const Failure& failure) noexcept {
 
 void issue(ncclComm_t handle, const Request& request) {
   if (Group* const group = open_group()) {
-    group->batch.add(handle, request);
+    add_call(*group, handle, request);
+  } else if (is_tracing()) [[unlikely]] {
+    GroupTrace::run_alone(handle, request);
   } else {
     run_alone(handle, request);
   }
 }
 
 void issue_together(ncclComm_t handle, std::span<const Request> requests) {
-  Batch& batch = this_group().batch;
+  Group& group = this_group();
   try {
-    for (const Request& request : requests) batch.add(handle, request);
+    for (const Request& request : requests) add_call(group, handle, request);
   } catch (...) {
-    batch.clear();  // An open group fails as a whole anyway.
+    group.batch.clear();  // An open group fails as a whole anyway.
+    group.trace.clear();
     throw;
   }
-  if (open_group() == nullptr) batch.run();
+  if (open_group() == nullptr) run_calls(group);
 }
 
 ncclResult_t schedule_jobs(std::vector<Job> jobs) {

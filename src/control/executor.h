@@ -4,9 +4,11 @@
 #include <nccl.h>
 
 #include <cstddef>
+#include <optional>
 
 #include "base/call.h"
 #include "control/statistics.h"
+#include "tuning/choice.h"
 
 namespace tutti {
 
@@ -27,6 +29,8 @@ class Executor {
                             void* stream) const = 0;
 
   virtual double predict_seconds(const Call& call) const noexcept = 0;
+  // How a collective would run.
+  virtual std::optional<Choice> choice_for(const Call& /*call*/) const noexcept { return {}; }
 
   // Raises any fault that asynchronous work has found. Any thread may call this.
   virtual void poll() noexcept = 0;

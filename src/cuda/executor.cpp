@@ -177,6 +177,10 @@ double GpuExecutor::predict_seconds(const Call& call) const noexcept {
   return encoder_.tuner().predict_seconds(class_of(call), call.segment_bytes());
 }
 
+std::optional<Choice> GpuExecutor::choice_for(const Call& call) const noexcept {
+  return encoder_.tuner().plan(call);
+}
+
 bool GpuExecutor::idle() noexcept {
   return calls_have_ended() && (!uplink_ || uplink_->proxy().is_settled());
 }

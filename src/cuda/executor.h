@@ -40,6 +40,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   void check_buffer(const void* buffer, size_t bytes, const char* argument,
                     void* stream) const override;
   double predict_seconds(const Call& call) const noexcept override;
+  std::optional<Choice> choice_for(const Call& call) const noexcept override;
   void poll() noexcept override { watch_.poll(); }
   bool idle() noexcept override;
   bool calls_have_ended() noexcept override;

@@ -1,10 +1,12 @@
 // The GPU executor, as the communicator sees it. In a host-only build, whatever needs a GPU throws.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
 #include "base/settings.h"
+#include "base/stream_timer.h"
 #include "control/executor.h"
 #include "control/session.h"
 
@@ -32,6 +34,11 @@ void submit(std::span<const Task> tasks);
 
 // Makes `event` complete once the work now in `stream` has.
 void record_event(const Binding& binding, void* event, void* stream);
+
+// For profiler plugins. A timer cannot be put in a stream that is being captured.
+bool is_captured(const Binding& binding, void* stream);
+std::unique_ptr<StreamTimer> start_timer(const Binding& binding, void* stream);
+void run_in_context(const Binding& binding, const std::function<void()>& body);
 
 // Memory on the current device that other processes can map. free_memory is false for memory from
 // elsewhere, and then touches no GPU.

@@ -23,6 +23,13 @@ void submit(std::span<const Task> /*tasks*/) { refuse_without_cuda(); }
 void record_event(const Binding& /*binding*/, void* /*event*/, void* /*stream*/) {
   refuse_without_cuda();
 }
+bool is_captured(const Binding& /*binding*/, void* /*stream*/) { refuse_without_cuda(); }
+std::unique_ptr<StreamTimer> start_timer(const Binding& /*binding*/, void* /*stream*/) {
+  refuse_without_cuda();
+}
+void run_in_context(const Binding& /*binding*/, const std::function<void()>& /*body*/) {
+  refuse_without_cuda();
+}
 void* allocate_memory(size_t /*bytes*/) { refuse_without_cuda(); }
 bool free_memory(void* /*memory*/) { return false; }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/settings.h"
+#include "base/stream_timer.h"
 #include "control/executor.h"
 #include "control/session.h"
 
@@ -29,6 +30,8 @@ bool is_stream(const void* stream) noexcept;
 void synchronize_stream(void* stream);
 bool stream_is_idle(void* stream);
 void add_stream_callback(void* stream, void (*callback)(ncclResult_t, void*), void* data);
+// By two callbacks.
+std::unique_ptr<StreamTimer> start_timer(void* stream);
 // Throws on a callback's thread, if another is blocked in this executor until the callback returns.
 void refuse_to_wait_for_blocked_thread(Executor& executor);
 // Throws on a stream's callback, if some of the executor's calls cannot run before that returns.

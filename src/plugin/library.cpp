@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/settings_forms.h"
+#include "base/settings_source.h"
 
 namespace tutti {
 namespace {
@@ -86,6 +87,12 @@ PluginLibrary open_plugin_library(std::string_view kind, const std::string& choi
   failure.absent = failure.error.empty();
   if (failure.absent) failure.error = "could not find " + tried;
   return failure;
+}
+
+PluginLibrary open_first_net_library(const std::string& choices) {
+  const PluginEditsHidden edits;
+  const std::string first = choices.substr(0, choices.find(','));
+  return upper_case(first) == "NONE" ? PluginLibrary{} : open_plugin_library("net", first);
 }
 
 }  // namespace tutti

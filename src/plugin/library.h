@@ -16,9 +16,12 @@ struct PluginLibrary {
   const void* symbol(const char* name) const noexcept;
 };
 
-// `kind` is "env", "tuner" or "net". `choice` is a short name, a file name, a path, STATIC_PLUGIN
-// for the program itself, or "" for libnccl-<kind>.so. After the system's search path comes the
-// folder of Tutti's own libraries.
+// `kind` is "env", "tuner", "profiler" or "net". `choice` is a short name, a file name, a path,
+// STATIC_PLUGIN for the program itself, or "" for libnccl-<kind>.so. After the system's search path
+// comes the folder of Tutti's own libraries.
 PluginLibrary open_plugin_library(std::string_view kind, const std::string& choice);
+
+// A network plugin may bring a tuner or a profiler. `choices` is the value of NCCL_NET_PLUGIN.
+PluginLibrary open_first_net_library(const std::string& choices);
 
 }  // namespace tutti

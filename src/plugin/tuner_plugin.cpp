@@ -127,11 +127,8 @@ class TunerPlugin final : public Advisor {
 
 // A network plugin may bring a tuner, which is meant for GPUs on that network.
 PluginLibrary library_of_net_plugin(const Settings& settings, const Cluster& cluster) {
-  const std::string first = settings.net_plugin.substr(0, settings.net_plugin.find(','));
-  if (cluster.hosts == 1 || cluster.medium == Medium::CpuMemory || upper_case(first) == "NONE") {
-    return {};
-  }
-  return open_plugin_library("net", first);
+  if (cluster.hosts == 1 || cluster.medium == Medium::CpuMemory) return {};
+  return open_first_net_library(settings.net_plugin);
 }
 
 }  // namespace

@@ -48,6 +48,12 @@ double HostExecutor::predict_seconds(const Call& call) const noexcept {
   return lane_.tuner().predict_seconds(class_of(call), call.segment_bytes());
 }
 
+std::optional<Choice> HostExecutor::choice_for(const Call& call) const noexcept {
+  Choice choice = lane_.tuner().plan(call);
+  choice.algorithm = lane_.algorithm_for(call).value_or(choice.algorithm);
+  return choice;
+}
+
 // Ranks that ran ahead may all have returned from calls that do not match.
 void HostExecutor::poll() noexcept { lane_.board().look_for_mismatch(); }
 

@@ -21,6 +21,7 @@ class HostExecutor final : public Executor, private SessionObserver {
   void check_buffer(const void* buffer, size_t bytes, const char* argument,
                     void* stream) const override;
   double predict_seconds(const Call& call) const noexcept override;
+  std::optional<Choice> choice_for(const Call& call) const noexcept override;
   void poll() noexcept override;
   bool idle() noexcept override;
   void drain() override;

@@ -57,6 +57,9 @@ class Lane {
   Stopwatch& stopwatch() noexcept { return stopwatch_; }
   Board& board() noexcept { return collectives_.board(); }
   const Tuner& tuner() const noexcept { return collectives_.tuner(); }
+  std::optional<Algorithm> algorithm_for(const Call& call) const noexcept {
+    return collectives_.algorithm_for(call);
+  }
 
  private:
   void enter() noexcept;
