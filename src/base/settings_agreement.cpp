@@ -93,9 +93,11 @@ std::string describe_shared_settings(const Settings& settings) {
   std::string description;
   for (const SettingRow& row : settings_table()) {
     if (row.scope != SettingScope::Communicator) continue;
+    const std::string from_net_plugin =
+        read_setting(row, hidden_value_of) ? spell_look_up(row, hidden_value_of) : "";
     description +=
         fmt::format("{1}{0}{2}{0}{3}{0}{4}{0}", '\0', row.name, spell_field(row, settings),
-                    spell_look_up(row, look_up_environment), spell_look_up(row, hidden_value_of));
+                    spell_look_up(row, look_up_environment), from_net_plugin);
   }
   return description;
 }
