@@ -4,11 +4,13 @@
 
 #include "base/error.h"
 #include "base/settings_agreement.h"
+#include "control/messages/identity.h"
 
 namespace tutti::comm {
 namespace {
 
 struct Offer {
+  uint64_t settings_digest;
   uint32_t settings_length;
   Kind kind;
   bool may_become_host;
@@ -51,9 +53,13 @@ std::vector<std::string> gather_texts(Session& session, std::span<const Offer> o
 
 void agree(Session& session, Setup& setup) {
   const std::string& description = setup.shared_settings;
-  const std::vector<Offer> offers =
-      session.all_gather(Offer{uint32_t(description.size()), setup.kind, setup.may_become_host});
+  const std::vector<Offer> offers = session.all_gather(Offer{
+      hash_text(description), uint32_t(description.size()), setup.kind, setup.may_become_host});
   agree_on_kind(offers, setup);
+  const auto differs = [&](const Offer& offer) {
+    return offer.settings_digest != offers.front().settings_digest;
+  };
+  if (std::none_of(offers.begin(), offers.end(), differs)) return;
   agree_on_settings(setup.settings, gather_texts(session, offers, description));
 }
 

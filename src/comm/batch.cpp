@@ -1,6 +1,7 @@
 #include "comm/batch.h"
 
 #include <algorithm>
+#include <map>
 
 #include "comm/communicator.h"
 #include "host/host.h"
@@ -50,22 +51,25 @@ const Call* Batch::add(ncclComm_t handle, const Request& request) {
 }
 
 void Batch::pair_loop(const Communicator& comm, const Call& call) {
-  const auto partner = std::find_if(unpaired_.begin(), unpaired_.end(), [&](const Loop& loop) {
-    return loop.handle == comm.handle() && loop.kind != call.kind;
+  auto loops = std::find_if(loops_.begin(), loops_.end(), [&](const Loops& each) {
+    return each.handle == comm.handle() || each.handle == nullptr;
   });
-  if (partner == unpaired_.end()) {
-    unpaired_.push_back({comm.handle(), call.kind, call.segment_bytes()});
-    return;
-  }
-  if (partner->bytes != call.segment_bytes()) {
+  if (loops == loops_.end()) loops = loops_.emplace(loops);
+  loops->handle = comm.handle();
+  if (loops->paired == loops->bytes.size()) loops->kind = call.kind;
+  if (loops->kind == call.kind) return loops->bytes.push_back(call.segment_bytes());
+  if (const size_t bytes = loops->bytes[loops->paired]; bytes != call.segment_bytes()) {
     comm.refuse(ncclInvalidUsage, "a {} of {} bytes meets its own {} of {} bytes",
-                name_of(call.kind), call.segment_bytes(), name_of(partner->kind), partner->bytes);
+                name_of(call.kind), call.segment_bytes(), name_of(loops->kind), bytes);
   }
-  unpaired_.erase(partner);
+  ++loops->paired;
 }
 
 void Batch::take_turns() {
-  if (!unpaired_.empty()) refuse_unpaired(*Visit(unpaired_.front().handle), unpaired_.front().kind);
+  for (const Loops& loops : loops_) {
+    if (loops.handle == nullptr) break;
+    if (loops.paired < loops.bytes.size()) refuse_unpaired(*Visit(loops.handle), loops.kind);
+  }
   if (handles_.size() > 1) {
     // In one order for all threads, so that two groups cannot hold each other up.
     std::sort(handles_.begin(), handles_.end());
@@ -93,12 +97,13 @@ double Batch::predict_seconds() {
   take_turns();
   // A rank's calls follow each other, and ranks run side by side.
   double longest = 0;
-  for (const Turn& comm : turns_) {
-    double total = 0;
-    for (const Task& task : comm->kind() == Kind::Host ? host_tasks_ : device_tasks_) {
-      if (task.executor == &comm->executor()) total += task.executor->predict_seconds(task.call);
+  std::map<const Executor*, double> totals;
+  for (const auto* tasks : {&host_tasks_, &device_tasks_}) {
+    for (const Task& task : *tasks) {
+      double& total = totals[task.executor];
+      total += task.executor->predict_seconds(task.call);
+      longest = std::max(longest, total);
     }
-    longest = std::max(longest, total);
   }
   return longest;
 }
@@ -108,7 +113,11 @@ void Batch::clear() noexcept {
   device_tasks_.clear();
   handles_.clear();
   events_.clear();
-  unpaired_.clear();
+  for (Loops& loops : loops_) {
+    if (std::exchange(loops.handle, nullptr) == nullptr) break;
+    loops.bytes.clear();
+    loops.paired = 0;
+  }
   turns_.clear();
 }
 

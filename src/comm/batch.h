@@ -28,11 +28,12 @@ class Batch {
     void* event;
     void* stream;
   };
-  // A send or receive between a rank and itself.
-  struct Loop {
-    ncclComm_t handle;
-    Collective kind;
-    size_t bytes;
+  // A rank's sends to itself that have no receive yet, or the other way round.
+  struct Loops {
+    ncclComm_t handle = nullptr;
+    Collective kind = Collective::Send;
+    std::vector<size_t> bytes;
+    size_t paired = 0;  // Of those.
   };
   struct ClearAtExit {
     Batch& batch;
@@ -47,7 +48,7 @@ class Batch {
   std::vector<Task> device_tasks_;
   std::vector<ncclComm_t> handles_;
   std::vector<Event> events_;
-  std::vector<Loop> unpaired_;
+  std::vector<Loops> loops_;  // One for each communicator, and then spare ones with no handle.
   std::vector<Turn> turns_;
 };
 

@@ -36,9 +36,10 @@ void disown_group_in_child() noexcept {
 
 void refuse_mixed_modes(const std::vector<Job>& held, const Job& job) {
   if (job.mode == Job::Mode::Teardown) return;
-  if (std::any_of(held.begin(), held.end(), [&](const Job& other) {
-        return other.mode != Job::Mode::Teardown && other.mode != job.mode;
-      })) {
+  // Those that it holds agree with each other, so the newest speaks for them.
+  const auto other = std::find_if(held.rbegin(), held.rend(),
+                                  [](const Job& each) { return each.mode != Job::Mode::Teardown; });
+  if (other != held.rend() && other->mode != job.mode) {
     fail(ncclInvalidArgument,
          "this group already holds such a call for a {} communicator; give blocking and "
          "non-blocking ones separate groups",

@@ -1,7 +1,7 @@
 #include "comm/jobs.h"
 
-#include <algorithm>
 #include <list>
+#include <map>
 #include <optional>
 
 #include "base/log.h"
@@ -21,12 +21,12 @@ struct Chain {
 
 std::list<Chain> take_chains(std::vector<Job>& jobs, bool background) {
   std::list<Chain> chains;
+  std::map<ncclComm_t, Chain*> chain_of;
   for (Job& job : jobs) {
     if ((job.mode == Job::Mode::Background) != background) continue;
-    const auto chain = std::find_if(chains.begin(), chains.end(), [&](const Chain& other) {
-      return other.jobs.front().subject == job.subject;
-    });
-    (chain == chains.end() ? chains.emplace_back() : *chain).jobs.push_back(std::move(job));
+    Chain*& chain = chain_of[job.subject];
+    if (chain == nullptr) chain = &chains.emplace_back();
+    chain->jobs.push_back(std::move(job));
   }
   return chains;
 }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <string_view>
 
 #include "host/thresholds.h"
 
@@ -31,12 +33,10 @@ Patience patience_among(std::span<const CpuShare> ranks) noexcept {
 // Ranks that are bound to the same few cores cannot use the others.
 double crowding_among(std::span<const CpuShare> ranks) noexcept {
   double crowding = std::max(1.0, double(ranks.size()) / double(count_cores(ranks)));
+  std::map<std::string_view, int> sharers;
   for (const CpuShare& rank : ranks) {
-    const auto has_the_same_cores = [&](const CpuShare& other) {
-      return CPU_EQUAL(&other.cores, &rank.cores);
-    };
-    const auto sharers = std::count_if(ranks.begin(), ranks.end(), has_the_same_cores);
-    crowding = std::max(crowding, double(sharers) / CPU_COUNT(&rank.cores));
+    const int count = ++sharers[{reinterpret_cast<const char*>(&rank.cores), sizeof rank.cores}];
+    crowding = std::max(crowding, double(count) / CPU_COUNT(&rank.cores));
   }
   return crowding;
 }

@@ -38,6 +38,7 @@ class PollSet {
     std::sort(waits_.begin(), waits_.end(), by_descriptor);
   }
 
+  bool any_ready() const noexcept { return !waits_.empty(); }  // After wait().
   // After wait(). It may be true for a descriptor that has been reused since.
   bool ready(int fd) const noexcept {
     return std::binary_search(waits_.begin(), waits_.end(), pollfd{fd, 0, 0}, by_descriptor);

@@ -4,12 +4,12 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include <map>
 #include <mutex>
 
 #include "base/error.h"
 #include "base/fork_safe_lock.h"
 #include "base/standard_descriptors.h"
+#include "base/weak_map.h"
 
 namespace tutti {
 
@@ -44,20 +44,16 @@ Mapping map_shared_memory(const Fd& memory, size_t bytes) {
 
 std::shared_ptr<Mapping> map_once_per_process(uint64_t session, const Fd& memory, size_t bytes) {
   static ForkSafeLock lock;
-  static auto& mappings = *new std::map<std::pair<uint64_t, ino_t>, std::weak_ptr<Mapping>>;
+  static auto& mappings = *new WeakMap<std::pair<uint64_t, ino_t>, Mapping>;
 
   struct stat file {};
   if (fstat(memory.get(), &file) != 0) fail_with_errno("examining shared memory");
   const std::lock_guard guard(lock);
-  std::erase_if(mappings, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<Mapping>& known = mappings[{session, file.st_ino}];
-  std::shared_ptr<Mapping> mapping = known.lock();
-  if (!mapping) {
-    mapping = std::make_shared<Mapping>(map_shared_memory(memory, bytes));
+  return mappings.find_or_make({session, file.st_ino}, [&] {
+    auto mapping = std::make_shared<Mapping>(map_shared_memory(memory, bytes));
     madvise(mapping->get(), bytes, MADV_DONTDUMP);  // A core dump would fill in every page.
-    known = mapping;
-  }
-  return mapping;
+    return mapping;
+  });
 }
 
 Mapping map_private_memory(size_t bytes) {

@@ -24,6 +24,7 @@ inline std::vector<PeerInfo> machine(int ranks, int per_process, int gpus, int h
   std::vector<PeerInfo> peers;
   for (int rank = 0; rank < ranks; ++rank) {
     peers.push_back(peer_at(first + rank / per_process, first + rank % gpus));
+    peers.back().host_key = uint64_t(host);
     peers.back().island_ranks = ranks;
   }
   return peers;

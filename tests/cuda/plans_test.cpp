@@ -157,9 +157,12 @@ class Job {
 
   // As where a setting makes every rank use the network, so that each counts as a host.
   void put_on_real_hosts(int ranks_per_host) {
+    std::vector<std::vector<PeerInfo>> islands;
     for (int rank = 0; rank < layout_.ranks(); ++rank) {
       layout_.real_host_of_rank.push_back(rank / ranks_per_host);
+      islands.emplace_back(machine(1, 1, 1, rank))[0].host_key = uint64_t(rank / ranks_per_host);
     }
+    placements_ = place_hosts(islands, switched);
   }
 
   void expect_every_plan_to_hold(std::mt19937& random) const {
@@ -248,7 +251,8 @@ TEST(Plans, FitAWarpOnTheFullestHostAndAmongManyHosts) {
 
 TEST(Plans, FitAWarpWhereTheRanksOfAHostUseTheNetwork) {
   std::mt19937 random(13);
-  for (const auto& [ranks, ranks_per_host] : {std::pair{4, 4}, {7, 3}, {16, 8}, {32, 32}}) {
+  for (const auto& [ranks, ranks_per_host] :
+       {std::pair{4, 4}, {7, 3}, {16, 8}, {32, 32}, {40, 40}, {kMaxRanks, kMaxRanks}}) {
     Job job(std::vector<int>(size_t(ranks), 1), random);
     job.put_on_real_hosts(ranks_per_host);
     job.expect_every_plan_to_hold(random);

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <random>
+
 #include <algorithm>
 #include <cmath>
 #include <fstream>
@@ -85,7 +87,7 @@ TEST(Memory, FreeingAnAllocationFreesItsPages) {
   constexpr size_t kBytes = 1 << 20;
   void* const memory = allocate_memory(kBytes);
   std::memset(memory, 1, kBytes);
-  const int file = live_allocations().front().file;
+  const int file = allocation_at(reinterpret_cast<uintptr_t>(memory)).file;
   struct stat before {};
   struct stat after {};
   fstat(file, &before);
@@ -93,6 +95,30 @@ TEST(Memory, FreeingAnAllocationFreesItsPages) {
   fstat(file, &after);
   EXPECT_GE(size_t(before.st_blocks - after.st_blocks) * 512, kBytes);
   EXPECT_FALSE(free_memory(memory));
+}
+
+TEST(Memory, AllocationsNeverShareARangeOfTheFileAndReuseFreedOnes) {
+  constexpr size_t kPage = 64 << 10;
+  std::mt19937 random(4);
+  std::array<std::pair<std::byte*, size_t>, 20> blocks{};
+  for (int step = 0; step < 2000; ++step) {
+    auto& [memory, bytes] = blocks[random() % blocks.size()];
+    const auto address = reinterpret_cast<uintptr_t>(memory);
+    if (memory != nullptr) {
+      ASSERT_EQ(allocation_at(address + bytes - 1).address, address);
+      // Freeing a range that another allocation shares would have zeroed it.
+      for (size_t at = 0; at < bytes; at += kPage) ASSERT_EQ(memory[at], std::byte(bytes / kPage));
+      ASSERT_TRUE(free_memory(std::exchange(memory, nullptr)));
+      ASSERT_EQ(allocation_at(address).serial, 0);
+      continue;
+    }
+    bytes = (1 + random() % 8) * kPage;
+    memory = static_cast<std::byte*>(allocate_memory(bytes));
+    for (size_t at = 0; at < bytes; at += kPage) memory[at] = std::byte(bytes / kPage);
+    ASSERT_LT(allocation_at(reinterpret_cast<uintptr_t>(memory)).file_offset,
+              2 * blocks.size() * 8 * kPage);
+  }
+  for (const auto& [memory, bytes] : blocks) free_memory(memory);
 }
 
 TEST(Memory, MoreThanTheMachineHasIsRefused) { EXPECT_THROW(allocate_memory(SIZE_MAX), Error); }

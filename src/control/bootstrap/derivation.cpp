@@ -31,6 +31,7 @@ Convocation convene_within(const RankSession& parent, const char* purpose, const
       .settings = settings,
       .cancellation = cancellation,
       .listens_early = many_hosts,
+      .link_measurement = parent.link_measurement(),
   };
 }
 

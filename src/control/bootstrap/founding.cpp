@@ -63,19 +63,13 @@ auto announcing_failure(const Convocation& convocation, Business business) {
 }
 
 std::shared_ptr<const Roster> read_roster(const Gathering& gathering, int size) {
-  static auto* const known = new std::map<uint64_t, std::weak_ptr<const Roster>>;
+  static auto* const known = new WeakMap<uint64_t, const Roster>;
   const ControlLock lock = lock_control();
-  static size_t sweep_at = 0;  // Only when the map has doubled, so the cost does not grow with it.
-  if (known->size() >= sweep_at) {
-    std::erase_if(*known, [](const auto& entry) { return entry.second.expired(); });
-    sweep_at = 2 * known->size();
-  }
-  if (auto roster = (*known)[gathering.nonce].lock()) return roster;
-  auto cards = wire::parse_cards(gathering.contributions, size);
-  if (!cards) fail(ncclInternalError, "the list of ranks is malformed");
-  auto roster = std::make_shared<const Roster>(Roster{gathering.nonce, std::move(*cards)});
-  (*known)[gathering.nonce] = roster;
-  return roster;
+  return known->find_or_make(gathering.nonce, [&] {
+    auto cards = wire::parse_cards(gathering.contributions, size);
+    if (!cards) fail(ncclInternalError, "the list of ranks is malformed");
+    return std::make_shared<const Roster>(Roster{gathering.nonce, std::move(*cards)});
+  });
 }
 
 class Founder {
@@ -100,6 +94,7 @@ class Founder {
       }
       session_ = std::make_unique<RankSession>(roster_, rank_, share_block(), listeners_,
                                                convocation_.settings);
+      session_->link_measurement() = convocation_.link_measurement;
       if (many_hosts) {
         delegate_.round({}, false);
         meet_neighbours();

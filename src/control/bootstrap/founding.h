@@ -21,7 +21,8 @@ struct Convocation {
   std::string excuse_mark = {};
   // The guests are known or likely to be on several hosts, so the first round may give addresses.
   bool listens_early = false;
-  int guests_of_id = 0;          // At init, the ranks that turn to the same unique id as this one.
+  int guests_of_id = 0;  // At init, the ranks that turn to the same unique id as this one.
+  std::optional<LinkMeasurement> link_measurement = {};  // For the new communicator.
   mutable bool has_met = false;  // From then on, the venue sees this guest leave.
 };
 

@@ -13,6 +13,11 @@ namespace tutti {
 namespace {
 
 constexpr double kLastWordsSeconds = 0.25;
+// See take_turn(). An item is a communicator, a link or an annex.
+constexpr size_t kMostItemsSweptAlways = 128;
+constexpr std::chrono::microseconds kSweepPausePerItem{10};
+constexpr std::chrono::milliseconds kLivelyTime{100};
+constexpr size_t kLivelyAnnexes = 8;  // The newest.
 
 struct ControlPlane {
   std::mutex mutex;
@@ -147,11 +152,11 @@ std::shared_ptr<Link> Hub::dial(const Endpoint& endpoint, const Origin& origin,
   wake();
   if (endpoint.hub_key != key_ || endpoint.host_key != origin.host_key) {
     const ByteString frame = knock ? wire::to_frame(*knock) : ByteString();
-    return links_.emplace_back(std::make_shared<SocketLink>(waker_, endpoint, origin, frame));
+    return add_link(std::make_shared<SocketLink>(waker_, endpoint, origin, frame));
   }
   const auto pair = make_link_pair(waker_);
   serve(pair[1], std::nullopt);
-  return links_.emplace_back(pair[0]);
+  return add_link(pair[0]);
 }
 
 void Hub::ring(uint64_t hub_key) const noexcept {
@@ -173,14 +178,17 @@ void Hub::note_wait(const Resident* scene, const Distraction& distraction) {
 }
 
 std::shared_ptr<const ExitWatch> Hub::watch_exit_of(const Member& process) {
-  std::erase_if(exit_watches_, [](const auto& entry) { return entry.second.expired(); });
-  auto watch = exit_watches_[process.process_key].lock();
-  if (!watch) exit_watches_[process.process_key] = watch = std::make_shared<ExitWatch>(process.pid);
-  return watch;
+  return exit_watches_.find_or_make(process.process_key,
+                                    [&] { return std::make_shared<ExitWatch>(process.pid); });
+}
+
+const std::shared_ptr<Link>& Hub::add_link(std::shared_ptr<Link> link) {
+  lively_links_.push_back(link);
+  return links_.emplace_back(std::move(link));
 }
 
 void Hub::serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> only_meeting) {
-  links_.push_back(link);
+  add_link(link);
   link->listen(
       [this, only_meeting, self = link.get()](wire::Message& message, const SharedFd& fd) {
         if (auto* knock = std::get_if<wire::Knock>(&message); knock && knock->key == only_meeting) {
@@ -246,34 +254,48 @@ void Hub::run() {
   }
   meetings_.clear();
   links_.clear();
+  lively_links_.clear();
   lifelines_.unbind();
 }
 
+// A turn that sweeps over all links and communicators costs more the more there are. So a process
+// with many sweeps less often, though at least once a tick, and looks only at the lively ones
+// between. Those belong to whatever it is doing now, such as a Split.
 void Hub::take_turn(ControlLock& lock, PollSet& set) {
+  const bool sweeps = ControlClock::now() >= next_sweep_;
+  const auto& links = sweeps ? links_ : lively_links_;
+  const auto annexes = [&] {
+    return std::span(annexes_).last(sweeps ? annexes_.size()
+                                           : std::min(annexes_.size(), kLivelyAnnexes));
+  };
   set.clear();
   set.add(waker_.fd());
   doorway_.add_to(set);
-  for (const auto& link : links_) link->add_to(set);
-  for (Annex* annex : annexes_) annex->add_to(set);
+  for (const auto& link : links) link->add_to(set);
+  for (Annex* annex : annexes()) annex->add_to(set);
+  const Moment until = sweeps && !owes_sweep_ ? next_tick_ : next_sweep_;
   lock.unlock();
-  set.wait(std::chrono::ceil<std::chrono::milliseconds>(next_tick_ - ControlClock::now()));
+  set.wait(std::chrono::ceil<std::chrono::milliseconds>(until - ControlClock::now()));
   lock.lock();
   PauseWatch::look();
 
-  const bool tick = ControlClock::now() >= next_tick_;
+  const bool tick = sweeps && ControlClock::now() >= next_tick_;
   if (tick) next_tick_ = ControlClock::now() + kControlTick;
+  owes_sweep_ = !sweeps && (owes_sweep_ || set.any_ready());
   waker_.reset();
   doorway_.advance(set);
-  for (const auto& link : std::vector(links_)) {  // A copy, since callbacks add links.
+  for (const auto& link : std::vector(links)) {  // A copy, since callbacks add links.
     try {
       link->advance(set);
     } catch (const std::exception& error) {
       link->end({LinkEnd::Cause::Local, error.what()});
     }
   }
-  std::erase_if(links_, [](const auto& link) { return link->finished(); });
-  for (Annex* annex : annexes_) annex->advance(set);
+  std::erase_if(lively_links_, [](const auto& link) { return link->finished(); });
+  for (Annex* annex : annexes()) annex->advance(set);
   meetings_.take_turn(tick);
+  if (!sweeps) return;
+  plan_next_sweep();
 
   Errands errands;
   for (const auto& [key, resident] : residents_) resident->look_around(tick, errands);
@@ -283,6 +305,17 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   for (const auto& errand : errands) errand();
   errands.clear();
   lock.lock();
+}
+
+void Hub::plan_next_sweep() {
+  const Moment now = ControlClock::now();
+  std::erase_if(links_, [](const auto& link) { return link->finished(); });
+  lively_links_.clear();
+  std::copy_if(links_.begin(), links_.end(), std::back_inserter(lively_links_),
+               [&](const auto& link) { return now - link->last_used() < kLivelyTime; });
+  const size_t items = residents_.size() + links_.size() - lively_links_.size() + annexes_.size();
+  if (items <= kMostItemsSweptAlways) return;
+  next_sweep_ = std::min(now + int64_t(items) * kSweepPausePerItem, next_tick_);
 }
 
 HubUse::HubUse() {

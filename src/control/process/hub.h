@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/memory_reserve.h"
+#include "base/weak_map.h"
 #include "control/messages/annex.h"
 #include "control/process/lifeline.h"
 #include "control/process/meeting_point.h"
@@ -37,7 +38,7 @@ class Resident {
   // The first message on a new link.
   virtual void receive(const std::shared_ptr<Link>& link, wire::Message& message,
                        const SharedFd& fd) = 0;
-  // Each time that the thread wakes; `tick` is true about every 50 ms.
+  // Soon after the thread has woken; `tick` is true about every 50 ms.
   virtual void look_around(bool tick, Errands& errands) = 0;
   virtual void process_is_exiting(int exit_code) = 0;
   // Some process calls this one, which cannot accept the connection.
@@ -90,6 +91,8 @@ class Hub {
 
   void run();
   void take_turn(ControlLock& lock, PollSet& set);
+  void plan_next_sweep();
+  const std::shared_ptr<Link>& add_link(std::shared_ptr<Link> link);
   Annex* annex_for(const Token& token) const noexcept;
   void miss_caller(const Error& error, bool is_lost);
   bool is_idle() const noexcept;
@@ -106,13 +109,16 @@ class Hub {
   StatusDesk desk_{*this};
   LifelineHolder lifelines_;
   std::vector<std::shared_ptr<Link>> links_;
+  std::vector<std::shared_ptr<Link>> lively_links_;  // Those that are new, or were just used.
   std::map<SiteKey, std::shared_ptr<Resident>> residents_;
   std::vector<Annex*> annexes_;
-  std::map<uint64_t, std::weak_ptr<const ExitWatch>> exit_watches_;
+  WeakMap<uint64_t, const ExitWatch> exit_watches_;
 
   std::thread thread_;
   std::condition_variable turn_taken_;
   Moment next_tick_ = ControlClock::now() + kControlTick;
+  Moment next_sweep_;
+  bool owes_sweep_ = false;  // Something has happened since the last one.
   Moment wait_noted_at_;
   std::optional<std::pair<Moment, Error>> missed_caller_;  // The latest.
   double unreachable_seconds_ = 0;

@@ -8,9 +8,11 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <latch>
 
 #include "base/log.h"
 #include "base/standard_descriptors.h"
+#include "base/thread.h"
 
 namespace tutti {
 namespace {
@@ -50,37 +52,90 @@ std::optional<int> status_of_zombie(int pid) {
 
 }  // namespace
 
-LifelineHolder::LifelineHolder() noexcept {
-  head_.list.next = &head_.list;
-  head_.futex_offset = offsetof(Lifeline, word) - offsetof(Lifeline, link);
-}
-
-void LifelineHolder::bind_to_this_thread() noexcept {
-  thread_ = uint32_t(syscall(SYS_gettid));
-  for (Lifeline* lifeline : held_) lifeline->word = thread_;
-  if (syscall(SYS_set_robust_list, &head_, sizeof head_) != 0) {
-    log::warn("this kernel has no robust futexes, so this process's death will look like a stall");
+class LifelineHolder::RobustList {
+ public:
+  RobustList() noexcept {
+    head_.list.next = &head_.list;
+    head_.futex_offset = offsetof(Lifeline, word) - offsetof(Lifeline, link);
   }
-}
+  RobustList(const RobustList&) = delete;
+  RobustList& operator=(const RobustList&) = delete;
+  ~RobustList() {
+    if (!keeper_.joinable()) return;
+    may_end_.count_down();
+    keeper_.join();
+  }
 
-void LifelineHolder::unbind() const noexcept {
-  syscall(SYS_set_robust_list, nullptr, sizeof head_);
-}
+  void bind_to_this_thread() noexcept {
+    thread_ = uint32_t(syscall(SYS_gettid));
+    for (Lifeline* lifeline : held_) lifeline->word = thread_;
+    if (syscall(SYS_set_robust_list, &head_, sizeof head_) != 0) {
+      log::warn(
+          "this kernel has no robust futexes, so this process's death will look like a stall");
+    }
+  }
+  void unbind() const noexcept { syscall(SYS_set_robust_list, nullptr, sizeof head_); }
+
+  void bind_to_new_thread() {
+    keeper_ = start_thread([this] {
+      pthread_setname_np(pthread_self(), "tutti-lifeline");
+      bind_to_this_thread();
+      is_bound_.count_down();
+      may_end_.wait();
+      unbind();
+    });
+    is_bound_.wait();
+  }
+
+  bool has_room() const noexcept { return held_.size() < ROBUST_LIST_LIMIT; }
+
+  void hold(Lifeline& lifeline) {
+    held_.push_back(&lifeline);
+    lifeline.word = thread_;
+    lifeline.link.next = head_.list.next;
+    // The kernel may walk the list at any instant.
+    __atomic_store_n(&head_.list.next, &lifeline.link, __ATOMIC_RELEASE);
+  }
+
+  void release(Lifeline& lifeline) noexcept {
+    const auto place = std::find(held_.begin(), held_.end(), &lifeline);
+    if (place == held_.end()) return;
+    robust_list& before = place + 1 == held_.end() ? head_.list : place[1]->link;
+    __atomic_store_n(&before.next, lifeline.link.next, __ATOMIC_RELEASE);
+    held_.erase(place);
+  }
+
+ private:
+  robust_list_head head_{};
+  uint32_t thread_ = 0;
+  std::vector<Lifeline*> held_;  // In list order, from the tail to the head.
+  std::thread keeper_;
+  std::latch is_bound_{1};
+  std::latch may_end_{1};
+};
+
+LifelineHolder::LifelineHolder() { lists_.push_back(std::make_unique<RobustList>()); }
+
+LifelineHolder::~LifelineHolder() = default;
+
+void LifelineHolder::bind_to_this_thread() noexcept { lists_.front()->bind_to_this_thread(); }
+
+void LifelineHolder::unbind() noexcept { lists_.front()->unbind(); }
 
 void LifelineHolder::hold(Lifeline& lifeline) {
-  held_.push_back(&lifeline);
-  lifeline.word = thread_;
-  lifeline.link.next = head_.list.next;
-  // The kernel may walk the list at any instant.
-  __atomic_store_n(&head_.list.next, &lifeline.link, __ATOMIC_RELEASE);
+  auto list =
+      std::find_if(lists_.begin(), lists_.end(), [](const auto& each) { return each->has_room(); });
+  if (list == lists_.end()) {
+    auto added = std::make_unique<RobustList>();
+    added->bind_to_new_thread();
+    list = lists_.insert(list, std::move(added));
+  }
+  list_of_[&lifeline] = list->get();
+  (*list)->hold(lifeline);
 }
 
 void LifelineHolder::release(Lifeline& lifeline) noexcept {
-  const auto place = std::find(held_.begin(), held_.end(), &lifeline);
-  if (place == held_.end()) return;
-  robust_list& before = place + 1 == held_.end() ? head_.list : place[1]->link;
-  __atomic_store_n(&before.next, lifeline.link.next, __ATOMIC_RELEASE);
-  held_.erase(place);
+  if (const auto entry = list_of_.extract(&lifeline)) entry.mapped()->release(lifeline);
 }
 
 ExitWatch::ExitWatch(int pid) noexcept

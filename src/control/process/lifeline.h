@@ -8,6 +8,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -25,23 +27,27 @@ struct Lifeline {
   }
 };
 
-// The lifelines of one thread. Callers hold the control mutex.
+// A process's lifelines. Callers hold the control mutex.
 class LifelineHolder {
  public:
-  LifelineHolder() noexcept;
+  LifelineHolder();
   LifelineHolder(const LifelineHolder&) = delete;
   LifelineHolder& operator=(const LifelineHolder&) = delete;
+  ~LifelineHolder();
 
-  // Ties all lifelines, now and later, to the calling thread, until it calls unbind().
+  // Ties the first lifelines, now and later, to the calling thread, until it calls unbind().
   void bind_to_this_thread() noexcept;
-  void unbind() const noexcept;
+  void unbind() noexcept;
   void hold(Lifeline& lifeline);
   void release(Lifeline& lifeline) noexcept;
 
  private:
-  robust_list_head head_{};
-  uint32_t thread_ = 0;
-  std::vector<Lifeline*> held_;  // In list order, from the tail to the head.
+  class RobustList;
+
+  // The kernel marks only so many words of a dying thread. Each list after the first therefore has
+  // a thread that does nothing but live.
+  std::vector<std::unique_ptr<RobustList>> lists_;
+  std::map<const Lifeline*, RobustList*> list_of_;
 };
 
 // Tells how another process ended, where the kernel allows. That sets _exit(0) apart from a crash.

@@ -102,6 +102,7 @@ void Link::reply_and_close(const Packet& packet) {
 }
 
 void Link::deliver(std::span<const std::byte> body, const SharedFd& fd) {
+  last_used_ = ControlClock::now();
   auto message = wire::parse_body(body);
   if (!message) return end({LinkEnd::Cause::Incompatible, "it sent a malformed message"});
   // A copy, since the callback may replace itself.

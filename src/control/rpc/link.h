@@ -85,6 +85,7 @@ class Link : public std::enable_shared_from_this<Link> {
   virtual void advance(const PollSet& set) = 0;
   virtual bool finished() const noexcept = 0;
   bool closed() const noexcept { return closed_; }
+  Moment last_used() const noexcept { return last_used_; }  // Opened, or given a message.
   void end(const LinkEnd& end) noexcept;
 
  protected:
@@ -96,6 +97,7 @@ class Link : public std::enable_shared_from_this<Link> {
   Waker& waker_;
   OnMessage on_message_;
   OnEnd on_end_;
+  Moment last_used_ = ControlClock::now();
   bool closed_ = false;
 };
 

@@ -3,8 +3,14 @@
 #include "control/rendezvous.h"
 #include "control/session/attendance.h"
 #include "control/session/stall_watch.h"
+#include "tuning/cluster.h"
 
 namespace tutti {
+
+struct LinkMeasurement {
+  std::string network;
+  LinkCosts costs;
+};
 
 class RankSession final : public Membership {
  public:
@@ -60,6 +66,11 @@ class RankSession final : public Membership {
   Site& site() const noexcept { return site_; }
   Seat& seat() const noexcept { return *seat_; }
   const Roster& roster() const noexcept { return site_.roster(); }
+  // Set during init. Split and Shrink hand it on, so it is there on all ranks or on none.
+  std::optional<LinkMeasurement>& link_measurement() noexcept { return link_measurement_; }
+  const std::optional<LinkMeasurement>& link_measurement() const noexcept {
+    return link_measurement_;
+  }
   bool aborted() const noexcept { return seat_->stopped == Presence::Aborted; }
 
  private:
@@ -86,6 +97,7 @@ class RankSession final : public Membership {
   CallChain* chain_ = nullptr;  // Only where journals are compared.
   const std::atomic<uint32_t>& failure_word_;
   StallWatch stall_watch_;
+  std::optional<LinkMeasurement> link_measurement_;
 
   // Set if this rank aborted or revoked before any other fault.
   std::atomic<Presence> own_fault_{Presence::Present};

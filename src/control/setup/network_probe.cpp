@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "control/messages/clock.h"
 #include "control/messages/rank_state.h"
+#include "control/session/rank_session.h"
 #include "control/setup/open_network.h"
 #include "transport/shared_memory.h"
 
@@ -240,12 +241,8 @@ double round_to_steps(double value, double unit, int steps_per_doubling) {
          std::exp2(std::round(std::log2(value / unit) * steps_per_doubling) / steps_per_doubling);
 }
 
-}  // namespace
-
-LinkCosts measure_network(Session& session, Network& network, const Layout& layout,
-                          ProbeMemory memory) {
-  const std::vector<int> chain = ranks_to_probe(layout);
-  if (chain.size() < 2) return kDefaultNetwork;
+LinkCosts probe_along(const std::vector<int>& chain, Session& session, Network& network,
+                      ProbeMemory memory) {
   const auto own = std::find(chain.begin(), chain.end(), session.rank());
   LinkCosts measured;
   if (own != chain.end()) {
@@ -263,10 +260,22 @@ LinkCosts measure_network(Session& session, Network& network, const Layout& layo
              std::min(worst.burst_speedup, link.burst_speedup),
              std::min(worst.socket_bandwidth, link.socket_bandwidth)};
   }
-  const LinkCosts costs{round_to_steps(worst.latency, 1e-6, 2), round_to_steps(worst.gap, 1e-6, 2),
-                        round_to_steps(worst.bandwidth, 1e9, 2),
-                        round_to_steps(worst.burst_speedup, 1, 1),
-                        round_to_steps(worst.socket_bandwidth, 1e9, 2)};
+  return {round_to_steps(worst.latency, 1e-6, 2), round_to_steps(worst.gap, 1e-6, 2),
+          round_to_steps(worst.bandwidth, 1e9, 2), round_to_steps(worst.burst_speedup, 1, 1),
+          round_to_steps(worst.socket_bandwidth, 1e9, 2)};
+}
+
+}  // namespace
+
+LinkCosts measure_network(Session& session, Network& network, const Layout& layout,
+                          ProbeMemory memory) {
+  const std::vector<int> chain = ranks_to_probe(layout);
+  if (chain.size() < 2) return kDefaultNetwork;
+  auto& known = dynamic_cast<RankSession&>(session).link_measurement();
+  if (!known || known->network != network.name()) {
+    known = {network.name(), probe_along(chain, session, network, memory)};
+  }
+  const LinkCosts& costs = known->costs;
   if (session.rank() == 0) {
     log::info(log::Subsystem::Init | log::Subsystem::Net | log::Subsystem::Tuning,
               "NET/{} : Measured latency {:.1f} us, {:.2f} us per message, {:.3g} GB/s each way "

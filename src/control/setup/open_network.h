@@ -21,7 +21,8 @@ std::unique_ptr<Network> open_network(Session& session, const Layout& layout,
 // Where the executor's messages lie. An RDMA network copies those in unregistered memory.
 enum class ProbeMemory { Unregistered, Registered };
 
-// Equal on all ranks. It uses only kSetupLane.
+// Equal on all ranks. It uses only kSetupLane, and nothing where the parent of a Split or Shrink
+// has measured the same network.
 LinkCosts measure_network(Session& session, Network& network, const Layout& layout,
                           ProbeMemory memory = ProbeMemory::Unregistered);
 

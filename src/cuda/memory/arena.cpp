@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/weak_map.h"
 #include "cuda/setup/geometry.h"
 
 namespace tutti::cuda {
@@ -23,15 +24,14 @@ bool all_agree(Session& session, bool mine) {
 std::shared_ptr<Arena> Arena::open(Session& session, std::span<const PeerInfo> peers,
                                    const Placement& placement) {
   static auto& mutex = *new std::mutex;
-  static auto& arenas = *new std::map<uint64_t, std::weak_ptr<Arena>>;
+  static auto& arenas = *new WeakMap<uint64_t, Arena>;
   const int leader = std::countr_zero(ranks_of_process(peers, session.rank()));
   std::shared_ptr<Arena> arena;
   {
     const std::lock_guard lock(mutex);
-    std::erase_if(arenas, [](const auto& entry) { return entry.second.expired(); });
-    std::weak_ptr<Arena>& entry = arenas[peers[leader].serial];
-    arena = entry.lock();
-    if (!arena) entry = arena = std::make_shared<Arena>(peers, session.rank(), placement);
+    arena = arenas.find_or_make(peers[leader].serial, [&] {
+      return std::make_shared<Arena>(peers, session.rank(), placement);
+    });
   }
   arena->share(session, arena->mailboxes_, arena->geometry_.mailbox_bytes);
   session.barrier();

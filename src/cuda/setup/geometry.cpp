@@ -107,7 +107,7 @@ Geometry lay_out_memory(const Placement& placement) {
 
 int most_sources(const Placement& placement) noexcept {
   constexpr int kMostRemoteSources = 32;
-  return std::max(placement.largest_island, placement.spans_hosts() ? kMostRemoteSources : 1);
+  return std::max(placement.largest_host, placement.spans_hosts() ? kMostRemoteSources : 1);
 }
 
 // A step's targets are at most the other ranks of the host, the output and the network.

@@ -86,8 +86,7 @@ void size_kernels(Placement& placement, std::span<const PeerInfo> all, bool fill
   const auto is_crowded = [&](const PeerInfo& peer) {
     return 2 * sharers[context_of(peer)] > peer.multiprocessors;
   };
-  if (!fills_gpu && placement.walks_plans() &&
-      placement.largest_island <= kMostRanksForLargeBlocks &&
+  if (!fills_gpu && placement.walks_plans() && placement.largest_host <= kMostRanksForLargeBlocks &&
       std::none_of(all.begin(), all.end(), is_crowded)) {
     placement.threads = kMostBlockThreads;
   }
@@ -152,8 +151,10 @@ Placement choose_placement(std::span<const PeerInfo> island, std::span<const Ran
 
   Placement placement;
   placement.whole_ranks = int(all.size());
+  std::map<uint64_t, int> ranks_on_host;
   for (const PeerInfo& peer : all) {
     placement.largest_island = std::max(placement.largest_island, peer.island_ranks);
+    placement.largest_host = std::max(placement.largest_host, ++ranks_on_host[peer.host_key]);
   }
   placement.gated = is_gated(all, settings);
   placement.direct_peers = find_direct_peers(island, reachable);

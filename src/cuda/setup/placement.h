@@ -23,6 +23,7 @@ using GpuId = std::array<char, 16>;
 
 // What each rank tells the others.
 struct PeerInfo {
+  uint64_t host_key = 0;
   uint64_t process_key = 0;
   uint64_t context_id = 0;  // Unique within the process.
   uint64_t serial = 0;      // Likewise.
@@ -55,9 +56,10 @@ struct Placement {
   bool one_context = false;
   bool single_copy = false;  // Ranks may work on each other's buffers, where they reach them.
   bool delegates = false;    // Rank 0 may do a call on registered buffers for all.
-  // These four are equal on all islands too.
+  // These five are equal on all islands too.
   int whole_ranks = 1;
   int largest_island = 1;
+  int largest_host = 1;  // A setting may make each rank of a host an island.
   int blocks = 1;
   int threads = kBlockThreads;  // Of a block that moves bulk data.
   // For each rank, those that it meets in GPU memory. It meets the others in host memory.

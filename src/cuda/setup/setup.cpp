@@ -25,8 +25,10 @@ void check_limits(const Session& session, const Layout& layout) {
          kMaxWholeRanks);
   }
   std::vector<int> sizes(size_t(session.size()));
+  const std::vector<int>& hosts =
+      layout.real_host_of_rank.empty() ? layout.host_of_rank : layout.real_host_of_rank;
   for (int rank = 0; rank < session.size(); ++rank) {
-    if (++sizes[layout.host_of_rank[rank]] <= kMaxRanks) continue;
+    if (++sizes[hosts[rank]] <= kMaxRanks) continue;
     fail(ncclInvalidUsage, "the GPU ranks on host {} are more than the limit of {}",
          session.member(rank).host_name, kMaxRanks);
   }
@@ -41,7 +43,8 @@ std::string bus_id_of(int device) {
 
 PeerInfo describe_rank(const Island& session, const Context& context, const Settings& settings) {
   static std::atomic<uint64_t> serials = 0;
-  return {.process_key = session.member(session.rank()).process_key,
+  return {.host_key = session.member(session.rank()).host_key,
+          .process_key = session.member(session.rank()).process_key,
           .context_id = context.id(),
           .serial = ++serials,
           .gpu = id_of_gpu(context.device()),
@@ -138,9 +141,15 @@ Surroundings explore(Session& session, const Context& context, const Settings& s
   fabric.reaches_buffers =
       placement.single_copy && found.plain_buffers != PlainBuffers::Unreachable;
   if (placement.spans_hosts()) {
-    const std::vector<Medium> media = session.all_gather(placement.medium);
-    fabric.medium = *std::max_element(media.begin(), media.end());
-    fabric.keeps_lines_whole = all_agree(session, fabric.keeps_lines_whole);
+    struct HostLinks {
+      Medium medium;
+      bool keeps_lines_whole;
+    };
+    const HostLinks own{fabric.medium, fabric.keeps_lines_whole};
+    for (const HostLinks& each : session.all_gather(own)) {
+      fabric.medium = std::max(fabric.medium, each.medium);
+      fabric.keeps_lines_whole &= each.keeps_lines_whole;
+    }
     fabric.reaches_buffers = false;
     found.network = open_gpu_network(*found.island, fabric, settings, found.bus_id);
   }

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "base/error.h"
 #include "base/fork_safe_lock.h"
@@ -25,13 +26,15 @@ struct Block {
   void* copy_for_child = MAP_FAILED;  // During a fork.
 };
 
+using Hole = std::pair<uint64_t, uint64_t>;  // Its length and its offset.
+
 struct Arena {
   ForkSafeLock lock;
   std::atomic<uint64_t> version{0};
   std::map<uintptr_t, Block> live;
   Fd file;
   std::map<uint64_t, size_t> taken;  // The ranges of the file that are in use, by offset.
-  uint64_t taken_bytes = 0;
+  std::set<Hole> holes;              // Between them.
   uint64_t file_bytes = 0;
 };
 
@@ -43,17 +46,20 @@ Arena& process_arena() {
   return arena;
 }
 
-// The lowest offset with room, so that allocating and freeing in a loop does not grow the file.
-uint64_t find_room(const Arena& arena, size_t bytes) noexcept {
-  if (arena.taken.empty()) return 0;
-  const uint64_t end = arena.taken.rbegin()->first + arena.taken.rbegin()->second;
-  if (end - arena.taken_bytes < bytes) return end;
-  uint64_t free_from = 0;
-  for (const auto& [offset, length] : arena.taken) {
-    if (offset - free_from >= bytes) break;
-    free_from = offset + length;
-  }
-  return free_from;
+uint64_t end_of_range_before(const Arena& arena,
+                             std::map<uint64_t, size_t>::const_iterator next) noexcept {
+  return next == arena.taken.begin() ? 0 : std::prev(next)->first + std::prev(next)->second;
+}
+
+void give_back_range(Arena& arena, uint64_t offset, size_t bytes) {
+  const ReserveAccess reserve;
+  arena.taken.erase(offset);
+  const auto next = arena.taken.lower_bound(offset);
+  const uint64_t first = end_of_range_before(arena, next);
+  arena.holes.erase({offset - first, first});
+  if (next == arena.taken.end()) return;
+  arena.holes.erase({next->first - offset - bytes, offset + bytes});
+  arena.holes.emplace(next->first - first, first);
 }
 
 // Pages that were never touched are skipped, and so stay free in both.
@@ -113,7 +119,8 @@ void take_copies_in_child() noexcept {
   }
   arena.file.reset();
   arena.taken.clear();
-  arena.taken_bytes = arena.file_bytes = 0;
+  arena.holes.clear();
+  arena.file_bytes = 0;
   ++arena.version;
   arena.lock.unlock();
 }
@@ -143,7 +150,10 @@ void* allocate_memory(size_t bytes) {
   const std::lock_guard guard(arena.lock);
   if (!arena.file) arena.file = create_shared_memory("tutti-memory", 0);
 
-  const uint64_t offset = find_room(arena, bytes);
+  // The smallest hole with room, so that allocating and freeing in a loop does not grow the file.
+  const auto hole = arena.holes.lower_bound({bytes, 0});
+  const uint64_t offset =
+      hole != arena.holes.end() ? hole->second : end_of_range_before(arena, arena.taken.end());
   if (offset + bytes > arena.file_bytes) {
     resize_shared_memory(arena.file.get(), offset + bytes);
     arena.file_bytes = offset + bytes;
@@ -157,7 +167,11 @@ void* allocate_memory(size_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(base);
   arena.live[address] = {{address, bytes, ++arena.version, arena.file.get(), offset}};
   arena.taken.merge(range);
-  arena.taken_bytes += bytes;
+  if (hole != arena.holes.end()) {
+    auto rest = arena.holes.extract(hole);
+    rest.value() = {rest.value().first - bytes, offset + bytes};
+    if (rest.value().first > 0) arena.holes.insert(std::move(rest));
+  }
   return mapping.release();
 }
 
@@ -176,8 +190,7 @@ bool free_memory(void* memory) {
   fallocate(freed.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, off_t(freed.file_offset),
             off_t(freed.bytes));
   guard.lock();
-  arena.taken.erase(freed.file_offset);
-  arena.taken_bytes -= freed.bytes;
+  give_back_range(arena, freed.file_offset, freed.bytes);
   return true;
 }
 
@@ -185,15 +198,18 @@ uint64_t allocation_version() noexcept {
   return process_arena().version.load(std::memory_order_acquire);
 }
 
-std::vector<Allocation> live_allocations() {
+Allocation allocation_at(uintptr_t address) {
   Arena& arena = process_arena();
   const std::lock_guard guard(arena.lock);
-  std::vector<Allocation> allocations;
-  allocations.reserve(arena.live.size());
-  for (const auto& [address, block] : arena.live) {
-    if (block.allocation.file >= 0) allocations.push_back(block.allocation);
+  const auto after = arena.live.upper_bound(address);
+  uintptr_t first = 0;
+  if (after != arena.live.begin()) {
+    Allocation before = std::prev(after)->second.allocation;
+    if (before.file < 0) before.serial = 0;
+    first = before.address + before.bytes;
+    if (address < first) return before;
   }
-  return allocations;
+  return {first, (after == arena.live.end() ? UINTPTR_MAX : after->first) - first, 0, -1, 0};
 }
 
 }  // namespace tutti::host

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 namespace tutti::host {
 
@@ -18,8 +17,8 @@ struct Allocation {
 // Changes whenever the list does. It takes no lock.
 uint64_t allocation_version() noexcept;
 
-// Ordered by address. A forked child's copies of its parent's are left out, as no peer can map
-// them.
-std::vector<Allocation> live_allocations();
+// The allocation that holds the address. If there is none, it gives the range between the nearest
+// two, with serial 0. So do a forked child's copies of its parent's, as no peer can map them.
+Allocation allocation_at(uintptr_t address);
 
 }  // namespace tutti::host

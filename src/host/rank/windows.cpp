@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace tutti::host {
 namespace {
@@ -27,35 +28,34 @@ size_t windows_per_rank(int ranks) noexcept {
 OwnWindows::OwnWindows(Context& context)
     : context_(context), windows_(windows_per_rank(context.ranks)) {}
 
-void OwnWindows::refresh() {
-  const uint64_t version = allocation_version();
-  if (version == version_) return;
-  allocations_ = live_allocations();
-  version_ = version;
-  for (Window& window : windows_) {
-    const auto is_shown = [&](const Allocation& live) { return live.serial == window.serial; };
-    if (window.serial != 0 && std::none_of(allocations_.begin(), allocations_.end(), is_shown)) {
-      window.serial = 0;
-    }
+const Allocation& OwnWindows::range_at(uintptr_t address) {
+  if (const uint64_t version = allocation_version(); std::exchange(version_, version) != version) {
+    ranges_.clear();
   }
+  const auto known = ranges_.lower_bound(address);
+  if (known != ranges_.end() && address - known->first < known->second.bytes) return known->second;
+  const Allocation range = allocation_at(address);
+  return ranges_[range.address] = range;
 }
 
-const Allocation* OwnWindows::allocation_holding(uintptr_t address, size_t bytes) const noexcept {
-  const auto after = std::partition_point(
-      allocations_.begin(), allocations_.end(),
-      [&](const Allocation& allocation) { return allocation.address <= address; });
-  if (after == allocations_.begin()) return nullptr;
-  const Allocation& before = after[-1];
-  return address + bytes <= before.address + before.bytes ? &before : nullptr;
+std::optional<size_t> OwnWindows::find_unused_window() {
+  if (version_when_full_ == version_) return std::nullopt;
+  for (size_t window = 0; window < windows_.size(); ++window) {
+    const Window& each = windows_[window];
+    if (each.serial == 0 || allocation_at(each.address).serial != each.serial) return window;
+  }
+  version_when_full_ = version_;
+  return std::nullopt;
 }
 
 std::optional<size_t> OwnWindows::window_for(const Allocation& allocation) {
-  std::optional<size_t> unused;
   for (size_t window = 0; window < windows_.size(); ++window) {
     if (windows_[window].serial == allocation.serial) return window;
-    if (windows_[window].serial == 0 && !unused) unused = window;
   }
-  if (unused) windows_[*unused] = {allocation.serial, std::vector<Answer>(size_t(context_.ranks))};
+  const std::optional<size_t> unused = find_unused_window();
+  if (!unused) return std::nullopt;
+  windows_[*unused] = {allocation.serial, allocation.address,
+                       std::vector<Answer>(size_t(context_.ranks))};
   return unused;
 }
 
@@ -72,18 +72,19 @@ bool OwnWindows::is_mapped_by(int peer, size_t window, const Allocation& allocat
 }
 
 std::optional<WindowPlace> OwnWindows::show(const void* buffer, size_t bytes, int reader) {
-  refresh();
+  if (allocation_version() == 0) return {};  // The program has never called ncclMemAlloc.
   const auto address = reinterpret_cast<uintptr_t>(buffer);
-  const Allocation* const allocation = allocation_holding(address, bytes);
-  const std::optional<size_t> window = allocation ? window_for(*allocation) : std::nullopt;
+  const Allocation& allocation = range_at(address);
+  if (allocation.serial == 0 || address + bytes > allocation.address + allocation.bytes) return {};
+  const std::optional<size_t> window = window_for(allocation);
   if (!window) return std::nullopt;
 
   const int first = reader == kEveryRank ? 0 : reader;
   const int last = reader == kEveryRank ? context_.ranks - 1 : reader;
   for (int peer = first; peer <= last; ++peer) {
-    if (!is_mapped_by(peer, *window, *allocation)) return std::nullopt;
+    if (!is_mapped_by(peer, *window, allocation)) return std::nullopt;
   }
-  return WindowPlace{*window, address - allocation->address};
+  return WindowPlace{*window, address - allocation.address};
 }
 
 PeerWindows::PeerWindows(int ranks)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -34,18 +35,21 @@ class OwnWindows {
   enum class Answer : uint8_t { NotAsked, Mapped, Refused };
   struct Window {
     uint64_t serial = 0;  // Its allocation's; 0 while it is free.
+    uintptr_t address = 0;
     std::vector<Answer> answers;
   };
 
-  void refresh();
-  const Allocation* allocation_holding(uintptr_t address, size_t bytes) const noexcept;
+  const Allocation& range_at(uintptr_t address);
+  std::optional<size_t> find_unused_window();
   std::optional<size_t> window_for(const Allocation& allocation);
   bool is_mapped_by(int peer, size_t window, const Allocation& allocation);
 
   Context& context_;
   std::vector<Window> windows_;
-  std::vector<Allocation> allocations_;  // A copy of the process's list, as of `version_`.
+  // What allocation_at() has said since `version_`, by address. It spares a call that lock.
+  std::map<uintptr_t, Allocation, std::greater<>> ranges_;
   uint64_t version_ = 0;
+  uint64_t version_when_full_ = 0;  // When all windows last showed live allocations.
   uint64_t requests_ = 0;
 };
 
