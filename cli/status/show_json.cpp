@@ -68,8 +68,8 @@ Json window_json(const TimeWindow& window) {
 
 Json link_json(const LinkFigures& link) {
   return Json::object({{"peer", link.peer},
-                       {"bytes", link.bytes},
-                       {"bytes_per_second", link.bytes_per_second},
+                       {"traffic", link.traffic},
+                       {"speed", link.speed},
                        {"round_trip_seconds", to_seconds(link.round_trip)}});
 }
 

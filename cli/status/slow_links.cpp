@@ -15,14 +15,14 @@ constexpr double kLeastLinkLoss = 0.2;
 constexpr double kLeastShareOfSlowLinks = 0.8;
 
 struct Edge {
-  // What the link's traffic takes in each call, at a given speed.
-  double seconds_at(const LinkFigures& speed) const {
-    return to_seconds(speed.round_trip) / 2 + bytes_per_call / double(speed.bytes_per_second);
+  // The share of the time that its traffic would take over such a link.
+  double share_over(const LinkFigures& way) const {
+    const double latencies = double(recent.calls) * double(way.round_trip) / 2;
+    return latencies / double(recent.length) + double(link.traffic) / double(way.speed);
   }
 
   int from;
   LinkFigures link;
-  double bytes_per_call;
   Period recent;
   uint64_t from_host, to_host;
   double loss = 0;  // As a share of the sender's time.
@@ -37,12 +37,11 @@ std::vector<Edge> edges_between_hosts(const Communicator& communicator) {
   for (const auto& [rank, activity] : communicator.activity) {
     const Period recent = sum_of(activity.windows[1]);
     for (const LinkFigures& link : activity.links) {
-      if (recent.calls == 0 || link.bytes_per_second == 0 || host_of(link.peer) == 0 ||
+      if (recent.calls == 0 || recent.length <= 0 || link.speed == 0 || host_of(link.peer) == 0 ||
           host_of(link.peer) == host_of(rank)) {
         continue;
       }
-      edges.push_back({rank, link, double(link.bytes) / double(activity.calls), recent,
-                       host_of(rank), host_of(link.peer)});
+      edges.push_back({rank, link, recent, host_of(rank), host_of(link.peer)});
     }
   }
   return edges;
@@ -53,8 +52,8 @@ LinkFigures good_link(std::vector<Edge> edges) {
   const auto quartile = edges.begin() + std::ssize(edges) / 4;
   LinkFigures good;
   std::ranges::nth_element(edges, quartile, std::greater(),
-                           [](const Edge& each) { return each.link.bytes_per_second; });
-  good.bytes_per_second = quartile->link.bytes_per_second;
+                           [](const Edge& each) { return each.link.speed; });
+  good.speed = quartile->link.speed;
   std::ranges::nth_element(edges, quartile, std::less(),
                            [](const Edge& each) { return each.link.round_trip; });
   good.round_trip = quartile->link.round_trip;
@@ -77,7 +76,7 @@ std::optional<uint64_t> common_host(const std::vector<Edge>& edges) {
 }
 
 std::string describe_link(const LinkFigures& link) {
-  return fmt::format("{} with a round trip of {}", format_rate(double(link.bytes_per_second)),
+  return fmt::format("{} with a round trip of {}", format_rate(double(link.speed)),
                      format_time(to_seconds(link.round_trip)));
 }
 
@@ -88,10 +87,9 @@ std::optional<Finding> find_slow_link(const Communicator& communicator) {
   if (edges.empty()) return std::nullopt;
   const LinkFigures good = good_link(edges);
   for (Edge& edge : edges) {
-    const double own = edge.seconds_at(edge.link);
-    if (own < kLeastSlowdown * edge.seconds_at(good)) continue;
-    const double lost = (own - edge.seconds_at(good)) * double(edge.recent.calls);
-    edge.loss = std::min(lost / to_seconds(edge.recent.length), share_in_calls(edge.recent));
+    const double own = edge.share_over(edge.link);
+    if (own < kLeastSlowdown * edge.share_over(good)) continue;
+    edge.loss = std::min(own - edge.share_over(good), share_in_calls(edge.recent));
   }
   std::erase_if(edges, [](const Edge& edge) { return edge.loss < kLeastLinkLoss; });
   const std::optional<uint64_t> host = common_host(edges);

@@ -55,9 +55,10 @@ inline constexpr std::array kWindowSeconds{3, 15, 60};
 // What the kernel knows of a rank's TCP connections to one peer, in the direction of that peer.
 struct LinkFigures {
   int peer = 0;
-  uint64_t bytes = 0;
-  uint64_t bytes_per_second = 0;
-  Nanoseconds round_trip = 0;
+  uint64_t traffic =
+      0;  // Both in bytes per second: what it has sent lately, and how fast that went.
+  uint64_t speed = 0;
+  Nanoseconds round_trip = 0;  // The shortest.
 };
 
 struct TimelineEvent {
@@ -85,7 +86,6 @@ struct Recording {
 struct RankActivity {
   uint64_t communicator = 0;
   int rank = 0;
-  uint64_t calls = 0;
   std::vector<CallFigures> figures;
   // One for each of kWindowSeconds, but none goes back past the first call.
   std::array<TimeWindow, kWindowSeconds.size()> windows{};

@@ -57,8 +57,9 @@ class Statistics {
   bool is_recorded() const noexcept { return recorder_.load(std::memory_order_relaxed) != 0; }
   void note_event(const TimelineEvent& event) noexcept;
 
-  // These need the control mutex. `calls` is the journal's count.
-  void take_tick(uint64_t calls, Nanoseconds now) noexcept;
+  // These need the control mutex. `calls` is the journal's count. A tick says whether the rank has
+  // been in a call since the last one.
+  bool take_tick(uint64_t calls, Nanoseconds now) noexcept;
   TimeWindow window(Nanoseconds length, uint64_t calls, Nanoseconds now) const noexcept;
   // Gives what has happened since `recorder` last asked. Unless `most_events` is 0, it goes on
   // recording for a few seconds.
@@ -72,6 +73,7 @@ class Statistics {
   };
   struct Marks {
     void add(const Mark& mark) noexcept { ring[count++ % ring.size()] = mark; }
+    const Mark& latest() const noexcept { return ring[(count - 1) % ring.size()]; }
 
     std::array<Mark, 64> ring;
     size_t count = 0;

@@ -20,7 +20,7 @@ std::vector<wire::Message> sample_messages() {
   const RankReport rank{
       1, {1, 2, 3, "node"}, {}, {}, true, 8, {call}, {{call, 9, 1, {2}}}, {{"Split", {6}}}};
   const CallFigures figures{Collective::AllReduce, 8, 2, 16, 30, 40, Algorithm::Ring};
-  const RankActivity activity{7, 1, 9, {figures}, {}, {{2, 3, 4, 5}}, {false, 1, {{}}}};
+  const RankActivity activity{7, 1, {figures}, {}, {{2, 3, 4, 5}}, {false, 1, {{}}}};
   return {wire::Attend{{7, Occasion::Split, 8},
                        1,
                        4,

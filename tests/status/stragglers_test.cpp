@@ -47,7 +47,6 @@ class Simulation {
       RankActivity& activity = evidence.activity.emplace_back();
       activity.communicator = 1000 + group;
       activity.rank = report.rank;
-      activity.calls = seat.calls;
       for (size_t i = 0; i < kWindowSeconds.size(); ++i) {
         activity.windows[i] = seat.statistics.window(kWindowSeconds[i] * kSecond, seat.calls,
                                                      seat.now + boot_of(process));
@@ -161,7 +160,7 @@ Evidence with_links(const std::function<void(int, LinkFigures&)>& spoil) {
     }
     for (int peer = 0; peer < 4; ++peer) {
       if (peer == activity.rank) continue;
-      activity.links.push_back({peer, activity.calls * 1'000'000, 1'000'000'000, 50'000});
+      activity.links.push_back({peer, 50'000'000, 1'000'000'000, 50'000});
       spoil(activity.rank, activity.links.back());
     }
   }
@@ -171,7 +170,7 @@ Evidence with_links(const std::function<void(int, LinkFigures&)>& spoil) {
 TEST(SlowLinks, NameTheHostThatTheyShare) {
   const auto slowed = [](auto is_slow) {
     return named_in(with_links([&](int rank, LinkFigures& link) {
-      if (is_slow(rank, link.peer)) link.bytes_per_second /= 15;
+      if (is_slow(rank, link.peer)) link.speed /= 15;
     }));
   };
   EXPECT_THAT(slowed([](int from, int) { return from == 2; }), ElementsAre(2));

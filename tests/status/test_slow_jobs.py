@@ -64,7 +64,9 @@ class SlowJobs(StatusCase):
             for rank in job["communicators"][0]["ranks"]:
                 (row,) = rank["statistics"]
                 self.assertEqual((row["call"], row["size"]), ("AllReduce", 4096))
-                self.assertEqual(bool(rank["links"]), hosts > 1)
+            self.await_job(
+                self.pids[0], lambda job: hosts == 1 or job["communicators"][0]["ranks"][0]["links"]
+            )
             result = self.status(self.pids[0])
             self.assertEqual(result.returncode, 0)
             self.assertRegex(result.stdout, r"AllReduce +4 KiB +\d+")

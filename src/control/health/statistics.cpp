@@ -38,20 +38,19 @@ Statistics::Mark Statistics::present_mark(uint64_t calls, Nanoseconds now) const
   return {now, in_calls_, calls, calls_seen_running_};
 }
 
-void Statistics::take_tick(uint64_t calls, Nanoseconds now) noexcept {
+bool Statistics::take_tick(uint64_t calls, Nanoseconds now) noexcept {
   if (is_recorded() && now > recorded_until_) {
     const std::lock_guard lock(recording_mutex_);
     recorder_ = 0;
     recording_ = {};
   }
   const Mark mark = present_mark(calls, now);
-  if (mark.calls == 0) return;
+  if (mark.calls == 0) return false;
+  const Mark before = each_tick_.latest();
   each_tick_.add(mark);
-  const auto& seconds = each_second_.ring;
-  if (each_second_.count == 0 ||
-      now - seconds[(each_second_.count - 1) % seconds.size()].time >= kSecond) {
+  if (each_second_.count == 0 || now - each_second_.latest().time >= kSecond)
     each_second_.add(mark);
-  }
+  return mark.calls != before.calls || mark.in_calls != before.in_calls;
 }
 
 Statistics::Mark Statistics::mark_nearest(Nanoseconds time, const Mark& present) const noexcept {

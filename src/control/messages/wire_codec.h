@@ -49,15 +49,13 @@ inline auto members(ProcessReport& v) {
 inline auto members(CallFigures& v) {
   return std::tie(v.kind, v.size, v.count, v.bytes, v.waiting, v.moving, v.algorithm);
 }
-inline auto members(LinkFigures& v) {
-  return std::tie(v.peer, v.bytes, v.bytes_per_second, v.round_trip);
-}
+inline auto members(LinkFigures& v) { return std::tie(v.peer, v.traffic, v.speed, v.round_trip); }
 inline auto members(TimelineEvent& v) {
   return std::tie(v.type, v.kind, v.calls, v.bytes, v.start, v.duration);
 }
 inline auto members(Recording& v) { return std::tie(v.is_taken, v.dropped, v.events); }
 inline auto members(RankActivity& v) {
-  return std::tie(v.communicator, v.rank, v.calls, v.figures, v.windows, v.links, v.recording);
+  return std::tie(v.communicator, v.rank, v.figures, v.windows, v.links, v.recording);
 }
 inline auto members(AskStatus& v) { return std::tie(v.recorder, v.goes_on_recording); }
 inline auto members(Status& v) { return std::tie(v.report, v.contacts, v.activity, v.clock); }

@@ -15,6 +15,22 @@ void Seat::plan_callbacks(bool failed, bool tick, Errands& errands) {
   });
 }
 
+void Seat::sample_connections(Nanoseconds now) noexcept {
+  constexpr size_t kMostInOneTick = 16;
+  for (size_t left = std::min(connections.size(), kMostInOneTick); left > 0; --left) {
+    Connection& connection = connections[next_sampled_++ % connections.size()];
+    connection.meter.take_sample(connection.fd, now);
+  }
+}
+
+std::vector<LinkFigures> Seat::links(Nanoseconds now) const {
+  std::vector<LinkFigures> measured;
+  for (const Connection& each : connections) {
+    if (const auto figures = each.meter.figures(each.peer, now)) measured.push_back(*figures);
+  }
+  return join_connections(measured);
+}
+
 void Seat::set_observer(SessionObserver* observer) noexcept {
   {
     const std::unique_lock lock(observer_mutex_);

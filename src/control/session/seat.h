@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "control/process/hub.h"
+#include "control/session/connection_meter.h"
 #include "control/session/mailbox.h"
 
 namespace tutti {
@@ -33,8 +34,12 @@ class Seat : public std::enable_shared_from_this<Seat> {
     const void* opener;
     int peer;
     int fd;
+    ConnectionMeter meter = {};
   };
   std::vector<Connection> connections;
+  // These need the control mutex too. Each tick samples the next few connections.
+  void sample_connections(Nanoseconds now) noexcept;
+  std::vector<LinkFigures> links(Nanoseconds now) const;
 
  private:
   struct Server {
@@ -47,6 +52,7 @@ class Seat : public std::enable_shared_from_this<Seat> {
   std::shared_mutex observer_mutex_;  // Shared while a callback runs.
   SessionObserver* observer_ = nullptr;
 
+  size_t next_sampled_ = 0;
   bool observed_ = false;
   bool told_of_fault_ = false;
   std::list<Server> servers_;

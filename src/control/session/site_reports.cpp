@@ -1,7 +1,6 @@
 // What a Site tells other hosts, `tutti status` and dumps.
 #include <set>
 
-#include "control/session/link_figures.h"
 #include "control/session/site.h"
 #include "control/statistics.h"
 
@@ -41,8 +40,9 @@ CommunicatorReport Site::report(Detail detail) {
 void Site::mark_statistics() noexcept {
   const Nanoseconds now = nanoseconds_of(own_slot_.last_tick);
   for (const auto& [rank, seat] : seats_) {
-    if (seat->statistics != nullptr)
-      seat->statistics->take_tick(block_.slot_of(rank)->journal.count(), now);
+    const uint64_t calls = block_.slot_of(rank)->journal.count();
+    if (seat->statistics != nullptr && seat->statistics->take_tick(calls, now))
+      seat->sample_connections(now);
   }
 }
 
@@ -54,12 +54,12 @@ void Site::add_activity(std::vector<RankActivity>& all, uint64_t recorder, size_
     RankActivity& activity = all.emplace_back();
     activity.communicator = roster_->id;
     activity.rank = rank;
-    activity.calls = block_.slot_of(rank)->journal.count();
+    const uint64_t calls = block_.slot_of(rank)->journal.count();
     activity.figures = statistics->figures(roster_->size());
     for (size_t i = 0; i < kWindowSeconds.size(); ++i) {
-      activity.windows[i] = statistics->window(kWindowSeconds[i] * kSecond, activity.calls, now);
+      activity.windows[i] = statistics->window(kWindowSeconds[i] * kSecond, calls, now);
     }
-    activity.links = measure_links(*seat);
+    activity.links = seat->links(now);
     if (recorder != 0)
       activity.recording = statistics->record(recorder, most_events / seats_.size(), now);
   }
