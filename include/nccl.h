@@ -418,7 +418,8 @@ typedef struct ncclEncryptionConfig_v23200 {
         NULL                                                                                      \
   }
 
-/* Succeeds only for NCCL_ENCRYPTION_MODE_NONE. */
+/* Encrypts the process's TCP traffic. Call it before ncclGetUniqueId, with one key of at least 32
+ * bytes in every process. NULL turns it off. */
 ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t* config);
 
 /* ---- Reading settings. A string lasts until its thread repeats the call that gave it ---- */

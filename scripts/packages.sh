@@ -31,7 +31,7 @@ install_packages() {
 }
 
 build_packages=(g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev libtomlplusplus-dev
-  libpugixml-dev libgtest-dev libgmock-dev)
+  libpugixml-dev libsodium-dev libssl-dev libgtest-dev libgmock-dev)
 
 install_build_packages() { install_packages "${build_packages[@]}"; }
 

@@ -48,7 +48,7 @@ Exit Agent::serve(const Json& card) {
     const Json order = coordinator_.receive(deadline_in(kLongestIdleSeconds));
     const std::optional<std::string> verb = order["do"].text();
     if (verb == "examine") {
-      answer = examine(order);
+      answer = examine();
     } else if (verb == "connect") {
       answer = connect(order);
     } else if (verb == "send" || verb == "receive") {
@@ -59,11 +59,16 @@ Exit Agent::serve(const Json& card) {
   }
 }
 
-Json Agent::examine(const Json& order) {
+Token Agent::token_of_caller(uint64_t host) const {
+  Token token = token_from(derive_key(key_of(job_token_), fmt::format("host {}", host)));
+  token[0] = host;
+  return token;
+}
+
+Json Agent::examine() {
   const Examination found = examine_this_host(options_);
-  key_ = std::strtoull(order["key"].text().value_or("").c_str(), nullptr, 10);
   entrance_ = std::make_unique<Entrance>(random_key(),
-                                         [this](const Token& token) { return token[0] == key_; });
+                                         [this](uint64_t host) { return token_of_caller(host); });
   Json::Array addresses;
   try {
     std::vector<SocketAddress> chosen;
@@ -90,7 +95,7 @@ Json Agent::connect(const Json& order) {
   Json::Array outcomes;
   std::map<size_t, Dialler> diallers;
   for (size_t index = 0; index < callees.size(); ++index) {
-    const Endpoint endpoint{1, 0, token_of_caller(integer_from(order["host"])),
+    const Endpoint endpoint{1, 0, token_of_caller(uint64_t(integer_from(order["host"], 0))),
                             addresses_in(callees[index])};
     const std::string place = endpoint.addresses.empty() ? "" : to_string(endpoint.addresses[0]);
     outcomes.push_back(error_answer(fmt::format("{}: no answer within {} s", place, seconds)));
@@ -104,7 +109,7 @@ Json Agent::connect(const Json& order) {
       const auto found = diallers.find(index);
       if (found == diallers.end()) continue;
       Dialler& dialler = found->second;
-      if (Socket socket = dialler.advance()) {
+      if (Socket socket = dialler.advance().socket) {
         outward_.emplace(integer_from(callees[index]["host"]), std::move(socket));
         outcomes[index] = Json::object({{"address", dialler.address()}});
         diallers.erase(found);
@@ -116,7 +121,7 @@ Json Agent::connect(const Json& order) {
       }
     }
     for (Entrance::Guest& guest : entrance_->admit(set)) {
-      inward_.emplace(int(guest.token[1]), std::move(guest.socket));
+      inward_.emplace(int(guest.token[0]), std::move(guest.socket));
     }
   }
   entrance_.reset();

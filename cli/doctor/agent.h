@@ -24,21 +24,21 @@ inline constexpr double kTransferPatienceSeconds = 10;
 
 class Agent {
  public:
-  Agent(const Options& options, Socket coordinator)
-      : options_(options), coordinator_(std::move(coordinator)) {}
+  Agent(const Options& options, const Token& job_token, Socket coordinator)
+      : options_(options), coordinator_(std::move(coordinator)), job_token_(job_token) {}
 
   // Returns the job's verdict. Throws Error if the coordinator is lost.
   Exit serve(const Json& card);
 
  private:
-  Json examine(const Json& order);
+  Json examine();
   Json connect(const Json& order);
   Json transfer(const Json& order);
-  Token token_of_caller(int host) const { return {key_, uint64_t(host)}; }
+  Token token_of_caller(uint64_t host) const;
 
   const Options& options_;
   Channel coordinator_;
-  uint64_t key_ = 0;  // Random, and the same in the whole job.
+  const Token job_token_;
   std::unique_ptr<Entrance> entrance_;
   std::map<int, Channel> outward_;  // By the other host.
   std::map<int, Channel> inward_;

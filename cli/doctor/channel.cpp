@@ -66,12 +66,13 @@ Json Channel::receive(Moment deadline) const {
   }
 }
 
-Entrance::Entrance(uint64_t local_name, std::function<bool(const Token&)> knows)
-    : doorway_(local_name, {std::move(knows),
-                            [this](Socket socket, const Token& token) {
-                              guests_.push_back({std::move(socket), token});
-                            },
-                            [](const Error& shortage) { throw shortage; }}) {}
+Entrance::Entrance(uint64_t local_name, FindToken find)
+    : doorway_(local_name,
+               {std::move(find),
+                [this](Handshake& handshake) {
+                  guests_.push_back({handshake.take_connection().socket, handshake.token()});
+                },
+                [](const Error& shortage) { throw shortage; }}) {}
 
 std::vector<SocketAddress> Entrance::listen_on(const std::vector<SocketAddress>& addresses) {
   listeners_ = doorway_.listen_on(addresses);

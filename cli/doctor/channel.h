@@ -1,5 +1,5 @@
 // Connections between the processes of `tutti doctor`. They are opened as the library opens its
-// own, so a caller must show a token before anything else of it is read.
+// own, so a caller must prove a token before anything else of it is read.
 #pragma once
 
 #include <span>
@@ -42,7 +42,7 @@ class Entrance {
     Token token;
   };
 
-  Entrance(uint64_t local_name, std::function<bool(const Token&)> knows);
+  Entrance(uint64_t local_name, FindToken find);
   Entrance(const Entrance&) = delete;
   Entrance& operator=(const Entrance&) = delete;
 

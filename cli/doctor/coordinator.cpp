@@ -80,7 +80,7 @@ void Coordinator::group_into_hosts() {
 }
 
 void Coordinator::examine_hosts() {
-  const Json examine = Json::object({{"do", "examine"}, {"key", std::to_string(random_key())}});
+  const Json examine = Json::object({{"do", "examine"}});
   for (int host = 0; host < host_count(); ++host) order(host, examine);
   // The driver and the all-reduce each get the timeout.
   const Moment deadline = deadline_in(2 * options_.timeout_seconds + kTransferPatienceSeconds);

@@ -4,16 +4,17 @@
 #include <thread>
 
 #include "common/output.h"
+#include "control/messages/secret.h"
 #include "doctor/agent.h"
 #include "doctor/coordinator.h"
 #include "run/process.h"
+#include "transport/interfaces.h"
 
 namespace tutti::cli::doctor {
 namespace {
 
 Token token_of_job(const Options& options, const bench::Launcher& launcher) {
-  const uint64_t job = hash_text(launcher.job, hash_text("tutti doctor"));
-  return {hash_text(options.settings.secret, job), hash_text(options.settings.secret, ~job)};
+  return token_of_secret("tutti doctor " + launcher.job, options.settings);
 }
 
 SocketAddress address_of_point(const bench::MeetingPoint& point) {
@@ -24,11 +25,13 @@ SocketAddress address_of_point(const bench::MeetingPoint& point) {
   }
 }
 
-SocketAddress address_to_listen_on(const bench::MeetingPoint& point) {
-  SocketAddress address = address_of_point(point);
-  // A host's own name often means loopback to itself, and another address to its peers.
-  if (point.host != ip_text(address) && point.host != "localhost") address.ip = {};
-  return address;
+std::vector<SocketAddress> addresses_to_listen_on(const bench::MeetingPoint& point,
+                                                  const Settings& settings) {
+  const SocketAddress named = address_of_point(point);
+  if (point.host == ip_text(named) || point.host == "localhost") return {named};
+  std::vector<SocketAddress> addresses = addresses_behind_name({named}, settings);
+  for (SocketAddress& address : addresses) address.port = named.port;
+  return addresses;
 }
 
 // Rank 0 may start later than this process.
@@ -37,7 +40,7 @@ Socket call_on_rank_zero(const Endpoint& endpoint, double seconds) {
   for (const Moment deadline = deadline_in(seconds); ControlClock::now() < deadline;) {
     Dialler dialler(endpoint, {0, kTransferPatienceSeconds});
     while (!dialler.failure() && ControlClock::now() < deadline) {
-      if (Socket socket = dialler.advance()) return socket;
+      if (Socket socket = dialler.advance().socket) return socket;
       PollSet set;
       dialler.add_to(set);
       set.wait(kControlTick);
@@ -62,12 +65,12 @@ Exit lead_job(const Options& options, const bench::Launcher& launcher,
   const Json card = make_card(options, launcher);
   const Token token = token_of_job(options, launcher);
   std::optional<Entrance> entrance(std::in_place, local_name_of(point),
-                                   [&](const Token& shown) { return same_token(shown, token); });
-  if (!point.host.empty()) entrance->listen_on({address_to_listen_on(point)});
+                                   [&](uint64_t /*name*/) { return token; });
+  if (!point.host.empty()) entrance->listen_on(addresses_to_listen_on(point, options.settings));
 
   const uint64_t own_name = random_key();
   const Socket own_listener = Socket::listen_locally(own_name);
-  Agent agent(options, Socket::connect_locally(own_name));
+  Agent agent(options, token, Socket::connect_locally(own_name));
   // It ends when the coordinator dismisses it, or is destroyed.
   const auto own_part = std::async(std::launch::async, [&] { return agent.serve(card); });
 
@@ -93,7 +96,8 @@ Exit follow_job(const Options& options, const bench::Launcher& launcher,
   }
   try {
     // Longer than rank 0 waits, so that it names this process before the launcher ends the job.
-    return Agent(options, call_on_rank_zero(endpoint, 2 * options.wait_seconds)).serve(card);
+    return Agent(options, endpoint.token, call_on_rank_zero(endpoint, 2 * options.wait_seconds))
+        .serve(card);
   } catch (const Error& error) {
     const std::string place =
         point.host.empty() ? "on this host" : fmt::format("at {}:{}", point.host, point.port);

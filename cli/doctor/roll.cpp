@@ -12,7 +12,6 @@ constexpr double kCardSeconds = 5;
 constexpr size_t kMostComplaints = 16;
 
 void take_card(Socket socket, int processes, Roll& roll) {
-  socket.watch_peer(kTransferPatienceSeconds);
   Channel channel(std::move(socket));
   Json card;
   try {

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/launch.h"
 #include "common/output.h"
+#include "control/messages/identity.h"
 
 namespace tutti::cli {
 namespace {
@@ -98,6 +99,7 @@ void describe_world(int ranks) {
   const char* port = std::getenv("MASTER_PORT");
   if (port == nullptr || *port == '\0')
     setenv("MASTER_PORT", std::to_string(find_free_port()).c_str(), 1);
+  setenv("TUTTI_SECRET", random_secret().c_str(), 0);
   if (ranks > 1) setenv("OMP_NUM_THREADS", "1", 0);
   setenv("PYTHONUNBUFFERED", "1", 0);  // Python would hold its output back, as that is now a pipe.
 }

@@ -59,16 +59,5 @@ int ncclLLA2ACalcSlots(int elements, int element_bytes) {
   return 0;
 }
 
-TUTTI_WITH_TWIN(ncclSetEncryption)
-ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t* config) {
-  return at_c_boundary(__func__, Role::Query, [&] {
-    if (config != nullptr && config->magic == NCCL_API_MAGIC &&
-        config->mode == NCCL_ENCRYPTION_MODE_NONE) {
-      return;
-    }
-    fail(ncclInvalidUsage, "Tutti does not encrypt its traffic, and takes only the mode NONE");
-  });
-}
-
 }  // extern "C"
 }  // namespace tutti::api

@@ -29,6 +29,7 @@ struct Settings {
   std::string dump_folder;                   // TUTTI_DUMP_DIR
   std::string tuning_file;                   // TUTTI_TUNING_FILE
   std::string secret;                        // TUTTI_SECRET
+  bool encrypt = false;                      // TUTTI_ENCRYPT
 
   std::string socket_ifname;                       // NCCL_SOCKET_IFNAME
   SocketFamily socket_family = SocketFamily::Any;  // NCCL_SOCKET_FAMILY

@@ -98,8 +98,11 @@ constexpr SettingRow kSettingRows[] = {
      "from the cost model", "The size up to which the one-shot algorithm is used."},
     {"TUTTI_TUNING_FILE", kTextForm, kField<&Settings::tuning_file>, kPerRank, "none",
      "A table from tutti tune, whose measured choices replace the cost model's."},
-    {"TUTTI_SECRET", kSecretForm, kField<&Settings::secret>, kPerRank, "none",
-     "With NCCL_COMM_ID, the secret that a rank must know to join. It is never printed."},
+    {"TUTTI_SECRET", kSecretForm, kField<&Settings::secret>, kPerRank, "the user's key",
+     "What a rank must know to join where no unique id is passed around. With none, anyone may "
+     "join. It is never printed."},
+    {"TUTTI_ENCRYPT", kFlagForm, kField<&Settings::encrypt>, kShared, "0",
+     "1 encrypts and authenticates data between hosts, as ncclSetEncryption does."},
 
     {"NCCL_SOCKET_IFNAME", kTextForm, kField<&Settings::socket_ifname>, kPerRank, "any that works",
      "Network interfaces, as a comma list of prefixes. A leading ^ excludes them, and a leading = "

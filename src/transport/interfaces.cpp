@@ -132,4 +132,29 @@ InterfaceChoice choose_interfaces(std::vector<Interface> interfaces, const Setti
   return {std::move(interfaces), reason_for(best, settings)};
 }
 
+bool is_own(const SocketAddress& address, const std::vector<Interface>& interfaces) noexcept {
+  return address.is_loopback() ||
+         std::any_of(interfaces.begin(), interfaces.end(),
+                     [&](const Interface& each) { return each.address.ip == address.ip; });
+}
+
+std::vector<SocketAddress> addresses_behind_name(const std::vector<SocketAddress>& resolved,
+                                                 const Settings& settings) {
+  const std::vector<Interface> interfaces = list_interfaces();
+  std::vector<SocketAddress> addresses;
+  const auto add = [&](SocketAddress address) {
+    address.port = 0;
+    if (std::ranges::find(addresses, address) == addresses.end()) addresses.push_back(address);
+  };
+  for (const SocketAddress& address : resolved) {
+    if (is_own(address, interfaces)) add(address);
+  }
+  if (std::ranges::all_of(addresses, &SocketAddress::is_loopback)) {
+    for (const Interface& each : choose_interfaces(interfaces, settings).interfaces) {
+      add(each.address);
+    }
+  }
+  return addresses;
+}
+
 }  // namespace tutti

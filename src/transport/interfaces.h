@@ -30,4 +30,12 @@ std::vector<Interface> list_interfaces();
 // InfiniBand comes first, and then NCCL_COMM_ID's subnet, as in NCCL.
 InterfaceChoice choose_interfaces(std::vector<Interface> interfaces, const Settings& settings);
 
+bool is_own(const SocketAddress& address, const std::vector<Interface>& interfaces) noexcept;
+
+// Where to listen for peers that call this host by a name, which here resolves to `resolved`. The
+// name may mean loopback to the host itself, or an address that is translated on the way. Then the
+// chosen interfaces are listed too. The ports are 0.
+std::vector<SocketAddress> addresses_behind_name(const std::vector<SocketAddress>& resolved,
+                                                 const Settings& settings);
+
 }  // namespace tutti

@@ -6,7 +6,7 @@
 
 #include "transport/doorbell.h"
 #include "transport/message_queue.h"
-#include "transport/socket.h"
+#include "transport/stream/stream.h"
 
 namespace tutti {
 
@@ -26,12 +26,12 @@ class NetworkFaults {
   virtual bool failed() const noexcept = 0;
 };
 
-// Opens one connection for each route, which serves both directions.
+// Opens one stream for each route, which serves both directions, and keeps it in repair.
 class Connector {
  public:
   struct Opened {
     Route route;
-    Socket socket;
+    std::shared_ptr<Stream> stream;  // Whoever takes it closes it.
   };
 
   virtual ~Connector() = default;
@@ -39,7 +39,7 @@ class Connector {
   virtual NetworkFaults& faults() noexcept = 0;
   // Tells of a route's first message in one direction. Only a send opens the connection.
   virtual void need(Route route, Direction direction, MessageHeader message) = 0;
-  // The bell rings when there is something to take.
+  // The bell rings when there is something to take, and when a stream has been repaired or ended.
   virtual std::vector<Opened> take_opened() = 0;
   bool has_opened() const noexcept { return has_opened_.load(std::memory_order_acquire); }
   Doorbell& bell() noexcept { return bell_; }

@@ -31,6 +31,8 @@ class PollSet {
     waits_.push_back({fd, short(wants_to_write ? POLLIN | POLLOUT : POLLIN), 0});
   }
 
+  void add_for_writing(int fd) { waits_.push_back({fd, POLLOUT, 0}); }
+
   // Inlined where the set has one entry, the sort draws a false warning from GCC 14.
   [[gnu::noinline]] void wait(std::chrono::milliseconds limit) noexcept {
     wait_for_descriptors(waits_, limit);

@@ -23,8 +23,8 @@ namespace {
 constexpr int kBacklog = 1 << 16;  // The kernel lowers it to net.core.somaxconn.
 // TCP sizes its own buffers, and a size that is set would stop that. A Unix socket does not.
 constexpr int kLocalBufferBytes = 512 * 1024;
-// A probe every tenth of this keeps firewalls from forgetting an idle connection.
-constexpr double kDataKeepAliveSeconds = 300;
+// The most that Linux allows. Running out of them only breaks the connection, and decides nothing.
+constexpr int kKeepAliveProbes = 127;
 
 struct OpenSockets {
   std::mutex mutex;
@@ -71,13 +71,6 @@ std::optional<SocketAddress> query_address(int fd, Query query) noexcept {
   socklen_t length = sizeof storage;
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   return query(fd, address, &length) == 0 ? from_sockaddr(address) : std::nullopt;
-}
-
-std::optional<tcp_info> tcp_info_of(int fd) noexcept {
-  tcp_info info{};
-  socklen_t length = sizeof info;
-  return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 ? std::optional(info)
-                                                                    : std::nullopt;
 }
 
 // One buffer, and room for one descriptor.
@@ -217,40 +210,43 @@ std::optional<SocketAddress> Socket::peer_address() const noexcept {
   return query_address(fd_, getpeername);
 }
 
-void Socket::watch_peer(double seconds) const noexcept {
-  if (!is_tcp_) return;
-  const double bounded = std::clamp(seconds, 1.0, 86400.0);
-  const int probe_interval = std::max(1, int(bounded / 10));
-  set_option(fd_, SOL_SOCKET, SO_KEEPALIVE, seconds > 0 ? 1 : 0);
-  set_option(fd_, IPPROTO_TCP, TCP_KEEPIDLE, probe_interval);
-  set_option(fd_, IPPROTO_TCP, TCP_KEEPINTVL, probe_interval);
-  set_option(fd_, IPPROTO_TCP, TCP_KEEPCNT, int(bounded) / probe_interval);
-  set_option(fd_, IPPROTO_TCP, TCP_USER_TIMEOUT, seconds > 0 ? int(bounded * 1000) : 0);
+bool Socket::is_with_another_user() const noexcept {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  return getsockopt(fd_, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.uid != geteuid();
 }
 
-void Socket::prepare_for_data(bool keep_alive) const noexcept {
-  if (!is_tcp_) return set_option(fd_, SOL_SOCKET, SO_SNDBUF, kLocalBufferBytes);
-  watch_peer(keep_alive ? kDataKeepAliveSeconds : 0);
-  set_option(fd_, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
+void Socket::keep_alive(double probe_seconds) const noexcept {
+  if (!is_tcp_ || fd_ < 0) return;
+  const int interval = int(std::clamp(probe_seconds, 1.0, 3600.0));
+  set_option(fd_, IPPROTO_TCP, TCP_KEEPIDLE, interval);
+  set_option(fd_, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  set_option(fd_, IPPROTO_TCP, TCP_KEEPCNT, kKeepAliveProbes);
+  set_option(fd_, SOL_SOCKET, SO_KEEPALIVE, probe_seconds > 0 ? 1 : 0);
 }
 
-size_t Socket::unacknowledged_bytes() const noexcept {
+void Socket::prepare_for_data() const noexcept {
+  if (!is_tcp_) set_option(fd_, SOL_SOCKET, SO_SNDBUF, kLocalBufferBytes);
+}
+
+SocketState Socket::state() const noexcept {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  if (!is_tcp_ || fd_ < 0 || getsockopt(fd_, IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return {};
+  const bool is_broken = info.tcpi_state == TCP_CLOSE;
+  const bool repeats = !is_broken && (info.tcpi_retransmits > 0 || info.tcpi_probes > 0);
+  return {info.tcpi_state == TCP_CLOSE_WAIT, is_broken,
+          repeats ? info.tcpi_last_ack_recv / 1e3 : 0};
+}
+
+size_t Socket::queued_bytes(unsigned long request) const noexcept {
   int bytes = 0;
-  return is_tcp_ && ioctl(fd_, SIOCOUTQ, &bytes) == 0 ? size_t(bytes) : 0;
+  return is_tcp_ && ioctl(fd_, request, &bytes) == 0 ? size_t(bytes) : 0;
 }
 
-bool has_unsent_bytes(int fd) noexcept {
-  const std::optional<tcp_info> info = tcp_info_of(fd);
-  const bool is_open =
-      info && (info->tcpi_state == TCP_ESTABLISHED || info->tcpi_state == TCP_CLOSE_WAIT);
-  int bytes = 0;
-  return is_open && ioctl(fd, SIOCOUTQNSD, &bytes) == 0 && bytes > 0;
-}
-
-double Socket::seconds_unanswered() const noexcept {
-  const std::optional<tcp_info> info = is_tcp_ ? tcp_info_of(fd_) : std::nullopt;
-  return info && info->tcpi_retransmits > 0 ? info->tcpi_last_ack_recv / 1e3 : 0;
-}
+size_t Socket::unacknowledged_bytes() const noexcept { return queued_bytes(SIOCOUTQ); }
+size_t Socket::unsent_bytes() const noexcept { return queued_bytes(SIOCOUTQNSD); }
+size_t Socket::unread_bytes() const noexcept { return queued_bytes(SIOCINQ); }
 
 Transfer Socket::send(std::span<const std::byte> bytes, int descriptor) const noexcept {
   const bool with_descriptor = descriptor >= 0 && !is_tcp_;

@@ -29,9 +29,13 @@ inline bool is_local_failure(int error) noexcept {
          error == EFAULT || error == EBADF || error == ENOTSOCK;
 }
 
-// Whether an open TCP connection holds bytes for which its peer has had no room yet. Once the
-// socket is closed, the kernel gives those only a few minutes.
-bool has_unsent_bytes(int fd) noexcept;
+// What the kernel knows of a TCP connection.
+struct SocketState {
+  bool is_closed_by_peer = false;
+  bool is_broken = false;  // It was reset, or one of TCP's timers gave it up.
+  // While the kernel repeats a segment or a probe, the time since the peer's last answered; else 0.
+  double seconds_unanswered = 0;
+};
 
 // A forked child closes its copies of all sockets, so peers always see a process's death.
 class Socket {
@@ -58,15 +62,19 @@ class Socket {
   std::optional<SocketAddress> own_address() const noexcept;
   std::optional<SocketAddress> peer_address() const noexcept;
 
-  // Makes the connection fail once the peer's kernel has been silent for this long.
-  void watch_peer(double seconds) const noexcept;
-  // Takes the place of watch_peer() where the peer may leave data unread for any length of time.
-  void prepare_for_data(bool keep_alive) const noexcept;
-  // True while closing a TCP socket could still lose bytes that were sent.
-  bool awaits_acknowledgement() const noexcept { return unacknowledged_bytes() > 0; }
+  bool is_tcp() const noexcept { return is_tcp_; }
+  // For a local socket, whose name any user may take or call.
+  bool is_with_another_user() const noexcept;
+
+  // Has the kernel probe an idle connection, so that state() shows a silent peer. 0 turns that off.
+  void keep_alive(double probe_seconds) const noexcept;
+  void prepare_for_data() const noexcept;
+
+  // These are for TCP, and give zeros otherwise.
+  SocketState state() const noexcept;
   size_t unacknowledged_bytes() const noexcept;
-  // While the kernel is retransmitting, the time since the peer's last answered; else 0.
-  double seconds_unanswered() const noexcept;
+  size_t unsent_bytes() const noexcept;
+  size_t unread_bytes() const noexcept;
 
   // A descriptor travels with the first byte, on a local socket only.
   Transfer send(std::span<const std::byte> bytes, int descriptor = -1) const noexcept;
@@ -78,6 +86,7 @@ class Socket {
   template <typename Open>
   static Socket adopt(bool is_tcp, Open open) noexcept;
   static Socket open_stream(int family) noexcept;
+  size_t queued_bytes(unsigned long request) const noexcept;
   Socket start_connecting(const void* address, socklen_t length) && noexcept;
 
   int fd_ = -1;

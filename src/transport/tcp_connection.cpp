@@ -25,22 +25,37 @@ bool TcpConnection::write() noexcept {
     offered += taken;
     if (taken > 0) parts[count++] = {static_cast<std::byte*>(data) + skipped, taken};
   };
-  for (uint64_t i = sends.finished();
+  for (uint64_t i = handed_;
        i < sends.pushed() && count + 2 <= parts.size() && offered < kMostBytesPerWrite; ++i) {
     QueuedMessage& message = sends.at(i);
     offer(&message, kHeaderBytes);
     offer(message.data, message.header.bytes);
   }
 
-  const Transfer step = socket.send_parts({parts.data(), count});
+  const Transfer step = stream->send(std::span(parts).first(count));
   write_error_ = step.error;
-  may_write = step.bytes == offered;
+  may_write = step.bytes == offered && !stream->has_backlog() && stream->fd() >= 0;
   written_ += step.bytes;
-  while (!sends.empty() && written_ >= kHeaderBytes + sends.front().header.bytes) {
-    written_ -= kHeaderBytes + sends.front().header.bytes;
+  while (handed_ < sends.pushed() && written_ >= kHeaderBytes + sends.at(handed_).header.bytes) {
+    written_ -= kHeaderBytes + sends.at(handed_++).header.bytes;
+  }
+  return finish_released() || step.bytes > 0;
+}
+
+bool TcpConnection::finish_early() noexcept {
+  if (!can_finish_early()) return false;
+  stream->release_all();
+  return finish_released();
+}
+
+bool TcpConnection::finish_released() noexcept {
+  const uint64_t finished = sends.finished();
+  while (!sends.empty() &&
+         stream->released() - sent_bytes_ >= kHeaderBytes + sends.front().header.bytes) {
+    sent_bytes_ += kHeaderBytes + sends.front().header.bytes;
     sends.pop();
   }
-  return step.bytes > 0;
+  return sends.finished() != finished;
 }
 
 bool TcpConnection::read() noexcept {
@@ -64,9 +79,9 @@ bool TcpConnection::read_once() noexcept {
   const std::array<iovec, 2> parts{
       {{message.data + filled_, missing}, {ahead_.data() + ahead_end_, room}}};
 
-  const Transfer step = socket.receive_parts(std::span(parts).subspan(in_payload_ ? 0 : 1));
+  const Transfer step = stream->receive(std::span(parts).subspan(in_payload_ ? 0 : 1));
   read_error_ = step.error;
-  may_read = step.bytes == missing + room;
+  may_read = step.bytes == missing + room || stream->has_input();
   const size_t in_place = std::min(step.bytes, missing);
   ahead_end_ += step.bytes - in_place;
   if (in_payload_) count_received(in_place);
@@ -108,7 +123,7 @@ void TcpConnection::count_received(size_t bytes) noexcept {
 bool TcpConnection::discard_input() noexcept {
   Transfer step;
   do {
-    step = socket.receive(ahead_);
+    step = stream->receive(std::span(ahead_));
   } while (step.bytes == ahead_.size());
   return step.error == 0;
 }

@@ -1,11 +1,11 @@
-// Both directions of one route on one stream socket: each message is a header and its payload.
+// Both directions of one route on one stream: each message is a header and its payload.
 #pragma once
 
 #include <array>
 #include <optional>
 
 #include "transport/message_queue.h"
-#include "transport/socket.h"
+#include "transport/stream/stream.h"
 
 namespace tutti {
 
@@ -23,6 +23,11 @@ class TcpConnection {
   // says whether anything moved.
   bool write() noexcept;
   bool read() noexcept;
+  // Finishes the sends that only wait to be acknowledged, at the price of a copy.
+  bool finish_early() noexcept;
+  bool can_finish_early() const noexcept {
+    return wants_to_write() && handed_ == sends.pushed() && may_write;
+  }
   // Serves receives from what has been read ahead.
   bool deliver() noexcept;
   // Throws away what has arrived. False once the peer has closed its end.
@@ -35,7 +40,7 @@ class TcpConnection {
   int write_error() const noexcept { return write_error_; }
 
   const Route route;
-  Socket socket;
+  std::shared_ptr<Stream> stream;
   MessageQueue sends;
   MessageQueue receives;
   // False from when the socket ran dry, or full, until there is reason to try again.
@@ -43,10 +48,13 @@ class TcpConnection {
   bool may_write = true;
 
  private:
+  bool finish_released() noexcept;
   bool read_once() noexcept;
   void count_received(size_t bytes) noexcept;
 
-  size_t written_ = 0;       // Of the first send, with its header.
+  uint64_t handed_ = 0;      // How many sends the stream has taken whole.
+  size_t written_ = 0;       // Of the next, with its header.
+  uint64_t sent_bytes_ = 0;  // Of all finished sends.
   bool in_payload_ = false;  // The first receive's header has passed.
   size_t filled_ = 0;        // Of that receive's payload.
   size_t ahead_begin_ = 0;

@@ -15,17 +15,16 @@ using TcpSeconds = std::chrono::duration<double>;
 
 // Up to this many sockets are simply read. With more, asking which are ready is cheaper.
 constexpr size_t kMostReadUnasked = 2;
-constexpr std::chrono::seconds kAuditEvery{1};
-constexpr std::chrono::seconds kLingerWithoutProgress{10};
+// On top of the time for which a host may be silent.
+constexpr double kLingerSeconds = 5;
 
 struct TcpRoute : TcpConnection {
   using TcpConnection::TcpConnection;
 
-  bool is_busy() const noexcept { return socket && (wants_to_read() || wants_to_write()); }
+  bool is_busy() const noexcept { return stream && (wants_to_read() || wants_to_write()); }
 
   bool listed = false;
   bool reported = false;
-  std::optional<TcpClock::time_point> retransmitting_since;
 };
 
 class TcpNetwork final : public Network {
@@ -38,7 +37,12 @@ class TcpNetwork final : public Network {
         routes_(ranks) {
     waits_.reserve(1);
   }
-  ~TcpNetwork() override { linger(); }
+  ~TcpNetwork() override {
+    linger();
+    for (const auto& state : routes_.all()) {
+      if (state->stream) state->stream->close();
+    }
+  }
 
   const char* name() const noexcept override { return "Socket"; }
   bool reaches_gpu_memory() const noexcept override { return false; }
@@ -69,6 +73,7 @@ class TcpNetwork final : public Network {
   // The sockets stay open: peers should hear of the fault, not of a broken connection.
   void stop() noexcept override {
     stopped_ = true;
+    for (TcpRoute* state : busy_) state->stream->abandon_parts();
     busy_.clear();
   }
 
@@ -81,7 +86,6 @@ class TcpNetwork final : public Network {
   void find_ready() noexcept;
   void list_waits() noexcept;
   void note_ready() noexcept;
-  void audit() noexcept;
   void linger() noexcept;
 
   const std::unique_ptr<Connector> connector_;
@@ -96,7 +100,6 @@ class TcpNetwork final : public Network {
   bool moved_ = false;        // Outside progress(), which has yet to say so.
   bool knows_ready_ = false;  // From the sleep that has just ended.
   bool stopped_ = false;
-  TcpClock::time_point next_audit_;
 };
 
 TcpRoute& TcpNetwork::state_of(Route route) {
@@ -114,11 +117,14 @@ uint64_t TcpNetwork::post(Route route, Direction direction, const QueuedMessage&
   const uint64_t number = queue.push(message);
   if (number == 1) {
     log_route(rank_, route, direction, "Socket/0");
-    if (!state.socket) connector_->need(route, direction, message.header);
+    if (!state.stream) connector_->need(route, direction, message.header);
   }
-  if (state.socket && number == queue.finished() + 1) {
-    if (direction == Direction::Send) state.may_write = true;
-    moved_ |= direction == Direction::Send ? state.write() : state.deliver();
+  const bool is_first = number == queue.finished() + 1;
+  if (state.stream && direction == Direction::Send) {
+    state.may_write |= is_first;
+    moved_ |= state.write();
+  } else if (state.stream && is_first) {
+    moved_ |= state.deliver();
   }
   review(state);
   return number;
@@ -144,8 +150,7 @@ void TcpNetwork::report(TcpRoute& state) noexcept try {
   errno = sends ? state.write_error() : state.read_error();
   if (is_local_failure(errno)) fail_with_errno(sends ? "sending data" : "receiving data");
   faults_.lose(state.route, sends ? Direction::Send : Direction::Receive,
-               (sends ? state.sends : state.receives).front().header,
-               std::generic_category().message(errno));
+               (sends ? state.sends : state.receives).front().header, describe_stream_error(errno));
 } catch (const std::exception&) {
   faults_.fail_here();
 }
@@ -153,9 +158,11 @@ void TcpNetwork::report(TcpRoute& state) noexcept try {
 void TcpNetwork::adopt_opened() noexcept try {
   for (Connector::Opened& opened : connector_->take_opened()) {
     TcpRoute& state = state_of(opened.route);
-    state.socket = std::move(opened.socket);
+    state.stream = std::move(opened.stream);
     review(state);
   }
+  for (TcpRoute* state : busy_) state->may_write = true;  // Some stream may have been repaired.
+  knows_ready_ = false;
 } catch (const std::exception&) {
   faults_.fail_here();
 }
@@ -165,10 +172,14 @@ bool TcpNetwork::progress() noexcept {
   if (connector_->has_opened()) adopt_opened();
   if (!std::exchange(knows_ready_, false)) find_ready();
   bool moved = std::exchange(moved_, false);
-  size_t kept = 0;
   for (TcpRoute* state : busy_) {
     moved |= state->write();
     moved |= state->read();
+  }
+  const bool has_time_to_copy = !moved;
+  size_t kept = 0;
+  for (TcpRoute* state : busy_) {
+    if (has_time_to_copy) moved |= state->finish_early();
     review(*state);
     state->listed = state->is_busy();
     if (state->listed) busy_[kept++] = state;
@@ -196,47 +207,27 @@ void TcpNetwork::list_waits() noexcept {
   for (const TcpRoute* state : busy_) {
     const int events =
         (state->wants_to_read() ? POLLIN : 0) | (state->wants_to_write() ? POLLOUT : 0);
-    waits_.push_back({state->socket.fd(), short(events), 0});
+    waits_.push_back({state->stream->fd(), short(events), 0});
   }
 }
 
 void TcpNetwork::note_ready() noexcept {
   for (size_t i = 0; i < busy_.size(); ++i) {
-    busy_[i]->may_read = (waits_[i].revents & ~POLLOUT) != 0;
+    busy_[i]->may_read = (waits_[i].revents & ~POLLOUT) != 0 || busy_[i]->stream->has_input();
     busy_[i]->may_write |= (waits_[i].revents & ~POLLIN) != 0;
   }
 }
 
 void TcpNetwork::sleep(std::chrono::microseconds at_most) noexcept {
-  if (!stopped_) {
-    if (moved_ || connector_->has_opened()) return;
-    audit();
-  }
+  const auto has_work = [](const TcpRoute* each) {
+    return each->can_finish_early() || (each->wants_to_read() && each->stream->has_input());
+  };
+  if (!stopped_ && (moved_ || connector_->has_opened())) return;
+  if (std::any_of(busy_.begin(), busy_.end(), has_work)) return;
   list_waits();
   waits_.emplace_back();
   knows_ready_ = connector_->bell().wait(waits_, at_most);
   if (knows_ready_) note_ready();
-}
-
-// The control plane finds a host that is gone. This finds a path that loses only these packets, as
-// one with a wrong MTU does. TCP_USER_TIMEOUT would also end a connection to a stopped reader.
-void TcpNetwork::audit() noexcept {
-  const auto now = TcpClock::now();
-  if (now < next_audit_ || unreachable_seconds_ == 0) return;
-  next_audit_ = now + kAuditEvery;
-  for (const auto& state : routes_.all()) {
-    const double silence = state->socket.seconds_unanswered();
-    auto& since = state->retransmitting_since;
-    if (silence == 0) {
-      since.reset();
-    } else if (!since) {
-      since = now;
-    } else if (std::min(silence, TcpSeconds(now - *since).count()) > 2 * unreachable_seconds_ &&
-               !std::exchange(state->reported, true)) {
-      faults_.lose(state->route, Direction::Send, {},
-                   "it is unreachable for data, which is never acknowledged; check the MTU");
-    }
-  }
 }
 
 // The kernel goes on sending after close(), but the news that this rank has left could overtake
@@ -245,24 +236,26 @@ void TcpNetwork::linger() noexcept {
   if (stopped_ || generation_ != fork_generation()) return;
   busy_.clear();
   for (const auto& state : routes_.all()) {
-    if (!state->socket.awaits_acknowledgement()) continue;
-    // The peer's own close then brings the acknowledgement sooner than its timer would.
-    shutdown(state->socket.fd(), SHUT_WR);
+    if (!state->stream) continue;
+    state->stream->abandon_parts();
+    if (state->stream->unacknowledged_bytes() == 0) continue;
+    state->stream->finish_sending();
     busy_.push_back(state.get());
   }
   size_t least_left = SIZE_MAX;
-  auto deadline = TcpClock::now();
+  auto moved_at = TcpClock::now();
   for (std::chrono::microseconds pause{50}; !faults_.failed(); pause += pause / 4) {
     size_t left = 0;
     std::erase_if(busy_, [&](TcpRoute* state) {
-      // A peer that has closed its end wants nothing more. The end of the stream counts as a byte.
-      const size_t bytes = state->discard_input() ? state->socket.unacknowledged_bytes() : 0;
+      // A peer that has closed its end wants nothing more.
+      const size_t bytes = state->stream->unacknowledged_bytes();
       left += bytes;
-      return bytes <= 1;
+      return bytes == 0 || !state->discard_input();
     });
-    if (left < least_left) deadline = TcpClock::now() + kLingerWithoutProgress;
+    if (left < least_left) moved_at = TcpClock::now();
     least_left = std::min(left, least_left);
-    if (busy_.empty() || TcpClock::now() > deadline) return;
+    const double waited = TcpSeconds(TcpClock::now() - moved_at).count();
+    if (busy_.empty() || waited > unreachable_seconds_ + kLingerSeconds) return;
     pause = std::min(pause, std::chrono::microseconds(10'000));
     std::this_thread::sleep_for(pause);
   }

@@ -73,7 +73,7 @@ TEST(MixedJob, ARankOfNcclsAtCommIdFailsTheOthersUnlessTheyHaveASecret) {
     const SocketAddress address = free_address();
     const std::string log = run_job({2}, [&](Actor& actor) {
       actor.settings.comm_id = to_string(address);
-      if (has_secret) actor.settings.secret = "sesame";
+      actor.settings.secret = has_secret ? "sesame" : "none";
       if (actor.rank == 1) greet_as_nccl(address, kNcclMagicOfCommId);
       if (actor.rank == 1 && !has_secret) return;
       const std::string error =
@@ -107,7 +107,7 @@ TEST(MixedJob, ARankOfAnotherVersionFailsTheOthers) {
   run_job({2}, [](Actor& actor) {
     const ncclUniqueId id = actor.next_id();
     const Endpoint maker = wire::parse_unique_id(id).endpoint;
-    const wire::Hello hello{.version = 99, .token = {maker.token[0], 0}};
+    const wire::Hello hello{.version = 99, .name = maker.token[1]};
     if (actor.rank == 1) return greet(maker.addresses[0], std::as_bytes(std::span(&hello, 1)));
     EXPECT_THAT(error_of([&] { join(id, 0, 2, actor.settings); }),
                 is_error(ncclInvalidUsage, "incompatible Tutti version, with protocol 99"));
@@ -121,10 +121,10 @@ TEST(MixedJob, AnIdOfAnotherVersionIsRefusedAndItsMakerIsTold) {
     id.internal[kVersionInId] = 99;
     EXPECT_THAT(error_of([&] { join(id, 1, 2, actor.settings); }),
                 is_error(ncclInvalidArgument, "incompatible Tutti version, with protocol 99"));
-    wire::Hello hello{0, 0, {}};
+    wire::Hello hello{0, 0};
     maker.accept().receive(std::as_writable_bytes(std::span(&hello, 1)));
     EXPECT_EQ(hello.version, wire::kVersion);
-    EXPECT_EQ(hello.token[0], 3U);
+    EXPECT_EQ(hello.name, 4U);
   });
 }
 

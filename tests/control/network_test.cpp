@@ -99,7 +99,7 @@ TEST(Tcp, GivesStrangersNothing) {
       const Endpoint listener = wire::parse_unique_id(id).endpoint;
       const SocketAddress& address = listener.addresses.front();
       const std::string_view request = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
-      wire::Hello hello{.token = {listener.token[0], ~listener.token[1]}};
+      const wire::Hello hello{.name = ~listener.token[0]};
       EXPECT_EQ(answer_to(address, std::as_bytes(std::span(request))), "");
       EXPECT_EQ(answer_to(address, std::as_bytes(std::span(&hello, 1))), "");
       Socket::connect_to(address);

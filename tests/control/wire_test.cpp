@@ -54,7 +54,6 @@ std::vector<wire::Message> sample_messages() {
                        {{{}, 4, sample_endpoint()}},
                        {activity},
                        11},
-          wire::Knock{{7, Occasion::Init, 0}, 1, {1, 2, 3, "node"}},
           wire::Referral{{node}},
           wire::Stranded{{7, Occasion::Init, 0}, 1, {2, 3}},
           wire::NodeLost{node, 1, "refused"}};
@@ -110,10 +109,10 @@ TEST(Wire, SurvivesMutations) {
   }
 }
 
-TEST(UniqueId, HoldsThreeIpv6AddressesAndAFourthOfIpv4) {
+TEST(UniqueId, HoldsThreeIpv6AddressesOrFourWithTwoOfIpv4) {
   Endpoint endpoint = sample_endpoint();
   EXPECT_EQ(wire::parse_unique_id(wire::to_unique_id({endpoint})).endpoint.addresses.size(), 3);
-  endpoint.addresses[2] = {false, {10, 0, 0, 1}, 80};
+  endpoint.addresses[1] = endpoint.addresses[2] = {false, {10, 0, 0, 1}, 80};
   const auto read = wire::parse_unique_id(wire::to_unique_id({endpoint, 5, true}));
   EXPECT_EQ(read.endpoint.addresses, endpoint.addresses);
   EXPECT_EQ(read.endpoint.token, sample_endpoint().token);

@@ -131,6 +131,7 @@ TEST(Sockets, NameTheDescriptorLimitAtEitherEnd) {
     run_job({2, 1, 2}, [&](Actor& actor) {
       const Peer peer(actor);
       if (actor.rank == short_rank) limit_descriptors(count_entries("/proc/self/fd") + 2)();
+      actor.barrier();
       for (int lane = 0; lane < kCollectiveLanes; ++lane) {
         if (actor.rank == 0) peer.send({1, lane}, label_of(1), {});
         if (actor.rank == 1) peer.receive({0, lane}, label_of(1), 0);

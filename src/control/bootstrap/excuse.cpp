@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/poll_until.h"
+#include "control/messages/secret.h"
 #include "control/session/attendance.h"
 
 namespace tutti {
@@ -18,30 +19,37 @@ constexpr std::chrono::seconds kExcusePatience{1};
 bool hand_in(const wire::Attend& ticket, const Endpoint& venue, const Origin& origin,
              Moment deadline) {
   Dialler dialler(venue, origin);
-  Socket socket;
+  Connection connection;
   PollSet set;
-  while (!(socket = dialler.advance())) {
+  while (!(connection = dialler.advance())) {
     if (dialler.failure() || ControlClock::now() > deadline) return false;
     set.clear();
     dialler.add_to(set);
     set.wait(kControlTick);
   }
-  socket.send(wire::to_frame(ticket));  // An empty socket takes so few bytes whole.
+  Stream stream(std::move(connection), Encryption::ForControl);
+  stream.send(wire::to_frame(ticket));  // An empty stream takes so few bytes whole.
   set.clear();
-  set.add(socket.fd());
+  set.add(stream.fd());
   set.wait(std::chrono::ceil<std::chrono::milliseconds>(deadline - ControlClock::now()));
   return true;
 }
 
 }  // namespace
 
+Endpoint endpoint_for_joining(const wire::Invitation& invitation, const Settings& settings) {
+  Endpoint endpoint = invitation.endpoint;
+  endpoint.token = token_for_joining(endpoint.token, settings);
+  return endpoint;
+}
+
 void open_fixed_meeting(Hub& hub, const wire::Invitation& invitation, const Settings& settings) {
   const ControlLock lock = lock_control();
   hub.meetings().announce(
-      invitation.endpoint.token,
+      token_for_joining(invitation.endpoint.token, settings),
       hub.listen_on(invitation.endpoint.addresses, settings.unreachable_seconds),
-      settings.secret.empty() ? MeetingPoint::Access::Anyone
-                              : MeetingPoint::Access::HoldersOfSecret);
+      settings.secret == kNoSecret ? MeetingPoint::Access::Anyone
+                                   : MeetingPoint::Access::HoldersOfSecret);
 }
 
 void send_excuse(const wire::Invitation& invitation, int rank, int size, const Settings& settings,
@@ -59,8 +67,8 @@ void send_excuse(const wire::Invitation& invitation, int rank, int size, const S
   std::optional<HubUse> hub;
   if (is_host) open_fixed_meeting(*hub.emplace(), invitation, settings);
   const Moment deadline = ControlClock::now() + kExcusePatience;
-  while (!hand_in(ticket, invitation.endpoint, {self.host_key, settings.unreachable_seconds},
-                  deadline)) {
+  while (!hand_in(ticket, endpoint_for_joining(invitation, settings),
+                  {self.host_key, settings.unreachable_seconds}, deadline)) {
     if (!invitation.rank_zero_listens || ControlClock::now() > deadline) return;
     std::this_thread::sleep_for(kControlTick);
   }
@@ -68,7 +76,7 @@ void send_excuse(const wire::Invitation& invitation, int rank, int size, const S
   // The others are dialling again and again, and this process may exit next.
   const auto all_are_told = [&] {
     const ControlLock lock = lock_control();
-    return !(*hub)->meetings().expects(token);
+    return !(*hub)->meetings().find_token(token[0]);
   };
   poll_until(all_are_told, kExcusePatience);
 } catch (const std::exception& obstacle) {

@@ -6,6 +6,9 @@
 
 namespace tutti {
 
+// With the token that its listener expects.
+Endpoint endpoint_for_joining(const wire::Invitation& invitation, const Settings& settings);
+
 // decline_invitation(), for an id that has been parsed.
 void send_excuse(const wire::Invitation& invitation, int rank, int size, const Settings& settings,
                  const Error& error, std::string_view purpose) noexcept;

@@ -1,6 +1,7 @@
 #include "control/bootstrap/founding_vigil.h"
 
 #include "base/log.h"
+#include "control/messages/secret.h"
 #include "control/messages/wording.h"
 
 namespace tutti {
@@ -181,7 +182,13 @@ Fault FoundingVigil::explain_loss_of(const wire::Node& node, const LinkEnd& end)
         "Tutti, so load Tutti in every process";
   } else if (end.cause == LinkEnd::Cause::Rejected && at_fixed_address) {
     code = ncclInvalidUsage;
-    cause = "TUTTI_SECRET differs, or another program has that port";
+    cause = fmt::format(
+        "TUTTI_SECRET differs, or the user's key does, or another program has that port; {}",
+        kSecretAdvice);
+  } else if (end.cause == LinkEnd::Cause::Rejected && by_id) {
+    cause =
+        "the unique id has been used already, or init has failed there, or the key for encryption "
+        "differs (ncclSetEncryption, or TUTTI_ENCRYPT and TUTTI_SECRET)";
   } else if (end.cause != LinkEnd::Cause::Closed && by_id) {
     cause = "it has exited, or the unique id has been used already, or init has failed there";
   }

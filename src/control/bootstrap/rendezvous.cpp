@@ -3,6 +3,7 @@
 
 #include "control/bootstrap/excuse.h"
 #include "control/bootstrap/founding.h"
+#include "control/messages/secret.h"
 #include "control/process/meeting_tree.h"
 
 namespace tutti {
@@ -12,13 +13,14 @@ wire::Invitation invitation_from_comm_id(const Settings& settings) {
   wire::Invitation invitation;
   invitation.rank_zero_listens = true;
   invitation.endpoint.addresses = {resolve_comm_id(settings.comm_id, settings.socket_family)};
-  const uint64_t port = invitation.endpoint.addresses.front().port;
-  invitation.endpoint.token = {hash_text(settings.secret, port), hash_text(settings.secret, ~port)};
+  const uint16_t port = invitation.endpoint.addresses.front().port;
+  invitation.endpoint.token = token_of_secret(fmt::format("NCCL_COMM_ID at {}", port), settings);
   return invitation;
 }
 
-wire::Node node_of_id(const wire::Invitation& invitation, size_t number) {
-  wire::Node node{invitation.endpoint, meeting_key_of(invitation.endpoint.token)};
+wire::Node node_of_id(const wire::Invitation& invitation, size_t number, const Settings& settings) {
+  wire::Node node{endpoint_for_joining(invitation, settings),
+                  meeting_key_of(invitation.endpoint.token)};
   if (invitation.rank_zero_listens) {
     node.rank = 0;
     node.name = "rank 0, at NCCL_COMM_ID=" + to_string(invitation.endpoint.addresses[0]);
@@ -39,7 +41,7 @@ Convocation convene_by_id(std::span<const wire::Invitation> invitations, int ran
   const int own = rank < long_runs * (run + 1) ? rank / (run + 1) : (rank - long_runs) / run;
   std::vector<wire::Node> path;
   for (auto id = size_t(own);; id = parent_in_heap(id)) {
-    path.push_back(node_of_id(invitations[id], id));
+    path.push_back(node_of_id(invitations[id], id, settings));
     if (id == 0) break;
   }
   std::vector<int> ranks(size_t(size), 0);
@@ -107,8 +109,8 @@ ncclUniqueId make_unique_id(const Settings& settings) {
   invitation.endpoint.token = random_token();
   const ControlLock lock = lock_control();
   hub->desk().introduce(self);
-  hub->meetings().announce(invitation.endpoint.token, std::move(listeners),
-                           MeetingPoint::Access::HoldersOfId);
+  hub->meetings().announce(token_for_joining(invitation.endpoint.token, settings),
+                           std::move(listeners), MeetingPoint::Access::HoldersOfId);
   return wire::to_unique_id(invitation);
 }
 

@@ -7,7 +7,7 @@
 #include "base/thread.h"
 #include "control/launch/id_desk_place.h"
 #include "control/messages/clock.h"
-#include "control/rpc/doorway.h"
+#include "control/messages/secret.h"
 #include "control/session/attendance.h"
 #include "transport/poll_set.h"
 
@@ -15,15 +15,16 @@ namespace tutti {
 namespace desk {
 namespace {
 
-constexpr size_t kMostVisitors = 256;
 constexpr double kRequestSeconds = 5;
 constexpr double kNameSeconds = 10;
 constexpr std::chrono::milliseconds kClerkTick{10};
+// A crowded desk drops a rank that is slow to speak, just as it drops a wrong secret.
+constexpr int kMostDismissals = 4;
 
 // Each message is far smaller than the buffer of a new connection.
-template <typename Message>
-bool say(const Socket& socket, const Message& message) noexcept {
-  return socket.send(std::as_bytes(std::span(&message, 1))).bytes == sizeof message;
+template <typename Channel, typename Message>
+bool say(Channel& channel, const Message& message) noexcept {
+  return channel.send(std::as_bytes(std::span(&message, 1))).bytes == sizeof message;
 }
 
 template <typename Message>
@@ -33,9 +34,10 @@ struct Incoming {
 
   bool is_whole() const noexcept { return received == sizeof message; }
   // False once the connection has ended.
-  bool read_from(const Socket& socket) noexcept {
+  template <typename Channel>
+  bool read_from(Channel& channel) noexcept {
     const auto bytes = std::as_writable_bytes(std::span(&message, 1));
-    const Transfer step = socket.receive(bytes.subspan(received));
+    const Transfer step = channel.receive(bytes.subspan(received));
     received += step.bytes;
     return step.error == 0;
   }
@@ -47,53 +49,77 @@ class Clerk {
       : launch_(launch),
         token_(token_for(launch, settings)),
         reply_(reply),
-        listener_(open_listener(launch, settings)) {}
+        doorway_(open_doorway()) {
+    if (!launch.is_on_one_host) listeners_ = open_listeners(doorway_, launch, settings);
+  }
 
   void serve(const std::atomic<bool>& is_closing) {
-    while (listener_ && !is_closing) {
+    while (!has_served_all() && !is_closing) {
       PollSet set;
-      if (visitors_.size() < kMostVisitors) set.add(listener_.fd());
-      for (const Visitor& visitor : visitors_) set.add(visitor.socket.fd());
+      doorway_.add_to(set);
+      for (const Visitor& visitor : visitors_) set.add(visitor.stream.fd());
       set.wait(kClerkTick);
-      greet_visitors();
+      doorway_.advance(set);
       visitors_.remove_if([this](Visitor& visitor) { return is_done_with(visitor); });
     }
   }
 
  private:
   struct Visitor {
-    Socket socket;
+    explicit Visitor(Connection connection)
+        : stream(std::move(connection), Encryption::ForControl) {}
+
+    Stream stream;
     Moment since = ControlClock::now();
-    Incoming<Request> request = {};
+    Incoming<Request> request;
   };
 
-  void greet_visitors() {
-    while (visitors_.size() < kMostVisitors) {
-      Socket socket = listener_.accept();
-      if (!socket) return;
-      if (launch_.is_on_one_host && is_other_user(socket)) continue;
-      if (say(socket, Banner{job_key_of(launch_)})) visitors_.push_back({std::move(socket)});
-    }
+  Doorway open_doorway() try {
+    return {
+        launch_.is_on_one_host ? job_key_of(launch_) : random_key(),
+        {.find = [this](uint64_t /*name*/) { return token_; },
+         .admit =
+             [this](Handshake& handshake) { visitors_.emplace_back(handshake.take_connection()); },
+         .out_of_descriptors = [](const Error& /*error*/) {},  // The rank calls again.
+         .on_wrong_secret =
+             [this](const Token& /*token*/, const Socket& socket) {
+               if (!std::exchange(has_warned_, true)) warn_of_wrong_secret(socket);
+             },
+         .on_accepted =
+             [this](const Socket& socket) {
+               return (socket.is_tcp() || !socket.is_with_another_user()) &&
+                      say(socket, Banner{job_key_of(launch_)});
+             }}};
+  } catch (const Error&) {
+    if (!launch_.is_on_one_host || !Socket::connect_locally(job_key_of(launch_))) throw;
+    fail(ncclInvalidUsage,
+         "rank 0: another process on this host is rank 0 of the same job; give each process its "
+         "own rank, and each job its own MASTER_PORT");
   }
 
+  bool has_served_all() const noexcept { return served_.size() + 1 == size_t(launch_.size); }
+
   bool is_done_with(Visitor& visitor) {
-    if (!visitor.request.read_from(visitor.socket)) return true;
+    if (!visitor.request.read_from(visitor.stream)) return true;
     if (!visitor.request.is_whole()) return seconds_since(visitor.since) > kRequestSeconds;
-    const Request& request = visitor.request.message;
-    const bool is_granted = same_token(request.token, token_);
-    if (is_granted && request.rank > 0 && request.rank < launch_.size) served_.insert(request.rank);
-    // Before the last reply, so that no rank's next call can find this desk.
-    if (served_.size() + 1 == size_t(launch_.size)) listener_.close();
-    say(visitor.socket, is_granted ? reply_ : Reply{});
+    const int64_t rank = visitor.request.message.rank;
+    if (rank > 0 && rank < launch_.size) served_.insert(rank);
+    if (has_served_all()) {  // Before the last reply, so that no rank's next call finds this desk.
+      doorway_.close();
+      listeners_.clear();
+    }
+    say(visitor.stream, reply_);
     return true;
   }
 
-  Launch launch_;
-  Token token_;
-  Reply reply_;
-  Socket listener_;
+  const Launch launch_;
+  const Token token_;
+  const Reply reply_;
+  Doorway doorway_;
+  Listeners listeners_;
   std::list<Visitor> visitors_;
   std::set<int64_t> served_;
+  bool has_warned_ = false;
 };
 
 // After a failed meeting, a quick rank may find its desk still open.
@@ -119,6 +145,7 @@ class Applicant {
       : launch_(launch),
         settings_(settings),
         cancellation_(cancellation),
+        token_(token_for(launch, settings)),
         next_report_seconds_(settings.stall_seconds) {}
 
   // A glance takes any reply, and leaves the rank's turn at the desk unused.
@@ -138,8 +165,8 @@ class Applicant {
  private:
   std::optional<Reply> try_all_places() {
     if (launch_.is_on_one_host) {
-      const Socket socket = Socket::connect_locally(job_key_of(launch_));
-      return socket && !is_other_user(socket) ? ask(socket) : std::nullopt;
+      Socket socket = Socket::connect_locally(job_key_of(launch_));
+      return socket && !socket.is_with_another_user() ? ask(std::move(socket)) : std::nullopt;
     }
     if (addresses_.empty()) addresses_ = addresses_to_try(launch_, settings_);
     if (addresses_.empty() && seconds_since(since_) > kNameSeconds) {
@@ -148,39 +175,57 @@ class Applicant {
            launch_.rank, describe_place(launch_));
     }
     for (const SocketAddress& address : addresses_) {
-      const Socket socket = Socket::connect_to(address);
-      if (const auto reply = socket ? ask(socket) : std::nullopt) return reply;
+      Socket socket = Socket::connect_to(address);
+      if (const auto reply = socket ? ask(std::move(socket)) : std::nullopt) return reply;
     }
     return std::nullopt;
   }
 
-  std::optional<Reply> ask(const Socket& socket) {
+  std::optional<Reply> ask(Socket socket) {
     // Another program on the port may never speak, and a distant desk may be slow to.
-    const auto banner = hear<Banner>(socket, std::clamp(seconds_since(since_) / 4, 0.5, 5.0));
+    const double patience = std::clamp(seconds_since(since_) / 4, 0.5, 5.0);
+    const auto banner = hear<Banner>(socket, patience);
     if (!banner || banner->job_key != job_key_of(launch_)) return std::nullopt;
-    socket.watch_peer(settings_.unreachable_seconds);
-    if (!say(socket, Request{token_for(launch_, settings_), is_glance_ ? 0 : launch_.rank}))
-      return std::nullopt;
-    const auto reply = hear<Reply>(socket, std::nullopt);
-    if (reply && reply->kind == Reply::Kind::Refused) {
-      fail(ncclInvalidUsage, "rank {}: TUTTI_SECRET differs from that of rank 0; set one for all",
-           launch_.rank);
-    }
-    return reply;
+    Connection connection = prove_secret(std::move(socket), patience);
+    if (!connection) return std::nullopt;
+    Stream stream(std::move(connection), Encryption::ForControl);
+    if (!say(stream, Request{is_glance_ ? 0 : launch_.rank})) return std::nullopt;
+    // Rank 0 may count this rank as served, so a new call might find no desk.
+    return hear<Reply>(stream, std::max(kRequestSeconds, settings_.unreachable_seconds));
   }
 
-  template <typename Message>
-  std::optional<Message> hear(const Socket& socket, std::optional<double> seconds) {
-    Incoming<Message> incoming;
-    for (const Moment start = ControlClock::now(); !seconds || seconds_since(start) < *seconds;) {
-      PollSet set;
-      set.add(socket.fd());
-      set.wait(kControlTick);
-      if (set.ready(socket.fd()) && !incoming.read_from(socket)) break;
-      if (incoming.is_whole()) return incoming.message;
-      keep_time();
+  Connection prove_secret(Socket socket, double seconds) {
+    Handshake handshake = Handshake::as_caller(std::move(socket), token_);
+    auto outcome = Handshake::Outcome::Pending;
+    wait_on(handshake.socket().fd(), seconds,
+            [&] { return (outcome = handshake.advance()) != Handshake::Outcome::Pending; });
+    const bool was_dismissed = outcome == Handshake::Outcome::Failed &&
+                               !handshake.has_recognised_peer() &&
+                               !handshake.socket().state().is_broken;
+    dismissals_ = was_dismissed ? dismissals_ + 1 : 0;
+    if (dismissals_ == kMostDismissals) {
+      fail(ncclInvalidUsage,
+           "rank {}: TUTTI_SECRET differs from that of rank 0, or the user's key does; {}",
+           launch_.rank, kSecretAdvice);
     }
-    return std::nullopt;
+    return outcome == Handshake::Outcome::Proved ? handshake.take_connection() : Connection{};
+  }
+
+  template <typename Message, typename Channel>
+  std::optional<Message> hear(Channel& channel, double seconds) {
+    Incoming<Message> incoming;
+    wait_on(channel.fd(), seconds,
+            [&] { return !incoming.read_from(channel) || incoming.is_whole(); });
+    return incoming.is_whole() ? std::optional(incoming.message) : std::nullopt;
+  }
+
+  void wait_on(int fd, double seconds, const std::function<bool()>& is_over) {
+    for (const Moment start = ControlClock::now(); !is_over() && seconds_since(start) < seconds;) {
+      keep_time();
+      PollSet set;
+      set.add(fd);
+      set.wait(kControlTick);
+    }
   }
 
   void keep_time() {
@@ -203,10 +248,12 @@ class Applicant {
   const Launch& launch_;
   const Settings& settings_;
   const Cancellation& cancellation_;
+  const Token token_;
   const PauseWatch pause_watch_;
   const Moment since_ = ControlClock::now();
   double next_report_seconds_;
   std::vector<SocketAddress> addresses_;
+  int dismissals_ = 0;
   bool is_glance_ = false;
 };
 
@@ -220,10 +267,10 @@ IdDesk::IdDesk(const Launch& launch, const Settings& settings, const Error& erro
     : IdDesk(launch, settings, desk::reply_for(error)) {}
 
 IdDesk::IdDesk(const Launch& launch, const Settings& settings, const desk::Reply& reply)
-    : clerk_(start_thread([this, clerk = desk::Clerk(launch, settings, reply)]() mutable {
+    : clerk_(start_thread([this, clerk = std::make_shared<desk::Clerk>(launch, settings, reply)] {
         try {
           const ReserveAccess reserve;
-          clerk.serve(is_closing_);
+          clerk->serve(is_closing_);
           is_closing_ = true;
         } catch (const std::exception& error) {
           log::alert("rank 0 can no longer hand out the unique id: {}", error.what());

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "control/messages/secret.h"
 #include "transport/interfaces.h"
 
 namespace tutti::desk {
@@ -42,32 +43,8 @@ std::vector<SocketAddress> look_up_hosts(const Launch& launch, const Settings& s
 // A container bridge has the same address on every host, so all of them must be this host's.
 bool are_all_here(const std::vector<SocketAddress>& addresses) {
   const std::vector<Interface> interfaces = list_interfaces();
-  return std::all_of(addresses.begin(), addresses.end(), [&](const SocketAddress& address) {
-    return address.is_loopback() ||
-           std::any_of(interfaces.begin(), interfaces.end(),
-                       [&](const Interface& each) { return each.address.ip == address.ip; });
-  });
-}
-
-// A host's own name often means loopback to itself, and another address to its peers.
-SocketAddress address_to_serve(const std::vector<SocketAddress>& hosts, const Settings& settings) {
-  SocketAddress address = hosts.empty() ? SocketAddress{} : hosts.front();
-  const bool stays_on_loopback =
-      address.is_loopback() &&
-      choose_interfaces(list_interfaces(), settings).interfaces.front().address.is_loopback();
-  if (!stays_on_loopback) address.ip = {};
-  return address;
-}
-
-Socket open_local_listener(const Launch& launch) {
-  try {
-    return Socket::listen_locally(job_key_of(launch));
-  } catch (const Error&) {
-    if (!Socket::connect_locally(job_key_of(launch))) throw;
-    fail(ncclInvalidUsage,
-         "rank 0: another process on this host is rank 0 of the same job; give each process its "
-         "own rank, and each job its own MASTER_PORT");
-  }
+  return std::all_of(addresses.begin(), addresses.end(),
+                     [&](const SocketAddress& address) { return is_own(address, interfaces); });
 }
 
 }  // namespace
@@ -80,24 +57,27 @@ uint64_t job_key_of(const Launch& launch) {
 }
 
 Token token_for(const Launch& launch, const Settings& settings) {
-  const uint64_t key = job_key_of(launch);
-  return {hash_text(settings.secret, key), hash_text(settings.secret, ~key)};
+  // There the kernel says who is at the other end.
+  Settings chosen = settings;
+  if (launch.is_on_one_host && settings.secret.empty()) chosen.secret = kNoSecret;
+  return token_of_secret(fmt::format("desk {}", job_key_of(launch)), chosen);
 }
 
-Socket open_listener(const Launch& launch, const Settings& settings) {
-  if (launch.is_on_one_host) return open_local_listener(launch);
+Listeners open_listeners(Doorway& doorway, const Launch& launch, const Settings& settings) {
   const std::vector<SocketAddress> hosts = look_up_hosts(launch, settings);
   if (launch.first_host.empty() && !are_all_here(hosts)) {
     fail(ncclInvalidUsage,
          "rank 0: it does not run on mpirun's host, so the others cannot find it; set MASTER_ADDR "
          "to the host of rank 0 for all ranks");
   }
-  SocketAddress address = address_to_serve(hosts, settings);
+  std::vector<SocketAddress> addresses = addresses_behind_name(hosts, settings);
   const auto ports = ports_of(launch);
   for (size_t i = 0;; ++i) {
     try {
-      address.port = ports[i];
-      return Socket::listen_on(address);
+      for (SocketAddress& address : addresses) address.port = ports[i];
+      // The first one tells whether the port is free.
+      const Listeners first = doorway.listen_on({addresses.front()});
+      return doorway.listen_on(addresses);
     } catch (const Error&) {
       if (i + 1 == ports.size()) throw;
     }
@@ -118,13 +98,6 @@ std::string describe_place(const Launch& launch) {
   const auto ports = ports_of(launch);
   return fmt::format("at {} (port {}, {}, {} or {})", host_names_of(launch).front(), ports[0],
                      ports[1], ports[2], ports[3]);
-}
-
-bool is_other_user(const Socket& socket) noexcept {
-  ucred peer{};
-  socklen_t length = sizeof peer;
-  return getsockopt(socket.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
-         peer.uid != geteuid();
 }
 
 }  // namespace tutti::desk

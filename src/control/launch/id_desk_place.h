@@ -6,21 +6,19 @@
 #include <vector>
 
 #include "base/launch.h"
-#include "control/messages/identity.h"
-#include "transport/socket.h"
+#include "control/rpc/doorway.h"
 
 namespace tutti::desk {
 
-// In the order of the exchange. They are fixed for all releases, as the id carries the version.
+// In the order of the exchange. After the banner comes a handshake, and the rest is encrypted.
 struct Banner {
   uint64_t job_key;
 };
 struct Request {
-  Token token;
   int64_t rank;  // 0 for one that wants the id only to excuse itself, and may ask again.
 };
 struct Reply {
-  enum class Kind : uint64_t { Refused, Granted, GaveUp };
+  enum class Kind : uint64_t { Granted, GaveUp };
   Kind kind;
   ncclUniqueId id;  // With GaveUp, the start of the text of rank 0's error.
 };
@@ -29,14 +27,12 @@ struct Reply {
 uint64_t job_key_of(const Launch& launch);
 Token token_for(const Launch& launch, const Settings& settings);
 
-// Throws if there is no place for the desk, or the others would not look for it on this host.
-Socket open_listener(const Launch& launch, const Settings& settings);
-// For a job on several hosts. Empty while the host's name cannot be looked up.
+// For a job on several hosts. Throws if there is no place for the desk, or the others would not
+// look for it on this host.
+Listeners open_listeners(Doorway& doorway, const Launch& launch, const Settings& settings);
+// Empty while the host's name cannot be looked up.
 std::vector<SocketAddress> addresses_to_try(const Launch& launch, const Settings& settings);
 // "on this host", or "at node1 (ports 20001, ...)".
 std::string describe_place(const Launch& launch);
-
-// Any user may use a name in the abstract namespace.
-bool is_other_user(const Socket& socket) noexcept;
 
 }  // namespace tutti::desk

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "control/messages/identity.h"
 #include "transport/poll_set.h"
-#include "transport/socket.h"
+#include "transport/stream/stream.h"
 
 namespace tutti {
 
@@ -13,9 +13,9 @@ class Annex {
  public:
   virtual ~Annex() = default;
 
-  // What callers on the process's listeners show to reach this annex.
+  // What callers on the process's listeners must know to reach this annex.
   virtual const Token& token() const noexcept = 0;
-  virtual void admit(Socket socket) = 0;
+  virtual void admit(Connection connection) = 0;
   virtual void out_of_descriptors(const Error& error) = 0;
 
   virtual void add_to(PollSet& set) = 0;

@@ -13,15 +13,16 @@ constexpr uint64_t kNcclWordForCommId = 0x0280028002800280;
 
 std::optional<Foreigner> recognise_foreigner(const wire::Hello& hello, size_t received) {
   if (hello.magic == wire::Hello::kMagic) {
-    if (received < sizeof hello || hello.version == wire::kVersion) return std::nullopt;
-    return Foreigner{hello.token[0],
+    if (received < offsetof(wire::Hello, nonce) || hello.version == wire::kVersion)
+      return std::nullopt;
+    return Foreigner{hello.name,
                      fmt::format("runs an incompatible Tutti version, with protocol {} where this "
                                  "one has {}; use one version in every process",
                                  hello.version, wire::kVersion)};
   }
   const uint64_t word = uint64_t{hello.version} << 32 | hello.magic;
   if (received < sizeof word + sizeof kNcclBootstrapSocket ||
-      uint32_t(hello.token[0]) != kNcclBootstrapSocket) {
+      uint32_t(hello.name) != kNcclBootstrapSocket) {
     return std::nullopt;
   }
   return Foreigner{word == kNcclWordForCommId ? std::nullopt : std::optional(word),

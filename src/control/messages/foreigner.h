@@ -6,8 +6,8 @@
 namespace tutti {
 
 struct Foreigner {
-  // The first word of the token in the id that it holds. It has none if it made its own id from
-  // NCCL_COMM_ID.
+  // The first word of the id that it holds, which is token[1]. It has none if it made its own id
+  // from NCCL_COMM_ID.
   std::optional<uint64_t> token_word;
   std::string cause;  // To follow "a rank at <address>".
 };

@@ -44,7 +44,17 @@ uint64_t random_key() {
   return key;
 }
 
-Token random_token() { return {random_key(), random_key()}; }
+Token random_token() { return {random_key(), random_key(), random_key()}; }
+
+std::string random_secret() { return fmt::format("{:016x}{:016x}", random_key(), random_key()); }
+
+Key key_of(const Token& token) noexcept { return key_from_secret(std::as_bytes(std::span(token))); }
+
+Token token_from(const Key& key) noexcept {
+  Token token;
+  std::memcpy(token.data(), key.data(), sizeof token);
+  return token;
+}
 
 uint64_t hash_bytes(std::span<const std::byte> bytes, uint64_t seed) noexcept {
   uint64_t hash = seed ^ 0x9e3779b97f4a7c15;

@@ -8,11 +8,14 @@
 
 #include "control/session.h"
 #include "transport/socket_address.h"
+#include "transport/stream/key.h"
 
 namespace tutti {
 
-// A secret that opens a connection.
-using Token = std::array<uint64_t, 2>;
+// What opens a connection. The first word is its name, which is public. The rest is secret.
+using Token = std::array<uint64_t, 3>;
+Key key_of(const Token& token) noexcept;
+Token token_from(const Key& key) noexcept;
 
 // Where one process's control thread listens.
 struct Endpoint {
@@ -31,6 +34,8 @@ struct Card {
 
 uint64_t random_key();
 Token random_token();
+// 128 bits, as text.
+std::string random_secret();
 
 // For checksums and keys; it keeps nothing secret.
 uint64_t hash_bytes(std::span<const std::byte> bytes, uint64_t seed = 0) noexcept;

@@ -97,14 +97,6 @@ struct NodeLost {
   std::string detail;
 };
 
-// Travels with the hello of a rank that dials a unique id, so its death is known from its first
-// bytes on. Its Attend has to wait until one of the addresses that it tries has answered.
-struct Knock {
-  MeetingKey key;
-  int rank = 0;
-  Member member{};
-};
-
 struct Gathered {
   uint64_t nonce = 0;
   bool has_descriptor = false;
@@ -220,7 +212,7 @@ struct Dump {
 // The index is the type on the wire: change the list only together with wire::kVersion.
 using Message = std::variant<Attend, Gathered, AskAbsent, Absent, Failure, Watch, News, AskHost,
                              CommunicatorReport, AskVerdict, Verdict, Request, Answer, Note, Pulse,
-                             AskStatus, Status, Knock, Referral, Stranded, NodeLost>;
+                             AskStatus, Status, Referral, Stranded, NodeLost>;
 
 }  // namespace wire
 }  // namespace tutti

@@ -14,20 +14,22 @@ namespace {
 constexpr uint32_t kIdMagic = 0x49747554;
 
 // NCCL takes the first 40 bytes for its own id. So a rank of NCCL's dials the first address and
-// sends `first_token_word`, which gives it away. Up to `version`, this is the same in all versions.
+// sends `first_word`, which gives it away. That is a secret word of the token, so only a holder of
+// the id can fail a job in this way. Up to `version`, this is the same in all versions.
 struct IdLayout {
-  uint64_t first_token_word;
+  uint64_t first_word;
   sockaddr_in6 first_address;  // Or a sockaddr_in.
   int32_t nccl_rank_count;
   uint32_t magic;
   uint32_t version;
 
-  uint64_t second_token_word;
+  uint64_t token_name;
+  uint64_t last_token_word;
   uint64_t host_key;
   uint64_t hub_key;
   int32_t pid;
   uint8_t rank_zero_listens;
-  std::array<uint8_t, 47> more_addresses;  // Each is the length of its IP, that IP, and a port.
+  std::array<uint8_t, 39> more_addresses;  // Each is the length of its IP, that IP, and a port.
   uint32_t checksum;
 };
 static_assert(sizeof(IdLayout) == sizeof(ncclUniqueId));
@@ -80,10 +82,11 @@ void unpack_addresses(std::span<const uint8_t> rest, std::vector<SocketAddress>&
 ncclUniqueId to_unique_id(const Invitation& invitation) {
   const Endpoint& endpoint = invitation.endpoint;
   IdLayout layout{};
-  layout.first_token_word = endpoint.token[0];
+  layout.first_word = endpoint.token[1];
   layout.magic = kIdMagic;
   layout.version = kVersion;
-  layout.second_token_word = endpoint.token[1];
+  layout.token_name = endpoint.token[0];
+  layout.last_token_word = endpoint.token[2];
   layout.host_key = endpoint.host_key;
   layout.hub_key = endpoint.hub_key;
   layout.pid = invitation.pid;
@@ -107,10 +110,12 @@ Invitation parse_unique_id(const ncclUniqueId& id) {
          "has {}; use one version in every process",
          layout.version, kVersion);
   }
-  Invitation invitation{
-      {layout.host_key, layout.hub_key, {layout.first_token_word, layout.second_token_word}, {}},
-      layout.pid,
-      layout.rank_zero_listens != 0};
+  Invitation invitation{{layout.host_key,
+                         layout.hub_key,
+                         {layout.token_name, layout.first_word, layout.last_token_word},
+                         {}},
+                        layout.pid,
+                        layout.rank_zero_listens != 0};
   const auto first = first_address_of(layout);
   if (first) invitation.endpoint.addresses.push_back(*first);
   unpack_addresses(layout.more_addresses, invitation.endpoint.addresses);
@@ -127,7 +132,7 @@ std::optional<Endpoint> endpoint_of_other_version(const ncclUniqueId& id) {
   const auto layout = std::bit_cast<IdLayout>(id);
   const auto address = first_address_of(layout);
   if (layout.magic != kIdMagic || layout.version == kVersion || !address) return std::nullopt;
-  return Endpoint{0, 0, {layout.first_token_word, 0}, {*address}};
+  return Endpoint{0, 0, {layout.first_word, 0, 0}, {*address}};
 }
 
 }  // namespace tutti::wire

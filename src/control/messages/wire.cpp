@@ -57,6 +57,23 @@ Content unseal(const std::array<char, 8>& magic, uint32_t version,
 
 }  // namespace
 
+Addresses to_addresses(std::span<const SocketAddress> addresses) noexcept {
+  Addresses packed;
+  for (size_t i = 0; i < std::min(addresses.size(), packed.size()); ++i) {
+    packed[i] = {uint16_t(addresses[i].is_ipv6 ? 16 : 4), addresses[i].port, addresses[i].ip};
+  }
+  return packed;
+}
+
+std::vector<SocketAddress> from_addresses(const Addresses& addresses) {
+  std::vector<SocketAddress> unpacked;
+  for (const Address& each : addresses) {
+    if (each.ip_bytes != 4 && each.ip_bytes != 16) continue;
+    unpacked.push_back({each.ip_bytes == 16, each.ip, each.port});
+  }
+  return unpacked;
+}
+
 ByteString to_frame(const Message& message) {
   Writer writer;
   writer.put(uint32_t{0});

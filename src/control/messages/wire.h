@@ -8,19 +8,42 @@ namespace tutti::wire {
 
 inline constexpr uint32_t kVersion = 4;
 
-// The dialler's first bytes. The listener reads nothing else, and says nothing, until it has
-// found the token here. Hello and Welcome keep their layout in every version.
+struct Address {
+  uint16_t ip_bytes = 0;  // 4 or 16. Any other value means that there is no address.
+  uint16_t port = 0;
+  std::array<uint8_t, 16> ip{};
+};
+using Addresses = std::array<Address, 4>;
+// Those that fit.
+Addresses to_addresses(std::span<const SocketAddress> addresses) noexcept;
+std::vector<SocketAddress> from_addresses(const Addresses& addresses);
+
+// Says which rank dials a unique id, so that its death is known from its first bytes on.
+struct Knock {
+  int32_t rank = -1;  // Other callers do not say who they are.
+  int32_t pid = 0;
+  std::array<char, 64> host_name{};
+};
+
+// The first two messages of a handshake. Up to their nonces, they are the same in every version.
 struct Hello {
   static constexpr uint32_t kMagic = 0x48747554;
   uint32_t magic = kMagic;
   uint32_t version = kVersion;
-  Token token{};
+  uint64_t name = 0;
+  std::array<uint64_t, 2> nonce{};
+  Addresses listeners{};
+  Knock knock{};
+  Key signature{};
 };
 
 struct Welcome {
   static constexpr uint32_t kMagic = 0x57747554;
   uint32_t magic = kMagic;
   uint32_t version = kVersion;
+  std::array<uint64_t, 2> nonce{};
+  Addresses listeners{};
+  Key signature{};
 };
 
 // A frame is a 32-bit length and a body of that many bytes.

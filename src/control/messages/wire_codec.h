@@ -72,7 +72,6 @@ inline auto members(Attend& v) {
 inline auto members(Referral& v) { return std::tie(v.path); }
 inline auto members(Stranded& v) { return std::tie(v.key, v.relay_seat, v.seats); }
 inline auto members(NodeLost& v) { return std::tie(v.node, v.cause, v.detail); }
-inline auto members(Knock& v) { return std::tie(v.key, v.rank, v.member); }
 inline auto members(Gathered& v) { return std::tie(v.nonce, v.has_descriptor, v.contributions); }
 inline auto members(AskAbsent& /*unused*/) { return std::tie(); }
 inline auto members(Absent& v) {

@@ -97,25 +97,42 @@ void at_fork_outside_control(void (*prepare)(), void (*parent)(), void (*child)(
 Hub::Hub()
     : doorway_(
           key_,
-          {.knows =
-               [this](const Token& token) {
-                 return same_token(token, token_) || meetings_.expects(token) ||
-                        annex_for(token) != nullptr;
-               },
-           .admit =
-               [this](Socket socket, const Token& token) {
-                 if (Annex* annex = annex_for(token)) return annex->admit(std::move(socket));
-                 socket.watch_peer(unreachable_seconds_);
-                 serve(std::make_shared<SocketLink>(waker_, std::move(socket)),
-                       token == token_ ? std::nullopt : std::optional(meeting_key_of(token)));
-               },
+          {.find = [this](uint64_t name) { return find_token(name); },
+           .admit = [this](Handshake& handshake) { admit(handshake); },
            .out_of_descriptors = [this](const Error& error) { miss_caller(error, false); },
            .on_foreigner = [this](const Foreigner& foreigner,
                                   const Socket& socket) { meetings_.refuse(foreigner, socket); },
-           .on_dropped = [this](const Error& error) { miss_caller(error, true); }}),
+           .on_dropped = [this](const Error& error) { miss_caller(error, true); },
+           .on_wrong_secret =
+               [this](const Token& token, const Socket& socket) {
+                 meetings_.note_wrong_secret(token, socket);
+               },
+           .on_hung_up =
+               [this](const Handshake& handshake) {
+                 meetings_.note_lost_knock(meeting_key_of(handshake.token()), handshake.knock());
+               }}),
       meetings_([this](const Endpoint& endpoint, uint64_t own_host_key) {
         return dial(endpoint, {own_host_key, unreachable_seconds_});
       }) {}
+
+std::optional<Token> Hub::find_token(uint64_t name) const noexcept {
+  if (name == token_[0]) return token_;
+  if (const Annex* annex = annex_for(name)) return annex->token();
+  const auto of_stream = reconnector_.find(name);
+  return of_stream ? of_stream : meetings_.find_token(name);
+}
+
+void Hub::admit(Handshake& handshake) {
+  const Token& token = handshake.token();
+  Connection connection = handshake.take_connection();
+  if (reconnector_.admit(connection, token)) return;
+  if (Annex* annex = annex_for(token[0])) return annex->admit(std::move(connection));
+  // What the token opened may have ended during the handshake.
+  if (token != token_ && !meetings_.find_token(token[0])) return;
+  serve(std::make_shared<SocketLink>(waker_, reconnector_, std::move(connection),
+                                     unreachable_seconds_),
+        token == token_ ? std::nullopt : std::optional(meeting_key_of(token)), handshake.knock());
+}
 
 // Who called, and why, cannot be known. So whatever waits for a caller fails. If the connection is
 // lost, and not merely still in the backlog, so does a meeting whose other guests are yet to come.
@@ -130,9 +147,9 @@ void Hub::throw_if_caller_missed(Moment since) const {
   if (missed_caller_ && missed_caller_->first >= since) throw Error(missed_caller_->second);
 }
 
-Annex* Hub::annex_for(const Token& token) const noexcept {
+Annex* Hub::annex_for(uint64_t name) const noexcept {
   for (Annex* annex : annexes_) {
-    if (same_token(token, annex->token())) return annex;
+    if (annex->token()[0] == name) return annex;
   }
   return nullptr;
 }
@@ -147,12 +164,10 @@ Listeners Hub::listen_on(const std::vector<SocketAddress>& addresses, double unr
   return doorway_.listen_on(addresses);
 }
 
-std::shared_ptr<Link> Hub::dial(const Endpoint& endpoint, const Origin& origin,
-                                const std::optional<wire::Knock>& knock) {
+std::shared_ptr<Link> Hub::dial(const Endpoint& endpoint, const Origin& origin) {
   wake();
   if (endpoint.hub_key != key_ || endpoint.host_key != origin.host_key) {
-    const ByteString frame = knock ? wire::to_frame(*knock) : ByteString();
-    return add_link(std::make_shared<SocketLink>(waker_, endpoint, origin, frame));
+    return add_link(std::make_shared<SocketLink>(waker_, reconnector_, endpoint, origin));
   }
   const auto pair = make_link_pair(waker_);
   serve(pair[1], std::nullopt);
@@ -187,20 +202,21 @@ const std::shared_ptr<Link>& Hub::add_link(std::shared_ptr<Link> link) {
   return links_.emplace_back(std::move(link));
 }
 
-void Hub::serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> only_meeting) {
+void Hub::serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> only_meeting,
+                const wire::Knock& knock) {
   add_link(link);
   link->listen(
       [this, only_meeting, self = link.get()](wire::Message& message, const SharedFd& fd) {
-        if (auto* knock = std::get_if<wire::Knock>(&message); knock && knock->key == only_meeting) {
-          return meetings_.note_knock(self->shared_from_this(), std::move(*knock));
-        }
         if (only_meeting && meeting_of(message) != only_meeting) return self->close();
         self->listen(nullptr);
         dispatch(self->shared_from_this(), message, fd);
       },
-      [this](const LinkEnd& end) {
-        if (end.cause == LinkEnd::Cause::Local)
+      [this, only_meeting, knock](const LinkEnd& end) {
+        if (end.cause == LinkEnd::Cause::Local) {
           miss_caller(Error(ncclSystemError, end.detail), true);
+        } else if (only_meeting) {
+          meetings_.note_lost_knock(*only_meeting, knock);
+        }
       });
 }
 
@@ -255,6 +271,7 @@ void Hub::run() {
   meetings_.clear();
   links_.clear();
   lively_links_.clear();
+  reconnector_.clear();
   lifelines_.unbind();
 }
 
@@ -271,6 +288,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   set.clear();
   set.add(waker_.fd());
   doorway_.add_to(set);
+  reconnector_.add_to(set);
   for (const auto& link : links) link->add_to(set);
   for (Annex* annex : annexes()) annex->add_to(set);
   const Moment until = sweeps && !owes_sweep_ ? next_tick_ : next_sweep_;
@@ -282,7 +300,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   const bool tick = sweeps && ControlClock::now() >= next_tick_;
   if (tick) next_tick_ = ControlClock::now() + kControlTick;
   owes_sweep_ = !sweeps && (owes_sweep_ || set.any_ready());
-  waker_.reset();
+  if (set.ready(waker_.fd())) waker_.reset();
   doorway_.advance(set);
   for (const auto& link : std::vector(links)) {  // A copy, since callbacks add links.
     try {
@@ -293,6 +311,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   }
   std::erase_if(lively_links_, [](const auto& link) { return link->finished(); });
   for (Annex* annex : annexes()) annex->advance(set);
+  reconnector_.advance(tick);
   meetings_.take_turn(tick);
   if (!sweeps) return;
   plan_next_sweep();

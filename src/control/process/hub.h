@@ -12,7 +12,7 @@
 #include "control/process/lifeline.h"
 #include "control/process/meeting_point.h"
 #include "control/process/status_desk.h"
-#include "control/rpc/dialler.h"
+#include "control/rpc/reconnector.h"
 
 namespace tutti {
 
@@ -63,8 +63,7 @@ class Hub {
   Endpoint endpoint(uint64_t host_key, const Listeners& listeners) const;
   // Callers' hosts count as unreachable after so many seconds of silence.
   Listeners listen_on(const std::vector<SocketAddress>& addresses, double unreachable_seconds);
-  std::shared_ptr<Link> dial(const Endpoint& endpoint, const Origin& origin,
-                             const std::optional<wire::Knock>& knock = std::nullopt);
+  std::shared_ptr<Link> dial(const Endpoint& endpoint, const Origin& origin);
   void wake() noexcept { waker_.wake(); }
   // Wakes the control thread of another process on this host.
   void ring(uint64_t hub_key) const noexcept;
@@ -80,6 +79,7 @@ class Hub {
   // Throws if this process has failed to take a connection since then.
   void throw_if_caller_missed(Moment since) const;
   MeetingPoint& meetings() noexcept { return meetings_; }
+  Reconnector& reconnector() noexcept { return reconnector_; }
   StatusDesk& desk() noexcept { return desk_; }
   LifelineHolder& lifelines() noexcept { return lifelines_; }
   std::map<SiteKey, std::shared_ptr<Resident>>& residents() noexcept { return residents_; }
@@ -93,18 +93,22 @@ class Hub {
   void take_turn(ControlLock& lock, PollSet& set);
   void plan_next_sweep();
   const std::shared_ptr<Link>& add_link(std::shared_ptr<Link> link);
-  Annex* annex_for(const Token& token) const noexcept;
+  std::optional<Token> find_token(uint64_t name) const noexcept;
+  void admit(Handshake& handshake);
+  Annex* annex_for(uint64_t name) const noexcept;
   void miss_caller(const Error& error, bool is_lost);
   bool is_idle() const noexcept;
   bool is_drained() const noexcept;
   void retire() noexcept;
-  void serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> only_meeting);
+  void serve(const std::shared_ptr<Link>& link, std::optional<MeetingKey> only_meeting,
+             const wire::Knock& knock = {});
   void dispatch(const std::shared_ptr<Link>& link, wire::Message& message, const SharedFd& fd);
 
   const uint64_t key_ = random_key();
   const Token token_ = random_token();
   Waker waker_;
   Doorway doorway_;
+  Reconnector reconnector_{waker_, doorway_};
   MeetingPoint meetings_;
   StatusDesk desk_{*this};
   LifelineHolder lifelines_;

@@ -64,40 +64,14 @@ void MeetingPoint::announce(const Token& id_token, Listeners listeners, Access a
   meeting.listeners = std::move(listeners);
 }
 
-bool MeetingPoint::expects(const Token& id_token) const noexcept {
-  const auto found = meetings_.find(meeting_key_of(id_token));
-  return found != meetings_.end() && found->second.id_token &&
-         same_token(*found->second.id_token, id_token);
+std::optional<Token> MeetingPoint::find_token(uint64_t name) const noexcept {
+  const auto found = meetings_.find(meeting_key_of({name}));
+  return found != meetings_.end() ? found->second.id_token : std::nullopt;
 }
 
 bool MeetingPoint::has_announced_meetings() const noexcept {
   return std::any_of(meetings_.begin(), meetings_.end(),
                      [](const auto& entry) { return entry.second.id_token.has_value(); });
-}
-
-void MeetingPoint::note_knock(const std::shared_ptr<Link>& link, wire::Knock knock) {
-  const auto found = meetings_.find(knock.key);
-  if (found == meetings_.end() || found->second.under_way || found->second.failure) return;
-  // The links of a rank that has been sent on to a relay close, though it lives.
-  if (found->second.has_heard_from(knock.rank)) return;
-  Knocker& knocker = found->second.knockers[knock.rank];
-  knocker.member = std::move(knock.member);
-  knocker.links.push_back(link);
-}
-
-std::optional<Fault> MeetingPoint::find_lost_knocker(Meeting& meeting) {
-  for (auto& [rank, knocker] : meeting.knockers) {
-    const bool is_gone = std::all_of(knocker.links.begin(), knocker.links.end(), [](auto& each) {
-      const auto link = each.lock();
-      return !link || link->closed();
-    });
-    // The knock on the link that it has kept may not have been read at first.
-    if (std::exchange(knocker.was_gone_at_last_tick, is_gone) && is_gone) {
-      return Fault{ncclRemoteError, rank,
-                   introduce(rank, knocker.member) + " died or exited during init"};
-    }
-  }
-  return std::nullopt;
 }
 
 void MeetingPoint::note_excuse(const wire::Attend& attend) {
@@ -106,6 +80,23 @@ void MeetingPoint::note_excuse(const wire::Attend& attend) {
   Meeting& meeting = found->second;
   if (meeting.under_way || meeting.failure || meeting.has_heard_from(attend.rank)) return;
   meeting.excuses.insert_or_assign(attend.rank, Excuse{*attend.excuse, attend.member.process_key});
+}
+
+void MeetingPoint::note_lost_knock(const MeetingKey& key, const wire::Knock& knock) {
+  const auto found = meetings_.find(key);
+  // A fixed address has the same token in every job, so there the knock may be a replay.
+  if (knock.rank < 0 || found == meetings_.end() ||
+      found->second.access == Access::HoldersOfSecret) {
+    return;
+  }
+  const char* host = knock.host_name.data();
+  wire::Attend attend;
+  attend.key = key;
+  attend.rank = knock.rank;
+  attend.member = {0, 0, knock.pid, {host, strnlen(host, knock.host_name.size())}};
+  attend.excuse = {ncclRemoteError, knock.rank,
+                   name_of_guest(attend) + " died or exited during init"};
+  note_excuse(attend);
 }
 
 std::optional<Fault> MeetingPoint::find_lasting_excuse(const Meeting& meeting) {
@@ -193,7 +184,6 @@ bool MeetingPoint::refer(const MeetingKey& key, const std::shared_ptr<Link>& lin
   if (!meeting.referrals) meeting.referrals = std::make_unique<Referrals>();
   std::vector<wire::Node> path = meeting.referrals->place(attend);
   if (path.empty()) return false;
-  meeting.knockers.erase(attend.rank);
   link->send(wire::Referral{std::move(path)});
   // A guest that gave up while it was dialling has sent the reason along with its part.
   link->listen([this, key](wire::Message& message, const SharedFd& /*fd*/) {
@@ -317,7 +307,6 @@ void MeetingPoint::finish_round(const MeetingKey& key, const Packet& outcome) {
   meeting.parts.clear();
   meeting.stranded.clear();
   meeting.excuses.clear();
-  meeting.knockers.clear();
   meeting.referrals = nullptr;
 }
 
@@ -326,7 +315,6 @@ void MeetingPoint::call_off(const MeetingKey& key, const Fault& fault) {
   if (!meeting.failure) meeting.failed_at = ControlClock::now();
   meeting.failure = fault;
   meeting.fd = nullptr;
-  meeting.knockers.clear();
   meeting.referrals = nullptr;
   for (const auto& [link, child] : std::exchange(meeting.children, {})) {
     refuse_guest(*child.link, fault);
@@ -342,7 +330,7 @@ void MeetingPoint::refuse(const Foreigner& foreigner, const Socket& socket) {
   const auto is_invited_to = [&](const auto& entry) {
     const Meeting& meeting = entry.second;
     if (!meeting.id_token || meeting.under_way || meeting.failure) return false;
-    if (foreigner.token_word) return (*meeting.id_token)[0] == *foreigner.token_word;
+    if (foreigner.token_word) return (*meeting.id_token)[1] == *foreigner.token_word;
     return meeting.access != Access::HoldersOfId && door && !meeting.listeners.empty() &&
            meeting.listeners.front()->address.port == door->port;
   };
@@ -356,6 +344,13 @@ void MeetingPoint::refuse(const Foreigner& foreigner, const Socket& socket) {
     call_off(MeetingKey(found->first), {ncclInvalidUsage, -1, message});
   } else if (!std::exchange(found->second.has_warned, true)) {
     log::alert("{}; it cannot show TUTTI_SECRET, so init goes on waiting", message);
+  }
+}
+
+void MeetingPoint::note_wrong_secret(const Token& id_token, const Socket& socket) {
+  const auto found = meetings_.find(meeting_key_of(id_token));
+  if (found != meetings_.end() && !std::exchange(found->second.has_warned, true)) {
+    warn_of_wrong_secret(socket);
   }
 }
 
@@ -393,8 +388,7 @@ void MeetingPoint::take_turn(bool tick) {
 void MeetingPoint::take_tick() {
   for (auto next = meetings_.begin(); next != meetings_.end();) {
     auto& [key, meeting] = *next++;
-    auto fault = find_lost_knocker(meeting);
-    if (!fault) fault = find_lasting_excuse(meeting);
+    auto fault = find_lasting_excuse(meeting);
     if (!fault && meeting.referrals && !meeting.path.empty()) {
       fault = meeting.referrals->find_lost_guest(dial_, meeting.path.front().endpoint.host_key);
     }

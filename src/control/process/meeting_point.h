@@ -32,14 +32,16 @@ class MeetingPoint {
   // A unique id's meeting must be announced, and takes place once. Others start with their first
   // guest.
   void announce(const Token& id_token, Listeners listeners, Access access);
-  bool expects(const Token& id_token) const noexcept;
+  std::optional<Token> find_token(uint64_t name) const noexcept;
   bool has_announced_meetings() const noexcept;
 
-  void note_knock(const std::shared_ptr<Link>& link, wire::Knock knock);
   void welcome(const std::shared_ptr<Link>& link, wire::Attend& attend, const SharedFd& fd);
   void note_stranded(const wire::Stranded& stranded);
   // Fails the meeting that the foreigner was invited to, if there is one.
   void refuse(const Foreigner& foreigner, const Socket& socket);
+  void note_wrong_secret(const Token& id_token, const Socket& socket);
+  // A rank has hung up before its Attend. The meeting fails unless it comes again soon.
+  void note_lost_knock(const MeetingKey& key, const wire::Knock& knock);
   // Adds the meetings that wait for guests here, but for those that are listed already.
   void report(std::vector<FoundingReport>& reports) const;
   void fail_all(const Error& error, bool even_without_guests);
@@ -61,13 +63,6 @@ class MeetingPoint {
     bool awaits_absent = false;
   };
 
-  // A rank that has been heard. It may try several addresses, and hangs up on all but one.
-  struct Knocker {
-    Member member{};
-    std::vector<std::weak_ptr<Link>> links;
-    bool was_gone_at_last_tick = false;
-  };
-
   // A rank whose call was refused. The meeting fails unless it comes again soon.
   struct Excuse {
     Fault fault;
@@ -84,8 +79,7 @@ class MeetingPoint {
     std::optional<wire::Attend> ticket;
     std::vector<wire::Node> path;  // From this node to the root.
     std::map<const Link*, Child> children;
-    std::map<int, Knocker> knockers;       // By rank, until the first round is over.
-    std::map<int, Excuse> excuses;         // The same.
+    std::map<int, Excuse> excuses;         // By rank, until the first round is over.
     std::unique_ptr<Referrals> referrals;  // The same.
     std::set<int> own_seats;               // Of guests in this process.
     int seats = 0;
@@ -112,7 +106,6 @@ class MeetingPoint {
   };
 
   static std::optional<Fault> find_conflict(const Meeting& meeting, const wire::Attend& attend);
-  static std::optional<Fault> find_lost_knocker(Meeting& meeting);
   static std::optional<Fault> find_lasting_excuse(const Meeting& meeting);
   void note_excuse(const wire::Attend& attend);
   // True if the guest has been sent on to a relay.

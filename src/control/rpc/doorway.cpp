@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "base/log.h"
+#include "control/messages/secret.h"
 
 namespace tutti {
 namespace {
@@ -22,14 +23,16 @@ size_t descriptors_to_spare_for_callers() noexcept {
 
 }  // namespace
 
-bool same_token(const Token& a, const Token& b) noexcept {
-  return ((a[0] ^ b[0]) | (a[1] ^ b[1])) == 0;
-}
-
 std::vector<SocketAddress> addresses_of(const Listeners& listeners) {
   std::vector<SocketAddress> addresses;
   for (const auto& listener : listeners) addresses.push_back(listener->address);
   return addresses;
+}
+
+void warn_of_wrong_secret(const Socket& caller) {
+  const auto address = caller.peer_address();
+  log::alert("a caller {} has another secret, so init goes on waiting; if it is a rank, {}",
+             address ? "at " + ip_text(*address) : "on this host", kSecretAdvice);
 }
 
 Doorway::Doorway(uint64_t hub_key, Callbacks callbacks)
@@ -66,18 +69,34 @@ std::shared_ptr<const Listener> Doorway::listen_on_one(const SocketAddress& addr
   return listener;
 }
 
+Listeners Doorway::shared_listeners() const {
+  Listeners listeners;
+  for (const auto& each : listeners_) {
+    auto open = each.lock();
+    if (open && open->requested_port == 0) listeners.push_back(std::move(open));
+  }
+  return listeners;
+}
+
 void Doorway::close() noexcept {
   local_.close();
   callers_.clear();
 }
 
+// The oldest that has not signed a Hello.
+std::list<Doorway::Caller>::const_iterator Doorway::first_to_give_way() const noexcept {
+  return std::find_if(callers_.begin(), callers_.end(),
+                      [](const Caller& caller) { return !caller.handshake.has_recognised_peer(); });
+}
+
 bool Doorway::has_room() const noexcept {
-  return callers_.size() < max_callers_ ||
-         seconds_since(callers_.front().since) > kCrowdedHelloSeconds;
+  if (callers_.size() < max_callers_) return true;
+  const auto caller = first_to_give_way();
+  return caller != callers_.end() && seconds_since(caller->since) > kCrowdedHelloSeconds;
 }
 
 void Doorway::add_to(PollSet& set) {
-  for (const Caller& caller : callers_) set.add(caller.socket.fd());
+  for (const Caller& caller : callers_) set.add(caller.handshake.socket().fd());
   std::erase_if(listeners_, [](const auto& each) { return each.expired(); });
   if (!local_ || !has_room() || ControlClock::now() < paused_until_) return;
   set.add(local_.fd());
@@ -86,7 +105,7 @@ void Doorway::add_to(PollSet& set) {
 
 void Doorway::advance(const PollSet& set) {
   callers_.remove_if([&](Caller& caller) {
-    if (set.ready(caller.socket.fd()) && hear(caller)) return true;
+    if (set.ready(caller.handshake.socket().fd()) && hear(caller)) return true;
     if (seconds_since(caller.since) < kHelloSeconds) return false;
     turn_away(caller);
     return true;
@@ -99,71 +118,67 @@ void Doorway::advance(const PollSet& set) {
 }
 
 void Doorway::accept_from(const Socket& listener) {
+  const wire::Addresses own = wire::to_addresses(addresses_of(shared_listeners()));
   for (int turn = 0; turn < kAcceptsPerTurn && has_room(); ++turn) {
-    Caller caller{listener.accept(), ControlClock::now(), {}, 0};
-    if (!caller.socket) {
+    Socket socket = listener.accept();
+    if (!socket) {
       const int error = errno;
       // With no descriptor free, accept fails even if nobody is calling.
       if (turn > 0 || !is_local_failure(error)) return;
       paused_until_ = ControlClock::now() + kControlTick;
-      if (!callers_.empty()) return callers_.pop_front();
-      return callbacks_.out_of_descriptors(Error(
-          ncclSystemError, describe_errno("accepting a connection from another rank", error)));
+      if (const auto caller = first_to_give_way(); caller != callers_.end())
+        callers_.erase(caller);
+      else if (callers_.empty())
+        callbacks_.out_of_descriptors(Error(
+            ncclSystemError, describe_errno("accepting a connection from another rank", error)));
+      return;
     }
+    if (callbacks_.on_accepted && !callbacks_.on_accepted(socket)) continue;
+    Caller caller{Handshake::as_listener(std::move(socket), own)};
     if (hear(caller)) continue;
-    if (callers_.size() >= max_callers_) {
-      turn_away(callers_.front());
-      callers_.pop_front();
+    if (const auto oldest = first_to_give_way();
+        callers_.size() >= max_callers_ && oldest != callers_.end()) {
+      turn_away(*oldest);
+      callers_.erase(oldest);
     }
     callers_.push_back(std::move(caller));
   }
 }
 
 bool Doorway::hear(Caller& caller) {
-  const auto hello = std::as_writable_bytes(std::span(&caller.hello, 1));
-  const Transfer step = caller.socket.receive(hello.subspan(caller.received));
-  if (drop_if_failed_here(step)) return true;
-  caller.received += step.bytes;
-  const auto foreigner = recognise_foreigner(caller.hello, caller.received);
-  if (!foreigner && step.error == 0 && caller.received < hello.size()) return false;
-  const bool is_known = caller.received == hello.size() &&
-                        caller.hello.magic == wire::Hello::kMagic &&
-                        callbacks_.knows(caller.hello.token);
-  if (foreigner && callbacks_.on_foreigner) callbacks_.on_foreigner(*foreigner, caller.socket);
-  if (!is_known) {
+  Handshake& handshake = caller.handshake;
+  const Handshake::Outcome outcome = handshake.advance(callbacks_.find);
+  if (outcome == Handshake::Outcome::Pending) return false;
+  if (outcome == Handshake::Outcome::Proved) {
+    callbacks_.admit(handshake);
+  } else if (is_local_failure(handshake.error())) {
+    const Error error(ncclSystemError, describe_errno("greeting another rank", handshake.error()));
+    if (callbacks_.on_dropped) callbacks_.on_dropped(error);
+  } else {
+    if (const auto foreigner = handshake.foreigner(); foreigner && callbacks_.on_foreigner) {
+      callbacks_.on_foreigner(*foreigner, handshake.socket());
+    } else if (handshake.has_wrong_secret() && callbacks_.on_wrong_secret) {
+      callbacks_.on_wrong_secret(handshake.token(), handshake.socket());
+    } else if (handshake.has_recognised_peer() && callbacks_.on_hung_up) {
+      callbacks_.on_hung_up(handshake);
+    }
     turn_away(caller);
-    return true;
-  }
-  const wire::Welcome welcome;
-  if (drop_if_failed_here(caller.socket.send(std::as_bytes(std::span(&welcome, 1))))) return true;
-  // Even if the caller has gone: what it sent after its hello may say who it was.
-  if (caller.hello.version == wire::kVersion) {
-    callbacks_.admit(std::move(caller.socket), caller.hello.token);
   }
   return true;
 }
 
-bool Doorway::drop_if_failed_here(const Transfer& step) {
-  if (!is_local_failure(step.error)) return false;
-  if (callbacks_.on_dropped)
-    callbacks_.on_dropped(
-        Error(ncclSystemError, describe_errno("greeting another rank", step.error)));
-  return true;
-}
-
-void Doorway::turn_away(Caller& caller) {
+void Doorway::turn_away(const Caller& caller) {
   // Ranks wake each other by calling on the Unix socket and hanging up.
-  const auto address = caller.socket.peer_address();
+  const auto address = caller.handshake.socket().peer_address();
   // Unread bytes would reset the connection, which a dialler takes for another program's answer.
   std::array<std::byte, kMostBytesAfterHello> rest;
-  caller.socket.receive(rest);
-  caller.socket.close();
+  caller.handshake.socket().receive(rest);
   if (!address) return;
   ++strangers_;
   if (ControlClock::now() < next_log_) return;
   next_log_ = ControlClock::now() + kStrangerLogInterval;
   log::info(log::Subsystem::Bootstrap,
-            "Closed a connection from {} that did not show the secret ({} so far)",
+            "Closed a connection from {} that did not prove the secret ({} so far)",
             to_string(*address), strangers_);
 }
 

@@ -1,4 +1,4 @@
-// A process's listeners, and the connections that have yet to show a token. Everything here needs
+// A process's listeners, and the connections that have yet to prove a token. Everything here needs
 // the control mutex.
 #pragma once
 
@@ -8,9 +8,8 @@
 
 #include "base/error.h"
 #include "control/messages/clock.h"
-#include "control/messages/foreigner.h"
+#include "control/rpc/handshake.h"
 #include "transport/poll_set.h"
-#include "transport/socket.h"
 
 namespace tutti {
 
@@ -24,15 +23,25 @@ using Listeners = std::vector<std::shared_ptr<const Listener>>;
 
 std::vector<SocketAddress> addresses_of(const Listeners& listeners);
 
+// For a caller that names a token of init and does not know it. It may be a stranger, so it cannot
+// fail anything.
+void warn_of_wrong_secret(const Socket& caller);
+
 class Doorway {
  public:
   struct Callbacks {
-    std::function<bool(const Token&)> knows;
-    std::function<void(Socket, const Token&)> admit;
+    FindToken find;
+    std::function<void(Handshake&)> admit;
     std::function<void(const Error&)> out_of_descriptors;
     std::function<void(const Foreigner&, const Socket&)> on_foreigner = nullptr;
     // A connection was accepted, and then lost through a failure of this process.
     std::function<void(const Error&)> on_dropped = nullptr;
+    // It named this token, but does not know it.
+    std::function<void(const Token&, const Socket&)> on_wrong_secret = nullptr;
+    // It signed its Hello, and then hung up.
+    std::function<void(const Handshake&)> on_hung_up = nullptr;
+    // Comes before the handshake. False turns the caller away.
+    std::function<bool(const Socket&)> on_accepted = nullptr;
   };
 
   Doorway(uint64_t hub_key, Callbacks callbacks);
@@ -40,6 +49,8 @@ class Doorway {
   // Port 0 means any, and shares a listener that is open on that address. Addresses that cannot be
   // bound are passed over; it throws if none can.
   Listeners listen_on(const std::vector<SocketAddress>& addresses);
+  // Those that were opened with port 0.
+  Listeners shared_listeners() const;
   void close() noexcept;
 
   void add_to(PollSet& set);
@@ -47,20 +58,17 @@ class Doorway {
 
  private:
   struct Caller {
-    Socket socket;
+    Handshake handshake;
     Moment since = ControlClock::now();
-    wire::Hello hello;
-    size_t received = 0;
   };
 
   std::shared_ptr<const Listener> listen_on_one(const SocketAddress& address);
+  std::list<Caller>::const_iterator first_to_give_way() const noexcept;
   bool has_room() const noexcept;
   void accept_from(const Socket& listener);
   // True once the caller has been admitted or turned away.
   bool hear(Caller& caller);
-  // True if the step failed in that way.
-  bool drop_if_failed_here(const Transfer& step);
-  void turn_away(Caller& caller);
+  void turn_away(const Caller& caller);
 
   Callbacks callbacks_;
   Socket local_;
@@ -71,8 +79,5 @@ class Doorway {
   Moment next_log_;
   uint64_t strangers_ = 0;
 };
-
-// Takes the same time wherever the two differ.
-bool same_token(const Token& a, const Token& b) noexcept;
 
 }  // namespace tutti

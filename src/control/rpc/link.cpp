@@ -3,11 +3,10 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 
-#include <system_error>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "transport/doorbell.h"
+#include "transport/stream/stream.h"
 
 namespace tutti {
 namespace {
@@ -63,11 +62,12 @@ SharedFd share_copy_of(int fd) {
 Fd own_copy_of(const SharedFd& fd) { return fd ? duplicate_descriptor(fd->get()) : Fd(); }
 
 LinkEnd LinkEnd::from_errno(int error, std::string_view address) {
-  const std::string detail = fmt::format("{}: {}", address, std::generic_category().message(error));
+  const std::string detail = fmt::format("{}: {}", address, describe_stream_error(error));
   if (is_local_failure(error)) {
     return {Cause::Local, describe_errno(fmt::format("a connection with {}", address), error)};
   }
   switch (error) {
+    case ECONNABORTED:
     case ECONNRESET:
     case EPIPE:
       return {Cause::Closed, fmt::format("{}: the connection was closed", address)};
@@ -83,12 +83,13 @@ Waker::Waker() : event_(open_event()) {
 }
 
 void Waker::wake() noexcept {
-  if (!std::exchange(pending_, true)) eventfd_write(event_.get(), 1);
+  if (!pending_.exchange(true)) eventfd_write(event_.get(), 1);
 }
 
 void Waker::reset() noexcept {
   eventfd_t count = 0;
-  if (std::exchange(pending_, false)) eventfd_read(event_.get(), &count);
+  eventfd_read(event_.get(), &count);
+  pending_.exchange(false);
 }
 
 void Link::listen(OnMessage on_message, OnEnd on_end) {

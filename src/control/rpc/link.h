@@ -2,6 +2,7 @@
 // thread.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -43,17 +44,18 @@ struct LinkEnd {
   std::string detail;
 };
 
-// Wakes the control thread.
+// Wakes the control thread. wake() needs no mutex.
 class Waker {
  public:
   Waker();
   int fd() const noexcept { return event_.get(); }
   void wake() noexcept;
+  // Once the descriptor is ready, and before looking for the work that it stands for.
   void reset() noexcept;
 
  private:
   Fd event_;
-  bool pending_ = false;
+  std::atomic<bool> pending_{false};
 };
 
 class Link : public std::enable_shared_from_this<Link> {
@@ -68,15 +70,13 @@ class Link : public std::enable_shared_from_this<Link> {
   void listen(OnMessage on_message, OnEnd on_end = nullptr);
   void send(const wire::Message& message) { send_packet(message); }
   virtual void send_packet(const Packet& packet) = 0;
-  // What was sent still arrives, if the peer takes it within two seconds.
+  // What was sent still arrives, if the peer takes it soon or the network heals in time.
   virtual void close() noexcept = 0;
   void reply_and_close(const Packet& packet);
   virtual bool in_process() const noexcept { return false; }
   // Only a Unix socket can tell.
   virtual bool is_with_another_user() const noexcept { return false; }
   virtual void watch_peer(double /*seconds*/) noexcept {}
-  // For a link that may stay full for any length of time, as one to a stopped process does.
-  virtual void tolerate_slow_peer() noexcept {}
   // Whether closing the link, or the end of this process, could lose some of what was sent.
   virtual bool has_unsent_frames() const noexcept { return false; }
 

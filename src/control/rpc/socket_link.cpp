@@ -4,23 +4,48 @@ namespace tutti {
 namespace {
 
 constexpr double kDrainSeconds = 2;
+// A length of 0. Without it the peer would call back, to learn whether the close was meant.
+constexpr std::array<std::byte, wire::kLengthBytes> kGoodbye{};
 
 }  // namespace
 
-SocketLink::SocketLink(Waker& waker, const Endpoint& endpoint, const Origin& origin,
-                       const ByteString& first_frame)
-    : Link(waker), dialler_(std::in_place, endpoint, origin, first_frame) {}
+SocketLink::SocketLink(Waker& waker, Reconnector& reconnector, const Endpoint& endpoint,
+                       const Origin& origin)
+    : Link(waker),
+      reconnector_(reconnector),
+      unreachable_seconds_(origin.unreachable_seconds),
+      dialler_(reconnector.dialler(endpoint, origin)) {}
 
-SocketLink::SocketLink(Waker& waker, Socket accepted) : Link(waker), socket_(std::move(accepted)) {
-  const auto address = socket_.peer_address();
-  peer_ = address ? ip_text(*address) : "its Unix socket";
+SocketLink::SocketLink(Waker& waker, Reconnector& reconnector, Connection accepted,
+                       double unreachable_seconds)
+    : Link(waker),
+      reconnector_(reconnector),
+      unreachable_seconds_(unreachable_seconds),
+      peer_(accepted.socket.is_tcp() ? ip_text(accepted.peer) : "its Unix socket") {
+  open(std::move(accepted));
+}
+
+void SocketLink::open(Connection connection) {
+  stream_ = reconnector_.open(std::move(connection), Encryption::ForControl);
+  stream_->on_change([&waker = waker()] { waker.wake(); });
+  watch_peer(unreachable_seconds_);
+}
+
+void SocketLink::watch_peer(double seconds) noexcept {
+  constexpr double kProbesPerLimit = 10;
+  unreachable_seconds_ = seconds;
+  if (stream_) stream_->watch_peer(seconds, seconds / kProbesPerLimit);
+}
+
+void SocketLink::drop_stream() noexcept {
+  if (const auto stream = std::exchange(stream_, nullptr)) stream->close();
 }
 
 void SocketLink::send_packet(const Packet& packet) {
   if (closed() || write_error_ != 0) return;
   outbox_.push_back(packet);
   write_frames();
-  if (!outbox_.empty()) waker().wake();
+  if (!outbox_.empty() || (stream_ && stream_->has_backlog())) waker().wake();
 }
 
 void SocketLink::close() noexcept {
@@ -33,30 +58,21 @@ void SocketLink::close() noexcept {
 }
 
 bool SocketLink::is_with_another_user() const noexcept {
-  if (socket_.peer_address()) return false;
-  ucred peer{};
-  socklen_t length = sizeof peer;
-  return getsockopt(socket_.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
-         peer.uid != geteuid();
-}
-
-void SocketLink::tolerate_slow_peer() noexcept {
-  tolerates_slow_peer_ = true;
-  if (socket_.own_address()) socket_.prepare_for_data(true);
+  return !stream_ || stream_->is_with_another_user();
 }
 
 bool SocketLink::has_unsent_frames() const noexcept {
-  return !outbox_.empty() || has_unsent_bytes(socket_.fd());
+  return !outbox_.empty() || (stream_ && stream_->is_held_up());
 }
 
 void SocketLink::add_to(PollSet& set) const {
   if (dialler_) dialler_->add_to(set);
-  if (socket_) set.add(socket_.fd(), !outbox_.empty());
+  if (stream_) set.add(stream_->fd(), !outbox_.empty() || stream_->has_backlog());
 }
 
 void SocketLink::advance(const PollSet& set) {
   if (dialler_) return dial();
-  if (socket_ && set.ready(socket_.fd())) {
+  if (stream_ && (set.ready(stream_->fd()) || stream_->has_input())) {
     write_frames();
     read_frames();
   }
@@ -64,11 +80,11 @@ void SocketLink::advance(const PollSet& set) {
 }
 
 void SocketLink::dial() {
-  socket_ = dialler_->advance();
-  if (socket_) {
+  if (!dialler_) return;
+  if (Connection connection = dialler_->advance()) {
     peer_ = dialler_->address();
     dialler_.reset();
-    if (tolerates_slow_peer_) tolerate_slow_peer();
+    open(std::move(connection));
     write_frames();
   } else if (const auto failure = dialler_->failure()) {
     end(*failure);
@@ -76,15 +92,17 @@ void SocketLink::dial() {
 }
 
 void SocketLink::write_frames() noexcept {
-  while (socket_ && !outbox_.empty()) {
+  if (stream_ && stream_->has_backlog()) stream_->send(std::span<const iovec>());
+  while (stream_ && !outbox_.empty()) {
     const Packet& packet = outbox_.front();
-    const Transfer step = socket_.send(std::span(*packet.frame).subspan(written_),
-                                       written_ == 0 && packet.fd ? packet.fd->get() : -1);
+    const Transfer step = stream_->send(std::span(*packet.frame).subspan(written_),
+                                        written_ == 0 && packet.fd ? packet.fd->get() : -1);
     if (step.error != 0) {
       // The peer's last messages may still be unread, so the reading side ends the link.
       write_error_ = step.error;
       outbox_.clear();
-      shutdown(socket_.fd(), SHUT_RD);
+      stream_->end(step.error);
+      return;
     }
     if (step.bytes == 0) return;
     written_ += step.bytes;
@@ -96,9 +114,9 @@ void SocketLink::write_frames() noexcept {
 }
 
 bool SocketLink::read_into(std::span<std::byte> buffer) {
-  const Transfer step = socket_.receive(buffer.subspan(filled_), &attached_);
+  const Transfer step = stream_->receive(buffer.subspan(filled_), &attached_);
   if (step.error != 0) {
-    socket_.close();
+    drop_stream();
     end(LinkEnd::from_errno(write_error_ != 0 ? write_error_ : step.error, peer_));
   }
   filled_ += step.bytes;
@@ -108,12 +126,13 @@ bool SocketLink::read_into(std::span<std::byte> buffer) {
 }
 
 void SocketLink::read_frames() {
-  while (socket_) {
+  while (stream_) {
     if (body_.empty()) {
       if (!read_into(length_)) return;
       const auto length = wire::parse_length(length_);
       if (!length) {
-        socket_.close();
+        drop_stream();
+        if (length_ == kGoodbye) return end(LinkEnd::from_errno(ECONNRESET, peer_));
         return end({LinkEnd::Cause::Incompatible, "it sent a message of an impossible length"});
       }
       body_.resize(*length);
@@ -125,13 +144,17 @@ void SocketLink::read_frames() {
 }
 
 void SocketLink::finish_if_drained() noexcept {
-  if (!socket_ || (outbox_.empty() && !socket_.awaits_acknowledgement()) ||
-      seconds_since(closed_at_) > kDrainSeconds) {
-    socket_.close();
+  if (stream_ && outbox_.empty() && !has_said_goodbye_) {
+    // The peer then closes, which beats a delayed acknowledgement.
+    has_said_goodbye_ = stream_->is_local() || stream_->send(kGoodbye).bytes > 0;
+  }
+  const double waited = seconds_since(closed_at_);
+  // A stream that cannot reach its peer ends by itself, and until then may be repaired.
+  const bool has_hope = waited < kDrainSeconds || (stream_ && !stream_->is_local() &&
+                                                   waited < kDrainSeconds + unreachable_seconds_);
+  if (!stream_ || !has_hope || (has_said_goodbye_ && stream_->unacknowledged_bytes() == 0)) {
+    drop_stream();
     outbox_.clear();
-  } else if (outbox_.empty()) {
-    shutdown(socket_.fd(),
-             SHUT_WR);  // The peer then closes, which beats a delayed acknowledgement.
   }
 }
 

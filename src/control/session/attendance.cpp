@@ -31,11 +31,12 @@ Attendance::Attendance(Hub& hub, Venue venue, const Origin& origin, wire::Attend
     : hub_(hub), may_open_late_(venue.may_open_late), ticket_(std::move(ticket)) {
   const auto dial = [this, origin](const wire::Node& node, bool is_first_contact) {
     // At any other meeting, the guests already watch each other.
-    std::optional<wire::Knock> knock;
+    Origin own = origin;
     if (is_first_contact && node.key.occasion == Occasion::Init) {
-      knock = {node.key, ticket_.rank, ticket_.member};
+      own.knock = {ticket_.rank, ticket_.member.pid};
+      ticket_.member.host_name.copy(own.knock.host_name.data(), own.knock.host_name.size());
     }
-    return hub_.dial(node.endpoint, origin, knock);
+    return hub_.dial(node.endpoint, own);
   };
   parent_.emplace(dial, std::move(venue.path),
                   [this](wire::Message& message, const SharedFd& fd) { on_message(message, fd); });

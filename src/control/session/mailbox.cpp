@@ -63,7 +63,6 @@ void Mailbox::accept(Site& site, const std::shared_ptr<Link>& link, const wire::
 
 void Mailbox::listen(Site& site, const std::shared_ptr<Link>& link, int rank, int peer) {
   links_.emplace(peer, link);
-  link->tolerate_slow_peer();
   link->listen(
       [this, &site, rank, peer](wire::Message& message, const SharedFd& /*fd*/) {
         const auto* note = std::get_if<wire::Note>(&message);

@@ -186,7 +186,7 @@ void RankSession::wind_up() {
   };
   const auto of_data = [this](std::vector<int>& ranks) {
     for (const Seat::Connection& each : seat_->connections) {
-      if (has_unsent_bytes(each.fd)) ranks.push_back(each.peer);
+      if (each.stream->is_held_up()) ranks.push_back(each.peer);
     }
   };
   wait_for_receivers(of_notes, {kSetupCallNumber},

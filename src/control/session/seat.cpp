@@ -19,7 +19,7 @@ void Seat::sample_connections(Nanoseconds now) noexcept {
   constexpr size_t kMostInOneTick = 16;
   for (size_t left = std::min(connections.size(), kMostInOneTick); left > 0; --left) {
     Connection& connection = connections[next_sampled_++ % connections.size()];
-    connection.meter.take_sample(connection.fd, now);
+    connection.meter.take_sample(connection.stream->fd(), now);
   }
 }
 

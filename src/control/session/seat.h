@@ -33,7 +33,7 @@ class Seat : public std::enable_shared_from_this<Seat> {
   struct Connection {
     const void* opener;
     int peer;
-    int fd;
+    std::shared_ptr<Stream> stream;
     ConnectionMeter meter = {};
   };
   std::vector<Connection> connections;

@@ -1,15 +1,24 @@
 #include "control/setup/network_switchboard.h"
 
+#include "control/messages/secret.h"
+
 namespace tutti {
 namespace {
 
 constexpr std::byte kCallKept{1};
 constexpr std::byte kCallCrossed{2};
 
+void close_if_any(const std::shared_ptr<Stream>& stream) noexcept {
+  if (stream) stream->close();
+}
+
 }  // namespace
 
-Switchboard::Switchboard(RankSession& session)
-    : session_(session), hub_(session.site().hub()), verdicts_(session) {
+Switchboard::Switchboard(RankSession& session, const Settings& settings)
+    : session_(session),
+      hub_(session.site().hub()),
+      encryption_(encrypts_data(settings) ? Encryption::ForData : Encryption::None),
+      verdicts_(session) {
   const ControlLock lock = lock_control();
   hub_.annexes().push_back(this);
 }
@@ -20,6 +29,9 @@ Switchboard::~Switchboard() {
   std::erase(hub_.annexes(), static_cast<Annex*>(this));
   std::erase_if(session_.seat().connections,
                 [this](const auto& each) { return each.opener == this; });
+  for (const Incoming& call : incoming_) close_if_any(call.stream);
+  for (const Outgoing& call : outgoing_) close_if_any(call.stream);
+  for (const Opened& each : opened_) close_if_any(each.stream);
 }
 
 void Switchboard::need(Route route, Direction direction, MessageHeader message) {
@@ -28,11 +40,24 @@ void Switchboard::need(Route route, Direction direction, MessageHeader message) 
   if (connected_.contains(key)) return;
   awaited_.insert(key);
   if (direction == Direction::Receive) return;
-  Endpoint endpoint = session_.roster().card(route.peer).endpoint;
-  endpoint.token = tokens_[size_t(route.peer)];
-  outgoing_.push_back({route, message, Dialler(endpoint, session_.site().origin()), {}});
+  outgoing_.push_back({route, message, dialler_for(route)});
   dialled_.insert(key);
   hub_.wake();
+}
+
+Dialler Switchboard::dialler_for(Route route) const {
+  Endpoint endpoint = session_.roster().card(route.peer).endpoint;
+  endpoint.token = tokens_[size_t(route.peer)];
+  return hub_.reconnector().dialler(endpoint, session_.site().origin());
+}
+
+std::shared_ptr<Stream> Switchboard::open(Connection connection) {
+  connection.socket.prepare_for_data();
+  const auto stream = hub_.reconnector().open(std::move(connection), encryption_);
+  // There may be thousands, and only one that has something to send needs to notice silence soon.
+  const double seconds = session_.site().origin().unreachable_seconds;
+  stream->watch_peer(seconds, seconds);
+  return stream;
 }
 
 std::vector<Connector::Opened> Switchboard::take_opened() {
@@ -46,20 +71,25 @@ void Switchboard::out_of_descriptors(const Error& error) {
 }
 
 void Switchboard::add_to(PollSet& set) {
-  for (const Incoming& call : incoming_) set.add(call.socket.fd());
+  for (const Incoming& call : incoming_) set.add(call.stream->fd());
   for (const Outgoing& call : outgoing_) {
-    if (call.socket) {
-      set.add(call.socket.fd());
+    if (call.stream) {
+      set.add(call.stream->fd());
     } else {
       call.dialler.add_to(set);
     }
   }
 }
 
-void Switchboard::advance(const PollSet& set) {
+void Switchboard::advance(const PollSet& /*set*/) {
   try {
-    incoming_.remove_if([&](Incoming& call) { return set.ready(call.socket.fd()) && hear(call); });
-    outgoing_.remove_if([&](Outgoing& call) { return pursue(call); });
+    // A stream that a call still holds when it is over was not handed over.
+    const auto ends = [](auto& call, bool is_over) {
+      if (is_over) close_if_any(call.stream);
+      return is_over;
+    };
+    incoming_.remove_if([&](Incoming& call) { return ends(call, hear(call)); });
+    outgoing_.remove_if([&](Outgoing& call) { return ends(call, pursue(call)); });
     verdicts_.deliberate();
   } catch (const std::exception& error) {
     verdicts_.blame_self(ncclSystemError, error.what());
@@ -67,45 +97,58 @@ void Switchboard::advance(const PollSet& set) {
 }
 
 bool Switchboard::pursue(Outgoing& call) {
-  Transfer step;
-  if (!call.socket) {
-    call.socket = call.dialler.advance();
+  if (!call.stream) {
+    Connection connection = call.dialler.advance();
     if (const auto& failure = call.dialler.failure()) {
       give_up(call, *failure);
       return true;
     }
-    if (!call.socket) return false;
-    // An empty socket takes so few bytes whole.
+    if (!connection) return false;
+    call.stream = open(std::move(connection));
+  }
+  Transfer step;
+  if (!call.has_greeted) {
+    // An empty stream takes so few bytes whole, or while it is broken none.
     const RouteGreeting greeting{session_.rank(), call.route.lane};
-    step = call.socket.send(std::as_bytes(std::span(&greeting, 1)));
-    if (step.bytes != sizeof greeting && step.error == 0) step.error = ENOBUFS;
+    step = call.stream->send(std::as_bytes(std::span(&greeting, 1)));
+    call.has_greeted = step.bytes > 0;
   }
   std::byte answer = kCallKept;
-  if (step.error == 0 && session_.rank() > call.route.peer) {
-    step = call.socket.receive({&answer, 1});
-    if (step.bytes == 0 && step.error == 0) return false;
+  if (call.has_greeted && session_.rank() > call.route.peer) {
+    step = call.stream->receive(std::span(&answer, 1));
   }
   if (step.error != 0) {
-    give_up(call, LinkEnd::from_errno(step.error, call.dialler.address()));
-  } else if (answer == kCallKept) {
-    hand_over(call.route, std::move(call.socket));
+    const LinkEnd end = LinkEnd::from_errno(step.error, call.dialler.address());
+    if (end.cause != LinkEnd::Cause::Closed) {
+      give_up(call, end);
+      return true;
+    }
+    // The answer that the calls have crossed may have been lost, so the next call asks again.
+    call.stream->close();
+    call = {call.route, call.message, dialler_for(call.route)};
   }
+  if (step.bytes == 0) return false;
+  if (answer == kCallKept) hand_over(call.route, std::move(call.stream));
   return true;
 }
 
 bool Switchboard::hear(Incoming& call) {
   const auto greeting = std::as_writable_bytes(std::span(&call.greeting, 1));
-  const Transfer step = call.socket.receive(greeting.subspan(call.received));
-  call.received += step.bytes;
-  if (call.received < greeting.size()) return step.error != 0;
+  if (call.received < greeting.size()) {
+    const Transfer step = call.stream->receive(greeting.subspan(call.received));
+    call.received += step.bytes;
+    if (call.received < greeting.size()) return step.error != 0;
+  }
   const auto route = call.greeting.route(session_.rank(), session_.size());
   if (!route) return true;
-  const RouteKey key{route->peer, route->lane};
   if (route->peer > session_.rank()) {
-    const std::byte answer = dialled_.contains(key) ? kCallCrossed : kCallKept;
-    if (call.socket.send({&answer, 1}).bytes == 0 || answer == kCallCrossed) return true;
+    const std::byte answer =
+        dialled_.contains({route->peer, route->lane}) ? kCallCrossed : kCallKept;
+    const Transfer step = call.stream->send(std::span(&answer, 1));
+    if (step.bytes == 0) return step.error != 0;
+    if (answer == kCallCrossed) return true;
   }
-  hand_over(*route, std::move(call.socket));
+  hand_over(*route, std::move(call.stream));
   return true;
 }
 
@@ -121,15 +164,18 @@ void Switchboard::give_up(const Outgoing& call, const LinkEnd& end) {
                   end.detail));
 }
 
-void Switchboard::hand_over(Route route, Socket socket) {
+void Switchboard::hand_over(Route route, std::shared_ptr<Stream> stream) {
   const RouteKey key{route.peer, route.lane};
-  if (!connected_.insert(key).second) return;
+  if (!connected_.insert(key).second) return stream->close();
   awaited_.erase(key);
-  socket.prepare_for_data(session_.site().origin().unreachable_seconds > 0);
-  session_.seat().connections.push_back({this, route.peer, socket.fd()});
-  opened_.push_back({route, std::move(socket)});
-  set_has_opened(true);
-  bell().ring();
+  const auto ring = [this] {
+    set_has_opened(true);
+    bell().ring();
+  };
+  stream->on_change(ring);
+  session_.seat().connections.push_back({this, route.peer, stream});
+  opened_.push_back({route, std::move(stream)});
+  ring();
 }
 
 }  // namespace tutti

@@ -1,6 +1,6 @@
 // Opens a rank's data connections on the control thread, so that neither end need be in a call.
 //
-// A caller shows the token that the rank drew for this communicator, and then names itself and the
+// A caller proves the token that the rank drew for this communicator, and then names itself and the
 // lane. Where both ends call at once, the lower rank's call is kept: so the higher one waits for a
 // byte that says whether its own is.
 #pragma once
@@ -25,7 +25,7 @@ struct RouteGreeting {
 
 class Switchboard final : public Connector, private Annex {
  public:
-  explicit Switchboard(RankSession& session);
+  Switchboard(RankSession& session, const Settings& settings);
   ~Switchboard() override;
 
   const Token& token() const noexcept override { return token_; }
@@ -43,29 +43,33 @@ class Switchboard final : public Connector, private Annex {
     Route route;
     MessageHeader message;
     Dialler dialler;
-    Socket socket;  // Once it has been welcomed.
+    std::shared_ptr<Stream> stream = nullptr;  // Once it has been welcomed.
+    bool has_greeted = false;
   };
 
   struct Incoming {
-    Socket socket;
-    RouteGreeting greeting;
+    std::shared_ptr<Stream> stream;
+    RouteGreeting greeting = {};
     size_t received = 0;
   };
 
-  void admit(Socket socket) override { incoming_.push_back({std::move(socket), {}, 0}); }
+  void admit(Connection connection) override { incoming_.push_back({open(std::move(connection))}); }
   void out_of_descriptors(const Error& error) override;
   void add_to(PollSet& set) override;
   void advance(const PollSet& set) override;
 
+  Dialler dialler_for(Route route) const;
+  std::shared_ptr<Stream> open(Connection connection);
   // Both give true once the call is over.
   bool pursue(Outgoing& call);
   bool hear(Incoming& call);
   void give_up(const Outgoing& call, const LinkEnd& end);
-  void hand_over(Route route, Socket socket);
+  void hand_over(Route route, std::shared_ptr<Stream> stream);
 
   RankSession& session_;
   Hub& hub_;
   const unsigned generation_ = fork_generation();
+  const Encryption encryption_;
   const Token token_ = random_token();
   std::vector<Token> tokens_;
   NetworkVerdicts verdicts_;

@@ -35,7 +35,7 @@ std::unique_ptr<Network> open_network(Session& whole, const Layout& /*layout*/,
   std::unique_ptr<Switchboard> switchboard;
   try {
     use = choose_network(session, settings, gpu_bus_id);
-    switchboard = std::make_unique<Switchboard>(session);
+    switchboard = std::make_unique<Switchboard>(session, settings);
   } catch (const Error& error) {
     const int rank = session.rank();
     session.raise(Fault{error.code(), rank,

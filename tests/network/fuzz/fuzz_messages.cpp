@@ -53,7 +53,7 @@ void try_stream(FuzzedDataProvider& input) {
   static const Socket listener = Socket::listen_locally(name);
   const Socket writer = Socket::connect_locally(name);
   TcpConnection connection({0, 0});
-  connection.socket = listener.accept();
+  connection.stream = std::make_shared<Stream>(Connection{listener.accept()}, Encryption::None);
 
   std::vector<Expected> expected(input.ConsumeIntegralInRange<size_t>(1, 12));
   std::vector<std::byte> stream;
