@@ -12,7 +12,7 @@ EXECUTORS = {"host", "cuda"}
 # The folders inside a layer, lowest first. The files at the layer's top lie below them all.
 FOLDERS = {
     "control": ["messages", "rpc", "process", "health", "session", "bootstrap", "launch", "setup"],
-    "host": ["wait", "rank", "links", "ops", "submit"],
+    "host": ["wait", "rank", "links", "ops", "messages", "submit"],
 }
 
 

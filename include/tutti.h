@@ -68,6 +68,37 @@ ncclResult_t tuttiBarrier(ncclComm_t comm, cudaStream_t stream);
 #define tuttiBitAnd ((ncclRedOp_t)0x7fffff00)
 #define tuttiBitOr ((ncclRedOp_t)0x7fffff01)
 #define tuttiBitXor ((ncclRedOp_t)0x7fffff02)
+/* For host communicators: as ncclMax and ncclMin, but the result is NaN where any input is. */
+#define tuttiMaximum ((ncclRedOp_t)0x7fffff03)
+#define tuttiMinimum ((ncclRedOp_t)0x7fffff04)
+
+/* ---- Tagged messages ----
+ * For host communicators. A receive takes the oldest send to its rank that has its tag and comes
+ * from its peer. Both calls return at once, and the message then moves with no further call. It is
+ * independent of groups, streams and all other calls, and any thread may post or wait. */
+
+typedef uint64_t tuttiMessage_t;
+#define TUTTI_ANY_SOURCE (-1)
+/* Without it, a short send may end before a receive has taken it, and so miss a mismatch. */
+#define TUTTI_SEND_SYNCHRONOUS 1
+/* Without it, a send that is shorter than the receive is a mismatch, as a longer one always is. */
+#define TUTTI_RECV_SHORTER 2
+
+/* The buffer is in use until a wait has seen the message end, or Finalize, Destroy, Abort or Revoke
+ * has returned. Those four end the unfinished messages. */
+ncclResult_t tuttiMessageSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                              int64_t tag, int flags, ncclComm_t comm, tuttiMessage_t* message);
+ncclResult_t tuttiMessageRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                              int64_t tag, int flags, ncclComm_t comm, tuttiMessage_t* message);
+/* Returns ncclInProgress after `milliseconds`. Any other result is the message's, which is then
+ * forgotten. A mismatch, or a peer that has left, fails that message alone. With -1 milliseconds it
+ * waits as a blocking call does, and any failure is the communicator's. *peer and *bytes describe
+ * what arrived; either may be NULL. */
+ncclResult_t tuttiMessageWait(ncclComm_t comm, tuttiMessage_t message, int milliseconds, int* peer,
+                              size_t* bytes);
+/* Ends a receive that no send has matched yet, whose wait then gives ncclInvalidUsage. Any other
+ * message goes on. */
+ncclResult_t tuttiMessageCancel(ncclComm_t comm, tuttiMessage_t message);
 
 /* ---- Host streams ----
  * Pass one as the stream of a call on a host communicator, and the call returns at once. A stream's
@@ -140,9 +171,9 @@ ncclResult_t tuttiCommSetTimeout(ncclComm_t comm, double seconds);
 typedef int (*tuttiInterruptCheck_t)(void);
 ncclResult_t tuttiCommSetInterruptCheck(ncclComm_t comm, tuttiInterruptCheck_t check);
 
-/* Notes are short messages in host memory that need no matching call: a base for tags and for
- * receiving from any rank. They are slower than ncclSend, independent of all other calls, and
- * arrive in order for each pair of ranks. Any thread may post or take. */
+/* Notes are short messages in host memory that need no matching call. They are slower than
+ * ncclSend, independent of all other calls, and arrive in order for each pair of ranks. Any thread
+ * may post or take. */
 #define TUTTI_MAX_NOTE_BYTES 131072
 /* Copies the note and returns at once. One to a rank that has left is dropped. Destroy and Finalize
  * wait until the notes have been sent. */

@@ -19,7 +19,8 @@ const char* name_of(DataType type) noexcept {
 }
 
 const char* name_of(ReduceOp op) noexcept {
-  return look_up(std::array{"sum", "prod", "max", "min", "avg", "premulsum", "and", "or", "xor"},
+  return look_up(std::array{"sum", "prod", "max", "min", "avg", "premulsum", "and", "or", "xor",
+                            "maximum", "minimum"},
                  op);
 }
 

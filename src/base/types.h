@@ -24,8 +24,20 @@ enum class DataType : uint8_t {
 inline constexpr int kDataTypeCount = 12;
 
 // The first five values are ncclRedOp_t's. The bitwise operators take integers only.
-enum class ReduceOp : uint8_t { Sum, Prod, Max, Min, Avg, PreMulSum, BitAnd, BitOr, BitXor };
-inline constexpr int kReduceOpCount = 9;
+enum class ReduceOp : uint8_t {
+  Sum,
+  Prod,
+  Max,
+  Min,
+  Avg,
+  PreMulSum,
+  BitAnd,
+  BitOr,
+  BitXor,
+  Maximum,  // These two are IEEE 754's, in which NaN wins. Only the CPU has them.
+  Minimum,
+};
+inline constexpr int kReduceOpCount = 11;
 
 enum class Collective : uint8_t {
   Broadcast,
@@ -62,7 +74,9 @@ constexpr size_t width_of(DataType type) noexcept {
 }
 
 constexpr bool is_float(DataType type) noexcept { return type >= DataType::Float16; }
-constexpr bool is_bitwise(ReduceOp op) noexcept { return op >= ReduceOp::BitAnd; }
+constexpr bool is_bitwise(ReduceOp op) noexcept {
+  return op >= ReduceOp::BitAnd && op <= ReduceOp::BitXor;
+}
 constexpr bool is_point_to_point(Collective kind) noexcept { return kind >= Collective::Send; }
 
 // Every float type reads as NaN when its bytes all hold this value.

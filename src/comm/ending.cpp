@@ -32,6 +32,7 @@ void flush_before_destroy(Communicator& comm) {
   bool is_busy = !comm.executor().idle();
   try {
     comm.executor().drain();
+    comm.executor().end_messages();
     comm.require_no_fault();
     is_busy = true;  // If this throws, a peer may never get what this rank has sent.
     comm.session().wind_up();
@@ -70,6 +71,7 @@ ncclResult_t finalize(ncclComm_t handle) {
   return schedule_step(handle, refuse_if_ended, [](Communicator& comm) {
     comm.set(Communicator::Finalized);
     comm.executor().drain();
+    comm.executor().end_messages();
     comm.session().wind_up();
     if (!comm.is(Communicator::Retired)) comm.require_no_fault();
     log_ending(comm.describe(), "Finalize");

@@ -62,6 +62,13 @@ void resolve_operator(const Communicator& comm, int op, Call& call) {
     }
     return;
   }
+  if (op == tuttiMaximum || op == tuttiMinimum) {
+    call.op = op == tuttiMaximum ? ReduceOp::Maximum : ReduceOp::Minimum;
+    if (comm.kind() != Kind::Host) {
+      comm.refuse(ncclInvalidArgument, "op {} needs a host communicator", name_of(call.op));
+    }
+    return;
+  }
   const UserOperator* user = comm.operators().find(op);
   if (user == nullptr) {
     comm.refuse(ncclInvalidArgument,

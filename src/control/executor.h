@@ -41,6 +41,8 @@ class Executor {
   // Waits until idle, or until the session has failed. It releases no stream that a failed call
   // holds, so a caller that goes on to destroy the executor calls stop() first.
   virtual void drain() = 0;
+  // This rank makes no more calls, so its unfinished tagged messages end.
+  virtual void end_messages() noexcept {}
   // The session has failed. Returns once no thread, kernel or peer will touch this rank's buffers
   // again. It needs no peer's help, and may run while another thread is inside submit().
   //

@@ -21,11 +21,6 @@ class Statistics;
 inline constexpr int kMaxRanks = 1 << 17;
 inline constexpr size_t kMaxNoteBytes = 128 << 10;
 
-struct Note {
-  int from;
-  std::vector<std::byte> body;  // Empty if that rank has left.
-};
-
 // Lets another thread end a blocking call below, which then throws ncclInvalidUsage within 50 ms.
 // Ranks that were meeting the cancelled one fail with ncclRemoteError.
 class Cancellation {

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -40,6 +41,17 @@ struct Mismatch {
   Stamp other_stamp;
 };
 
+struct Note {
+  int from;
+  std::vector<std::byte> body;  // Empty if that rank has left.
+};
+
+enum class WaitKind : uint8_t {
+  Call,
+  Message,         // Its waiter learns from take_frames() that a rank has left.
+  LimitedMessage,  // The program also keeps its own time limit, and handles its own signals.
+};
+
 // What a rank that has waited long is waiting for.
 struct Wait {
   Collective kind;
@@ -48,6 +60,7 @@ struct Wait {
   std::chrono::steady_clock::time_point since;
   std::span<const int> absent_ranks;
   const char* advice = nullptr;  // Added to a stall report.
+  WaitKind manner = WaitKind::Call;
 };
 
 // An executor's view of the control thread.
@@ -113,9 +126,19 @@ class Session {
 
   // Notes a call for other ranks' stall reports. One thread at a time may do so.
   virtual void record_call(Collective kind, Stamp stamp, int peer) noexcept = 0;
+  // The same for a tagged message, from any thread.
+  virtual void record_message(Collective /*kind*/, uint64_t /*number*/, Stamp /*stamp*/,
+                              int /*peer*/) noexcept {}
   // Before the first call, on all ranks, where they do not all see each other's stamps. Each
   // collective must then be recorded once for each time that it runs, and differences are a fault.
   virtual void compare_journals() noexcept {}
+
+  // Frames of tagged messages travel as notes do, in a queue of their own. None of these waits.
+  virtual void post_frame(int /*peer*/, std::span<const std::byte> /*header*/,
+                          std::span<const std::byte> /*payload*/) {}
+  virtual std::vector<Note> take_frames() { return {}; }
+  // The control thread calls it when a frame has come. It must not block, and may be empty.
+  virtual void watch_frames(const std::function<void()>& /*on_frame*/) noexcept {}
 
   // Call about every 50 ms during a wait, having just looked again at who is absent. This reports
   // stalls, and raises the fault for a timeout or for an absent rank that has left.

@@ -8,6 +8,7 @@
 #include "base/stream_timer.h"
 #include "control/executor.h"
 #include "control/session.h"
+#include "host/message.h"
 
 namespace tutti::host {
 
@@ -17,6 +18,12 @@ std::unique_ptr<Executor> create_executor(Session& session, const Settings& sett
 // have finished on return. If one of those failed, this gives its executor, whose session holds
 // the reason; otherwise null, even if a peer has failed since.
 Executor* submit(std::span<const Task> tasks);
+
+// Tagged messages, as tutti.h describes them. Any thread may call these.
+uint64_t post_message(Executor& executor, const MessageRequest& request);
+std::optional<MessageStatus> wait_for_message(Executor& executor, uint64_t message,
+                                              std::optional<std::chrono::milliseconds> limit);
+void cancel_message(Executor& executor, uint64_t message);
 
 // Memory that other processes can map. free_memory is false for memory from elsewhere.
 void* allocate_memory(size_t bytes);

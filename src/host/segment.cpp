@@ -32,6 +32,8 @@ Geometry::Geometry(int rank_count, std::optional<size_t> buffer_bytes) noexcept
     : ranks(size_t(rank_count)),
       payload_bytes(whole_lines(std::min(kPayloadBytes, kAllPayloadsBytes / ranks))),
       letter_bytes(whole_lines(std::min(kLetterBytes, kAllLettersBytes / (kSendDepth * ranks)))),
+      frame_ring_bytes(
+          std::clamp(whole_lines(kFramePoolBytes / ranks), kMinFrameRingBytes, kMaxFrameRingBytes)),
       slots(kQueueDepth * ranks) {
   const size_t wanted =
       buffer_bytes ? *buffer_bytes / kQueueDepth : std::max(kSlotBytes, kRoundBytes / ranks);
@@ -72,7 +74,10 @@ Segment::Segment(Session& session, const Geometry& geometry) : geometry_(geometr
   transfer_pool_ = collective_pool_ + geometry.slots * geometry.collective_slot_bytes;
   staging_stride_ = round_up(transfer_pool_ + geometry.slots * geometry.slot_bytes, page);
 
-  const size_t bytes = staging_ + geometry.ranks * staging_stride_;
+  frame_queues_ = staging_ + geometry.ranks * staging_stride_;
+  frame_rings_ = round_up(frame_queues_ + pairs * sizeof(FrameQueue), page);
+
+  const size_t bytes = frame_rings_ + pairs * geometry.frame_ring_bytes;
   const Fd created = session.rank() == 0 ? create_shared_memory("tutti-host", bytes) : Fd();
   mapping_ =
       map_once_per_process(session.id(), session.broadcast_descriptor(0, created.get()), bytes);

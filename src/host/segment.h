@@ -40,7 +40,7 @@ struct CommonState {
   static constexpr int kReleasing = -1;
 };
 
-// Written by its rank alone, but for `asleep`. Calls are counted from 1.
+// Written by its rank alone, but for the futexes. Calls are counted from 1.
 struct RankState {
   struct alignas(kApartBytes) BoardNotice : Notice {};
 
@@ -51,6 +51,8 @@ struct RankState {
   std::atomic<int64_t> last_seen_waiting;  // On the steady clock.
   std::atomic<bool> reading;               // It is reading a peer's buffer.
   alignas(kApartBytes) std::atomic<uint64_t> finished_reading;
+  alignas(kApartBytes) std::atomic<uint32_t> doorbell;  // A futex, for tagged messages.
+  std::atomic<uint32_t> frame_sleepers;
   std::array<BoardNotice, kBoardDepth> notices;
 
   // Pairs with Board::post's release: the stamp and the payload are written.
@@ -80,6 +82,14 @@ struct Receipt {
   alignas(kApartBytes) std::atomic<uint64_t> taken;
 };
 
+// How far the frames of tagged messages from one rank to another have come in their ring, in bytes.
+struct FrameQueue {
+  alignas(kApartBytes) std::atomic<uint64_t> written;
+  uint64_t read_when_seen;  // The writer's own copy of `read`.
+  std::atomic<bool> wants_room;
+  alignas(kApartBytes) std::atomic<uint64_t> read;
+};
+
 // A payload that follows its notice starts here, clear of the lines that its reader polls.
 inline std::byte* payload_after(Notice& notice) noexcept {
   return reinterpret_cast<std::byte*>(&notice) + kApartBytes;
@@ -105,7 +115,8 @@ struct Geometry {
   size_t ranks;
   size_t payload_bytes;
   size_t letter_bytes;  // The most that can follow a Send's notice.
-  size_t slots;         // Enough for a full queue to every rank.
+  size_t frame_ring_bytes;
+  size_t slots;  // Enough for a full queue to every rank.
   size_t slot_bytes;
   size_t collective_slot_bytes;  // A call's channels divide this and the next among them.
   size_t line_slot_bytes;
@@ -127,6 +138,12 @@ class Segment {
   }
   Receipt& receipt(int from, int to) const noexcept {
     return at<Receipt>(receipts_)[pair(from, to)];
+  }
+  FrameQueue& frame_queue(int from, int to) const noexcept {
+    return at<FrameQueue>(frame_queues_)[pair(from, to)];
+  }
+  std::byte* frame_ring(int from, int to) const noexcept {
+    return base_ + frame_rings_ + pair(from, to) * geometry_.frame_ring_bytes;
   }
   Notice& send_notice(int from, int to, uint64_t number) const noexcept {
     const size_t place = size_t(to) * kSendDepth + number % kSendDepth;
@@ -178,6 +195,8 @@ class Segment {
   size_t queues_ = 0;  // Offsets in the segment.
   size_t receipts_ = 0;
   size_t staging_ = 0;
+  size_t frame_queues_ = 0;
+  size_t frame_rings_ = 0;
   size_t small_payloads_ = 0;  // Offsets in a rank's staging memory.
   size_t letters_ = 0;
   size_t line_pool_ = 0;

@@ -47,6 +47,18 @@ inline constexpr size_t kAllLettersBytes = 512 << 10;
 // A longer Send waits for its Recv, which costs it little, and so reports a mismatch itself.
 inline constexpr size_t kMaxEagerSendBytes = 64 << 10;
 
+// A tagged message of up to this size travels with its tag. A rank's rings for that add up to the
+// pool, as far as the limits of one ring allow.
+inline constexpr size_t kWholeMessageBytes = 64 << 10;
+inline constexpr size_t kFramePoolBytes = 4 << 20;
+inline constexpr size_t kMinFrameRingBytes = 4 << 10;
+inline constexpr size_t kMaxFrameRingBytes = 512 << 10;
+// Sends that end before they are matched may take up this much of each receiver's memory.
+inline constexpr size_t kUnmatchedMessageBytes = 2 << 20;
+inline constexpr size_t kBytesPerUnmatchedMessage = 256;
+// The sleep of a thread whose tagged message the network is moving.
+inline constexpr std::chrono::microseconds kNetworkNapTime{100};
+
 // A slot for each rank adds up to kRoundBytes: less means more meetings, and more leaves the cache.
 // Slots get no smaller than kSlotBytes while a rank's pool stays within kPoolBytes.
 inline constexpr size_t kRoundBytes = 256 << 10;

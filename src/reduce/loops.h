@@ -12,15 +12,15 @@ constexpr size_t kLineBytes = 64;
 // page, and is too timid for lines that are in another core's cache.
 constexpr size_t kLeadBytes = 2048;
 
-// As fmin and fmax, with -0 below +0.
-template <typename Format, bool kMax, typename Lanes>
+// As fmin and fmax, with -0 below +0. With kNanWins, as fminimum and fmaximum.
+template <typename Format, bool kMax, bool kNanWins = false, typename Lanes>
 [[gnu::always_inline]] inline Lanes extreme(Lanes a, Lanes b) {
   const Lanes better = (kMax ? a > b : a < b) ? a : b;
   if constexpr (Format::kIsFloat) {
     using Bits = typename Format::Bits;
     const auto tie = as<Lanes>(kMax ? as<Bits>(a) & as<Bits>(b) : as<Bits>(a) | as<Bits>(b));
     const Lanes number = a == b ? tie : better;
-    return Format::is_nan(b) ? a : number;
+    return Format::is_nan(kNanWins ? a : b) ? a : number;
   }
   return better;
 }
@@ -34,6 +34,8 @@ template <typename Format, ReduceOp kOp, typename Lanes>
   if constexpr (kOp == ReduceOp::Prod) return as<Lanes>(as<Wrapping>(a) * as<Wrapping>(b));
   if constexpr (kOp == ReduceOp::Max) return extreme<Format, true>(a, b);
   if constexpr (kOp == ReduceOp::Min) return extreme<Format, false>(a, b);
+  if constexpr (kOp == ReduceOp::Maximum) return extreme<Format, true, true>(a, b);
+  if constexpr (kOp == ReduceOp::Minimum) return extreme<Format, false, true>(a, b);
   if constexpr (kOp == ReduceOp::BitAnd) return a & b;
   if constexpr (kOp == ReduceOp::BitOr) return a | b;
   if constexpr (kOp == ReduceOp::BitXor) return a ^ b;
@@ -210,6 +212,10 @@ Loop loop_of(ReduceOp op) {
       return loop<Format, ReduceOp::Max>;
     case ReduceOp::Min:
       return loop<Format, ReduceOp::Min>;
+    case ReduceOp::Maximum:
+      return loop<Format, (Format::kIsFloat ? ReduceOp::Maximum : ReduceOp::Max)>;
+    case ReduceOp::Minimum:
+      return loop<Format, (Format::kIsFloat ? ReduceOp::Minimum : ReduceOp::Min)>;
     case ReduceOp::Avg:
       return loop<Format, ReduceOp::Avg>;
     case ReduceOp::BitAnd:

@@ -15,7 +15,8 @@ namespace tutti {
 inline constexpr int kCollectiveLanes = 16;
 inline constexpr int kTransferLane = kCollectiveLanes;
 inline constexpr int kSetupLane = kTransferLane + 1;
-inline constexpr int kLaneCount = kSetupLane + 1;
+inline constexpr int kMessageLane = kSetupLane + 1;
+inline constexpr int kLaneCount = kMessageLane + 1;
 
 // Each direction of a route delivers in order. It opens on first use.
 struct Route {

@@ -17,7 +17,8 @@ struct CallClass {
 };
 
 constexpr CallClass class_of(const Call& call) noexcept {
-  const bool selects = call.op == ReduceOp::Min || call.op == ReduceOp::Max;
+  const bool selects = call.op == ReduceOp::Min || call.op == ReduceOp::Max ||
+                       call.op == ReduceOp::Minimum || call.op == ReduceOp::Maximum;
   return {call.kind, pattern_of(call.kind).reduces && is_float(call.type) && !selects};
 }
 

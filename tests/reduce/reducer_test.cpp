@@ -22,8 +22,8 @@ using Bytes = std::vector<std::byte>;
 
 constexpr std::byte kGuard{0xa5};
 constexpr size_t kGuardBytes = 64;
-constexpr std::array kArithmetic{ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min,
-                                 ReduceOp::Avg};
+constexpr std::array kArithmetic{ReduceOp::Sum, ReduceOp::Prod,    ReduceOp::Max,    ReduceOp::Min,
+                                 ReduceOp::Avg, ReduceOp::Maximum, ReduceOp::Minimum};
 
 // The elements, after `offset` guard bytes and before some more.
 Bytes packed(DataType type, const Elements& elements, size_t offset) {

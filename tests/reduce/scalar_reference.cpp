@@ -55,6 +55,10 @@ class SmallFloat {
 template <typename Real>
 Real apply_to_reals(ReduceOp op, Real a, Real b) {
   if (op == ReduceOp::Prod) return a * b;
+  if (op == ReduceOp::Minimum || op == ReduceOp::Maximum) {
+    if (std::isnan(a) || std::isnan(b)) return a + b;
+    op = op == ReduceOp::Minimum ? ReduceOp::Min : ReduceOp::Max;
+  }
   if (op != ReduceOp::Min && op != ReduceOp::Max) return a + b;
   if (std::isnan(a) || std::isnan(b)) return std::isnan(a) ? b : a;
   const bool a_is_lower = a < b || (a == b && std::signbit(a));
@@ -93,8 +97,10 @@ uint64_t fold_integers(ReduceOp op, std::span<const uint64_t> elements, int divi
   for (const uint64_t next : elements.subspan(1)) {
     if (op == ReduceOp::Sum || op == ReduceOp::Avg || op == ReduceOp::PreMulSum) total += next;
     if (op == ReduceOp::Prod) total *= next;
-    if (op == ReduceOp::Max && Integer(next) > Integer(total)) total = next;
-    if (op == ReduceOp::Min && Integer(next) < Integer(total)) total = next;
+    if ((op == ReduceOp::Max || op == ReduceOp::Maximum) && Integer(next) > Integer(total))
+      total = next;
+    if ((op == ReduceOp::Min || op == ReduceOp::Minimum) && Integer(next) < Integer(total))
+      total = next;
     if (op == ReduceOp::BitAnd) total &= next;
     if (op == ReduceOp::BitOr) total |= next;
     if (op == ReduceOp::BitXor) total ^= next;

@@ -187,6 +187,7 @@ struct Note {
   int from = 0;
   int to = 0;
   ByteString body;
+  bool is_frame = false;  // Of a tagged message.
 };
 
 // Answered with a Status.

@@ -87,7 +87,7 @@ inline auto members(AskHost& v) { return std::tie(v.site); }
 inline auto members(AskVerdict& v) { return std::tie(v.site, v.epoch, v.changes); }
 inline auto members(Request& v) { return std::tie(v.site, v.from, v.to, v.body); }
 inline auto members(Answer& v) { return std::tie(v.value); }
-inline auto members(Note& v) { return std::tie(v.site, v.from, v.to, v.body); }
+inline auto members(Note& v) { return std::tie(v.site, v.from, v.to, v.body, v.is_frame); }
 
 template <typename T>
 concept Compound = requires(T& value) {

@@ -82,6 +82,11 @@ void Mailbox::listen(Site& site, const std::shared_ptr<Link>& link, int rank, in
 void Mailbox::deliver(Site& site, const wire::Note& note) try {
   if (note.body.empty() || note.body.size() > kMaxNoteBytes) return;
   const ReserveAccess no_reserve(false);  // Hence the copy: the message's own bytes may lie there.
+  if (note.is_frame) {
+    frames_.push_back({note.from, note.body});
+    if (on_frame_) on_frame_();
+    return;
+  }
   notes_.push_back({note.from, note.body});
   arrived_.notify_one();
 } catch (const std::bad_alloc&) {
@@ -107,6 +112,7 @@ void Mailbox::deliver_farewells(Site& site) {
                         "it left before all of its notes had been sent");
     }
     notes_.push_back({rank, {}});
+    frames_.push_back({rank, {}});
     seen_at.reset();
   }
 }
@@ -122,6 +128,12 @@ std::optional<Note> Mailbox::take(Site& site, ControlLock& lock, std::chrono::mi
   return note;
 }
 
+std::vector<Note> Mailbox::take_frames(Site& site) {
+  takes_frames_ = true;
+  deliver_farewells(site);
+  return std::exchange(frames_, {});
+}
+
 void Mailbox::close() noexcept {
   for (const auto& [peer, link] : links_) link->close();
   links_.clear();
@@ -135,6 +147,27 @@ void RankSession::post_note(int peer, std::span<const std::byte> body) {
       wire::Note{{id(), member(peer).host_key}, rank_, peer, {body.begin(), body.end()}});
   const ControlLock lock = lock_control();
   seat_->mailbox.post(site_, rank_, peer, note);
+}
+
+void RankSession::post_frame(int peer, std::span<const std::byte> header,
+                             std::span<const std::byte> payload) {
+  wire::Note frame{
+      {id(), member(peer).host_key}, rank_, peer, {header.begin(), header.end()}, true};
+  frame.body.insert(frame.body.end(), payload.begin(), payload.end());
+  const Packet packet(std::move(frame));
+  const ControlLock lock = lock_control();
+  seat_->mailbox.post(site_, rank_, peer, packet);
+}
+
+std::vector<Note> RankSession::take_frames() {
+  const ControlLock lock = lock_control();
+  return seat_->mailbox.take_frames(site_);
+}
+
+void RankSession::watch_frames(const std::function<void()>& on_frame) noexcept {
+  if (hub_.inherited()) return;
+  const ControlLock lock = lock_control();
+  seat_->mailbox.watch_frames(on_frame);
 }
 
 std::optional<Note> RankSession::take_note(std::chrono::milliseconds limit) {

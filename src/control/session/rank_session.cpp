@@ -229,7 +229,7 @@ void RankSession::check_for_interrupt() noexcept {
 }
 
 void RankSession::still_waiting(const Wait& wait) noexcept {
-  check_for_interrupt();
+  if (wait.manner != WaitKind::LimitedMessage) check_for_interrupt();
   under_control([&] {
     if (!failed()) return stall_watch_.still_waiting(wait);
     if (seat_->stopped == Presence::Present) site_.announce_fault();

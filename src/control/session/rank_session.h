@@ -54,6 +54,14 @@ class RankSession final : public Membership {
   // In mailbox.cpp.
   void post_note(int peer, std::span<const std::byte> body) override;
   std::optional<Note> take_note(std::chrono::milliseconds limit) override;
+  void post_frame(int peer, std::span<const std::byte> header,
+                  std::span<const std::byte> payload) override;
+  std::vector<Note> take_frames() override;
+  void watch_frames(const std::function<void()>& on_frame) noexcept override;
+
+  void record_message(Collective kind, uint64_t number, Stamp stamp, int peer) noexcept override {
+    journal_.record_transfer({number, kind, peer, stamp});
+  }
 
   // In derivation.cpp.
   std::unique_ptr<Membership> split(int color, int key, const Settings& settings,

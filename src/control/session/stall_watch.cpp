@@ -74,7 +74,9 @@ void StallWatch::still_waiting(const Wait& wait) {
 
 bool StallWatch::blame_departure(const Wait& wait, const CallRecord& call) {
   for (const int rank : wait.absent_ranks) {
-    if (site_.block().standing(rank).presence == Presence::Present) continue;
+    const Presence presence = site_.block().standing(rank).presence;
+    if (presence == Presence::Present) continue;
+    if (wait.manner != WaitKind::Call && presence != Presence::Revoked) continue;
     const bool under_way = has_bytes_under_way(rank, call);
     if (strikes_.is_out(rank, call, under_way ? delivery_seconds_ : 0) &&
         (!under_way || seconds_since(wait.since) >= delivery_seconds_)) {
@@ -124,7 +126,8 @@ Moment StallWatch::schedule_report(const Wait& wait) {
 }
 
 void StallWatch::judge(const Wait& wait, const CallRecord& call) {
-  const double limit = std::min(timeout_seconds_, or_endless(own_timeout_seconds_));
+  const double own_limit = wait.manner == WaitKind::LimitedMessage ? 0 : own_timeout_seconds_;
+  const double limit = std::min(timeout_seconds_, or_endless(own_limit));
   const Moment deadline = seconds_after(wait.since, limit + wave_ * kSecondsBetweenTimeoutWaves);
   const Moment due = std::min(schedule_report(wait), deadline);
   const Moment now = seconds_after(wait.since, seconds_since(wait.since));  // Less the pauses.

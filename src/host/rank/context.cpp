@@ -4,6 +4,7 @@
 #include <map>
 
 #include "control/messages/identity.h"
+#include "control/session/attendance.h"
 #include "control/setup/survey.h"
 #include "host/rank/peer_memory.h"
 
@@ -105,5 +106,19 @@ Context::Context(Session& membership, const Settings& settings, const Connect& c
       reducer(settings.cpu_isa),
       segment(session, terms.geometry),
       bells(segment, rank, is_crowded() || remote) {}
+
+void Context::raise_current_exception() const noexcept {
+  try {
+    throw;
+  } catch (const FaultError& error) {
+    whole.raise(error.fault());  // A peer's answer to a request.
+  } catch (const Error& error) {
+    session.raise(Fault{error.code(), rank, error.what()});
+  } catch (...) {
+    const int own = whole.rank();
+    const std::string who = introduce(own, whole.member(own));
+    whole.raise(Fault{ncclSystemError, own, who + " is out of memory"});
+  }
+}
 
 }  // namespace tutti::host

@@ -49,6 +49,9 @@ struct Context {
     return remote ? remote->island().local(whole_rank) : whole_rank;
   }
 
+  // Makes the exception that is being handled the session's fault.
+  void raise_current_exception() const noexcept;
+
   Session& whole;
   const int all_ranks;
   const Layout layout;

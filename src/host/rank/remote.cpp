@@ -33,6 +33,7 @@ Remote::Remote(Session& whole, const Layout& layout, const Settings& settings,
     : island_(whole, layout),
       pages_(map_network_staging(layout.ranks())),
       connection_(connect(whole, layout, settings)),
+      network_(std::move(connection_.network)),
       memory_(network().register_memory(pages_.get(), pages_.get_deleter().bytes, MemoryPlace::Host,
                                         -1)),
       watch_(network()) {}

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "control/island.h"
+#include "host/rank/shared_network.h"
 #include "host/wait/network_watch.h"
 #include "transport/network.h"
 #include "transport/shared_memory.h"
@@ -33,7 +34,7 @@ class Remote {
   Remote(Session& whole, const Layout& layout, const Settings& settings, const Connect& connect);
 
   Island& island() noexcept { return island_; }
-  Network& network() noexcept { return *connection_.network; }
+  Network& network() noexcept { return network_; }
   NetworkWatch& watch() noexcept { return watch_; }
   const LinkCosts& costs() const noexcept { return connection_.costs; }
 
@@ -46,6 +47,7 @@ class Remote {
   Island island_;
   Mapping pages_;  // Outlasts the network, with which it is registered.
   Connection connection_;
+  SharedNetwork network_;  // It has taken over the connection's.
   NetworkMemory memory_;
   NetworkWatch watch_;
 };

@@ -68,6 +68,7 @@ void HostExecutor::drain() {
 void HostExecutor::stop() noexcept {
   unblock_streams(*this);
   cancel_calls();
+  end_messages();
 }
 
 void HostExecutor::cancel_calls() noexcept {
@@ -109,7 +110,10 @@ MemoryUse HostExecutor::memory_use() const noexcept {
   return use;
 }
 
-void HostExecutor::on_fault() noexcept { lane_.wake(); }
+void HostExecutor::on_fault() noexcept {
+  lane_.wake();
+  messenger_.wake();
+}
 
 uint64_t HostExecutor::on_request(int from, std::span<const std::byte> message, Fd fd) {
   // After a fault, a peer may reuse a window that this rank is still reading.
@@ -121,6 +125,19 @@ std::unique_ptr<Executor> create_executor(Session& session, const Settings& sett
   executor->lane().context().session.barrier();  // Every rank of the island now answers requests.
   log_terms(executor->lane().context());
   return executor;
+}
+
+uint64_t post_message(Executor& executor, const MessageRequest& request) {
+  return static_cast<HostExecutor&>(executor).messenger().post(request);
+}
+
+std::optional<MessageStatus> wait_for_message(Executor& executor, uint64_t message,
+                                              std::optional<std::chrono::milliseconds> limit) {
+  return static_cast<HostExecutor&>(executor).messenger().wait(message, limit);
+}
+
+void cancel_message(Executor& executor, uint64_t message) {
+  static_cast<HostExecutor&>(executor).messenger().cancel(message);
 }
 
 Executor* submit(std::span<const Task> tasks) {

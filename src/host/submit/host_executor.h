@@ -1,6 +1,7 @@
 #pragma once
 
 #include "control/executor.h"
+#include "host/messages/messenger.h"
 #include "host/submit/lane.h"
 #include "host/submit/streams.h"
 
@@ -25,6 +26,7 @@ class HostExecutor final : public Executor, private SessionObserver {
   void poll() noexcept override;
   bool idle() noexcept override;
   void drain() override;
+  void end_messages() noexcept override { messenger_.close(); }
   void stop() noexcept override;
   void note_fault_returned() noexcept override { unblock_streams(*this); }
   // Memory that peers can map is shown to them on first use, registered or not.
@@ -37,6 +39,7 @@ class HostExecutor final : public Executor, private SessionObserver {
   Session& session() const noexcept { return lane_.context().whole; }
   Lane& lane() noexcept { return lane_; }
   Line& line() noexcept { return line_; }
+  Messenger& messenger() noexcept { return messenger_; }
 
  private:
   friend class Group;
@@ -48,6 +51,7 @@ class HostExecutor final : public Executor, private SessionObserver {
 
   Lane lane_;
   Line line_;
+  Messenger messenger_{lane_.context()};
   driver::MemoryProbe probe_;
   HostExecutor* next_in_group_ = nullptr;
 };

@@ -2,8 +2,6 @@
 
 #include <thread>
 
-#include "base/error.h"
-#include "control/session/attendance.h"
 #include "host/buffers.h"
 
 namespace tutti::host {
@@ -182,17 +180,7 @@ void Lane::give_up() noexcept {
 
 void Lane::raise_current_exception() noexcept {
   turns_after_fault_ = 0;
-  try {
-    throw;
-  } catch (const FaultError& error) {
-    context_.whole.raise(error.fault());  // A peer's answer to a request.
-  } catch (const Error& error) {
-    context_.session.raise(Fault{error.code(), context_.rank, error.what()});
-  } catch (...) {
-    const int rank = context_.whole.rank();
-    const std::string who = introduce(rank, context_.whole.member(rank));
-    context_.whole.raise(Fault{ncclSystemError, rank, who + " is out of memory"});
-  }
+  context_.raise_current_exception();
 }
 
 void Lane::report_wait(std::chrono::steady_clock::time_point since) noexcept {

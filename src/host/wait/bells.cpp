@@ -5,17 +5,11 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <ctime>
 
 namespace tutti::host {
 namespace {
 
 constexpr uint32_t kAsleep = 1;
-
-timespec timespec_of(std::chrono::nanoseconds time) noexcept {
-  constexpr long kPerSecond = 1'000'000'000;
-  return {time_t(time.count() / kPerSecond), long(time.count() % kPerSecond)};
-}
 
 // futex_waitv's argument and number, from Linux 5.16. Older headers lack both.
 struct WatchedFutex {

@@ -10,12 +10,18 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 #include <span>
 #include <vector>
 
 #include "host/segment.h"
 
 namespace tutti::host {
+
+inline timespec timespec_of(std::chrono::nanoseconds time) noexcept {
+  constexpr long kPerSecond = 1'000'000'000;
+  return {time_t(time.count() / kPerSecond), long(time.count() % kPerSecond)};
+}
 
 class Bells {
  public:

@@ -1,0 +1,194 @@
+#include "host/messages/messenger.h"
+
+#include "base/memory_reserve.h"
+#include "base/thread.h"
+#include "control/session/attendance.h"
+
+namespace tutti::host {
+namespace {
+
+constexpr std::chrono::milliseconds kMessageReportInterval{50};
+
+}  // namespace
+
+Messenger::~Messenger() {
+  close();
+  if (thread_.joinable()) thread_.join();
+}
+
+uint64_t Messenger::post(const MessageRequest& request) {
+  const Lock lock(mutex_);
+  if (!thread_.joinable()) thread_ = start_thread([this] { serve(); });
+  try {
+    const uint64_t id = table_.add(request);
+    if (table_.has_work()) standby_.note_work();
+    return id;
+  } catch (...) {
+    context_.raise_current_exception();
+    advance();
+    throw;
+  }
+}
+
+Message& Messenger::find(uint64_t id) {
+  Message* const message = table_.find(id);
+  if (message == nullptr) {
+    fail(ncclInvalidArgument, "rank {}: message {} is unknown, or a wait has already seen it end",
+         context_.whole.rank(), id);
+  }
+  return *message;
+}
+
+bool Messenger::advance() noexcept {
+  // Read first, so that this turn sees all that a peer sent before it failed.
+  bool failed = context_.whole.failed();
+  bool moved = false;
+  try {
+    moved = table_.advance();
+  } catch (...) {
+    context_.raise_current_exception();
+    failed = true;
+  }
+  if (failed) {
+    const ReserveAccess reserve;
+    table_.close(context_.whole.fault().value_or(Fault{ncclInternalError, -1, "a message failed"}));
+  }
+  return moved || failed;
+}
+
+void Messenger::sleep(Lock& lock, Clock::duration limit) noexcept {
+  if (const auto now = Clock::now(); now >= next_look_for_departures_) {
+    table_.links().look_for_departures();
+    next_look_for_departures_ = now + kMessageReportInterval;
+  }
+  table_.links().doorbell().sleep_unless(
+      [&] {
+        if (advance()) return true;
+        lock.unlock();
+        return false;
+      },
+      std::min<Clock::duration>(
+          limit, table_.find_on_network() != nullptr ? kNetworkNapTime : kMessageReportInterval));
+  if (!lock) lock.lock();
+}
+
+void Messenger::report_wait(Lock& lock, const Message& message, bool has_limit) {
+  const std::vector<int> absent = table_.awaited_by(message);
+  const std::string advice = fmt::format("the message has tag {}{}", message.tag,
+                                         message.peer == kAnySource ? ", and any source" : "");
+  const Wait wait{message.sends ? Collective::Send : Collective::Recv,
+                  message.number,
+                  stamp_of(message),
+                  *message.awaited_since,
+                  absent,
+                  advice.c_str(),
+                  has_limit ? WaitKind::LimitedMessage : WaitKind::Message};
+  lock.unlock();  // The program's interrupt check may run.
+  context_.whole.still_waiting(wait);
+  lock.lock();
+}
+
+// Spins, then yields, then sleeps.
+template <typename Awaited>
+bool Messenger::wait_for(Lock& lock, Awaited awaited, Clock::time_point deadline) {
+  struct Waiter {
+    explicit Waiter(int& waiters) noexcept : count(++waiters) {}
+    Waiter(const Waiter&) = delete;
+    ~Waiter() { --count; }
+    int& count;
+  } const waiter(waiters_);
+  const Patience& patience = context_.terms.patience;
+  const bool has_limit = deadline != Clock::time_point::max();
+  Clock::time_point moved_at;
+  for (int64_t pauses = 0; awaited() != nullptr;) {
+    if (advance()) pauses = 0;
+    Message* const message = awaited();
+    if (message == nullptr) break;
+    const Clock::time_point now = Clock::now();
+    if (pauses++ == 0) moved_at = now;
+    if (!message->awaited_since) message->awaited_since = now;
+    if (now >= next_report_ && now - *message->awaited_since >= kMessageReportInterval) {
+      next_report_ = now + kMessageReportInterval;
+      table_.links().look_for_departures();
+      report_wait(lock, *message, has_limit);
+    } else if (now >= deadline) {
+      return false;
+    } else if (pauses <= patience.spins) {
+      lock.unlock();
+      relax_cpu();
+      lock.lock();
+    } else if (now - moved_at < patience.yield_time && yields_.pays(now)) {
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+      yields_.note(now, Clock::now());
+    } else {
+      sleep(lock, deadline - now);
+    }
+  }
+  return true;
+}
+
+std::optional<MessageStatus> Messenger::wait(uint64_t id,
+                                             std::optional<std::chrono::milliseconds> limit) {
+  Lock lock(mutex_);
+  const auto unfinished = [&] {
+    Message& message = find(id);  // Anew each time, as another thread may wait for it too.
+    return message.has_ended ? nullptr : &message;
+  };
+  if (unfinished() != nullptr) {
+    if (limit && limit->count() == 0) {  // A mere look does not count toward a stall.
+      advance();
+      if (unfinished() != nullptr) return std::nullopt;
+    } else if (!wait_for(lock, unfinished,
+                         limit ? Clock::now() + *limit : Clock::time_point::max())) {
+      return std::nullopt;
+    }
+  }
+  Message& message = find(id);
+  const MessageStatus status{message.peer, message.bytes};
+  const std::optional<Fault> fault = std::move(message.fault);
+  table_.erase(id);
+  if (table_.has_work()) standby_.note_work();
+  lock.unlock();
+  if (!fault) return status;
+  if (!limit && !fault->is_own_wish) context_.whole.raise(*fault);
+  throw FaultError(*fault);
+}
+
+void Messenger::cancel(uint64_t id) {
+  const Lock lock(mutex_);
+  table_.cancel(find(id));
+}
+
+void Messenger::close() noexcept {
+  const ReserveAccess reserve;
+  Lock lock(mutex_);
+  if (is_closed_) return;
+  wait_for(
+      lock, [this] { return table_.find_on_network(); }, Clock::time_point::max());
+  if (context_.whole.failed()) advance();
+  const int rank = context_.whole.rank();
+  table_.close({ncclInvalidUsage, rank,
+                fmt::format("rank {} closed the communicator before the message ended", rank),
+                true});
+  is_closed_ = true;
+  standby_.wake();
+  wake();
+}
+
+void Messenger::serve() noexcept {
+  pthread_setname_np(pthread_self(), "tutti-messages");
+  Lock lock(mutex_);
+  while (!is_closed_) {
+    standby_.pause(lock, table_.has_work() && waiters_ == 0, std::chrono::hours(1));
+    while (!is_closed_ && waiters_ == 0 && table_.has_work()) {
+      if (!advance()) sleep(lock, kMessageReportInterval);
+      lock.unlock();  // So that the program's threads get their turn between two long copies.
+      std::this_thread::yield();
+      lock.lock();
+    }
+  }
+}
+
+}  // namespace tutti::host

@@ -1,0 +1,56 @@
+// Keeps one rank's tagged messages moving, apart from all its other calls. A thread that waits for
+// a message moves them all. While none waits, a thread of the messenger's own does. Any thread may
+// use it.
+#pragma once
+
+#include <mutex>
+#include <thread>
+
+#include "base/standby.h"
+#include "host/messages/message_table.h"
+
+namespace tutti::host {
+
+class Messenger {
+ public:
+  explicit Messenger(Context& context) : context_(context), table_(context) {}
+  Messenger(const Messenger&) = delete;
+  ~Messenger();
+
+  uint64_t post(const MessageRequest& request);
+  // Gives nothing at the limit. Otherwise it forgets the message, and throws if that has failed.
+  // Without a limit this is a wait like any call's, and a failure is the communicator's.
+  std::optional<MessageStatus> wait(uint64_t id, std::optional<std::chrono::milliseconds> limit);
+  void cancel(uint64_t id);
+
+  // Ends the unfinished messages, and all later ones. Those that the network has begun to move
+  // finish first, unless the session has failed.
+  void close() noexcept;
+  void wake() noexcept { table_.links().doorbell().ring(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Lock = std::unique_lock<std::mutex>;
+
+  Message& find(uint64_t id);
+  bool advance() noexcept;
+  // Until `awaited` gives null. False at the deadline.
+  template <typename Awaited>
+  bool wait_for(Lock& lock, Awaited awaited, Clock::time_point deadline);
+  void sleep(Lock& lock, Clock::duration limit) noexcept;
+  void report_wait(Lock& lock, const Message& message, bool has_limit);
+  void serve() noexcept;
+
+  Context& context_;
+  std::mutex mutex_;  // Guards the members below.
+  MessageTable table_;
+  YieldRecord yields_;
+  int waiters_ = 0;
+  Clock::time_point next_report_;
+  Clock::time_point next_look_for_departures_;
+  Standby standby_;
+  bool is_closed_ = false;
+  std::thread thread_;
+};
+
+}  // namespace tutti::host

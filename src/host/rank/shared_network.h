@@ -1,0 +1,64 @@
+// A network that two threads use: the one in a call, and the one that moves tagged messages.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "transport/network.h"
+
+namespace tutti::host {
+
+// Each takes its turn for one function. A thread that sleeps in the network is woken for that.
+class SharedNetwork final : public Network {
+ public:
+  explicit SharedNetwork(std::unique_ptr<Network> network) noexcept
+      : network_(std::move(network)) {}
+
+  const char* name() const noexcept override { return network_->name(); }
+  bool reaches_gpu_memory() const noexcept override { return network_->reaches_gpu_memory(); }
+  NetworkMemory register_memory(std::byte* data, size_t bytes, MemoryPlace place,
+                                int dma_buffer) override {
+    return Turn(*this)->register_memory(data, bytes, place, dma_buffer);
+  }
+  uint64_t send(Route route, Label label, Payload payload) noexcept override {
+    return Turn(*this)->send(route, label, payload);
+  }
+  uint64_t receive(Route route, Label label, Payload payload) noexcept override {
+    return Turn(*this)->receive(route, label, payload);
+  }
+  uint64_t sent(Route route) const noexcept override { return Turn(*this)->sent(route); }
+  uint64_t received(Route route) const noexcept override { return Turn(*this)->received(route); }
+  bool progress() noexcept override { return Turn(*this)->progress(); }
+  void sleep(std::chrono::microseconds at_most) noexcept override {
+    if (contenders_.load() != 0) return std::this_thread::yield();
+    Turn(*this)->sleep(at_most);
+  }
+  void wake() noexcept override { network_->wake(); }
+  void stop() noexcept override { Turn(*this)->stop(); }
+
+ private:
+  class Turn {
+   public:
+    explicit Turn(const SharedNetwork& shared) noexcept : shared_(shared) {
+      if (shared.mutex_.try_lock()) return;
+      ++shared.contenders_;
+      shared.network_->wake();
+      shared.mutex_.lock();
+      --shared.contenders_;
+    }
+    Turn(const Turn&) = delete;
+    ~Turn() { shared_.mutex_.unlock(); }
+    Network* operator->() const noexcept { return shared_.network_.get(); }
+
+   private:
+    const SharedNetwork& shared_;
+  };
+
+  const std::unique_ptr<Network> network_;
+  mutable std::mutex mutex_;
+  mutable std::atomic<int> contenders_{0};
+};
+
+}  // namespace tutti::host
