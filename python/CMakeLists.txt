@@ -17,7 +17,7 @@ add_dependencies(tutti_python tutti_wheel_link)
 
 # With PYTHONPATH=build/python, the sources work as the installed package does.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tutti)
-file(GLOB entries CONFIGURE_DEPENDS tutti/*.py tutti/py.typed)
+file(GLOB entries CONFIGURE_DEPENDS tutti/*.py tutti/*.pyi tutti/py.typed)
 file(MAKE_DIRECTORY ${package})
 foreach(entry IN LISTS entries ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/tutti/_torch
         ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/bin ${PROJECT_BINARY_DIR}/lib)
@@ -27,3 +27,8 @@ endforeach()
 file(WRITE ${package}_ccl.dist-info/METADATA "Name: tutti-ccl\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${package}_ccl.dist-info/entry_points.txt
      "[torch.backends]\ntutti = tutti._torch:autoload\n")
+
+# Python cannot load a library that was built for a sanitizer.
+if(NOT TUTTI_SANITIZE)
+  add_subdirectory(native)
+endif()

@@ -31,9 +31,19 @@ install_packages() {
 }
 
 build_packages=(g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev libtomlplusplus-dev
-  libpugixml-dev libsodium-dev libssl-dev libgtest-dev libgmock-dev)
+  libpugixml-dev libsodium-dev libssl-dev libgtest-dev libgmock-dev python3-dev python3-pip)
 
-install_build_packages() { install_packages "${build_packages[@]}"; }
+# Debian's nanobind is missing or too old. Without it, CMake leaves the Python package out.
+install_nanobind() {
+  [[ -d build-nanobind/nanobind ]] ||
+    python3 -m pip install --quiet --disable-pip-version-check --retries 1 \
+      --target build-nanobind nanobind==3.1.0 >&2 || true
+}
+
+install_build_packages() {
+  install_packages "${build_packages[@]}"
+  install_nanobind
+}
 
 # Tests make hosts with iproute2, are partly in Python, and build against an installed tree.
 # shellcheck disable=SC2034

@@ -6,7 +6,8 @@ from tutti._elements import Op
 from tutti._errors import ArgumentError, RemoteError, TimedOutError, TuttiError, UsageError
 from tutti._group import group
 from tutti._library import include_dir, library_path
-from tutti._torch import register_torch_backend
+from tutti._nonblocking import Request
+from tutti._torch import failed_ranks, register_torch_backend
 
 __version__ = "0.1.0"
 
@@ -15,10 +16,12 @@ __all__ = [
     "Communicator",
     "Op",
     "RemoteError",
+    "Request",
     "Stream",
     "TimedOutError",
     "TuttiError",
     "UsageError",
+    "failed_ranks",
     "group",
     "include_dir",
     "init",

@@ -1,7 +1,6 @@
 """Finds an array's memory through the buffer protocol, DLPack or __cuda_array_interface__."""
 
 import ctypes
-import functools
 import math
 import re
 from collections.abc import Sequence
@@ -39,6 +38,8 @@ _FORMAT_KINDS = {
 
 
 class Memory(NamedTuple):
+    """The compiled part reads the first four by their places."""
+
     address: int
     length: int  # In elements.
     width: int  # Of an element, in bytes.
@@ -46,10 +47,6 @@ class Memory(NamedTuple):
     writable: bool
     owner: object  # Keeps the memory where it is.
     stream: int | None = None  # Has work on it that nothing is waiting for yet.
-
-    @property
-    def nbytes(self) -> int:
-        return self.length * self.width
 
 
 class _RawBuffer(ctypes.Structure):
@@ -72,7 +69,7 @@ def stream_handle(stream: Any) -> int:
     return handle or _LEGACY_STREAM
 
 
-def memory_of(array: Any, name: str, stream: int | None, *, written: bool) -> Memory:
+def memory_of(array: Any, name: str, stream: int | None, written: bool) -> Memory:
     """`name` is the argument's. `stream` is the call's, or None for a communicator on the CPU."""
     try:
         memory = _from_buffer(array) or _from_dlpack(array, stream) or _from_cuda(array, stream)
@@ -113,10 +110,10 @@ def _dtype_of(order: str, kind: str, width: int) -> str:
     return f"big-endian {name}" if order in (">", "!") and width > 1 else name
 
 
-@functools.lru_cache(256)
-def _dtype_of_format(text: str, width: int) -> str:
+def dtype_of_format(text: str, width: int) -> str | None:
+    """For a format of the buffer protocol. None if it has Python objects."""
     if "O" in re.sub(":[^:]*:", "", text):
-        raise _of_objects()
+        return None
     kind = _FORMAT_KINDS.get(text.lstrip("@=<>!"))
     return _dtype_of(text[0], kind, width) if kind else repr(text)
 
@@ -124,10 +121,8 @@ def _dtype_of_format(text: str, width: int) -> str:
 def _from_buffer(array: Any) -> Memory | None:
     try:
         view = memoryview(array)
-        dtype = _dtype_of_format(view.format, view.itemsize)
+        dtype = dtype_of_format(view.format, view.itemsize)
     except (TypeError, BufferError):
-        if getattr(getattr(array, "dtype", None), "hasobject", False):
-            raise
         return None
     except ValueError:  # A NumPy type that the protocol cannot describe, such as bfloat16.
         if not hasattr(array, "dtype"):
@@ -135,6 +130,8 @@ def _from_buffer(array: Any) -> Memory | None:
         if array.dtype.hasobject:
             raise _of_objects() from None
         view, dtype = memoryview(array.view(f"V{array.itemsize}")), str(array.dtype)
+    if dtype is None:
+        raise _of_objects()
     if not view.c_contiguous:
         raise _not_contiguous()
     length = view.nbytes // max(view.itemsize, 1)

@@ -9,11 +9,13 @@ from types import TracebackType
 from typing import Any
 
 from tutti import _cuda
-from tutti._collectives import Collectives
+from tutti._creation import create_handle
 from tutti._errors import ArgumentError, TuttiError
 from tutti._group import wait_for_gpu
-from tutti._handle import Handle, create_handle
+from tutti._handle import Handle
 from tutti._library import DEVICE, HOST, WITHOUT_GPU, UniqueId, check, library
+from tutti._nonblocking import NonblockingCalls
+from tutti._objects import ObjectCalls
 
 _NO_COLOR = -1
 _SHRINK_ABORT = 1
@@ -60,12 +62,42 @@ def unique_id() -> bytes:
     return bytes(made)
 
 
-def join(id: bytes, rank: int, size: int, device: object, timeout: float | None) -> Handle:
+def _c_id(id: bytes) -> UniqueId:
     if len(id) != ctypes.sizeof(UniqueId):
         raise ArgumentError(f"id has {len(id)} bytes; give all 128 that unique_id() returned")
-    whom = _c_int(size, "size", 1), UniqueId.from_buffer_copy(id), _c_int(rank, "rank")
+    return UniqueId.from_buffer_copy(id)
+
+
+def join(id: bytes, rank: int, size: int, device: object, timeout: float | None) -> Handle:
+    whom = _c_int(size, "size", 1), _c_id(id), _c_int(rank, "rank")
     init_rank = library().tuttiCommInitRank
     return _connect(lambda slot, kind: init_rank(slot, *whom, kind, None), device, timeout)
+
+
+def failed_ranks_of(handle: Handle) -> list[int]:
+    ranks, count = (ctypes.c_int * handle.size)(), ctypes.c_int()
+    ask = library().tuttiCommGetFailedRanks
+    handle.check(ask(handle.pointer, ranks, handle.size, ctypes.byref(count)))
+    return ranks[: count.value]
+
+
+def shrink(parent: Handle, excluded: Iterable[int], timeout: float | None) -> Handle:
+    """It ends the parent's unfinished calls."""
+    ranks = [operator.index(rank) for rank in excluded]
+    for rank in ranks:
+        if not 0 <= rank < parent.size:
+            raise ArgumentError(f"an excluded rank is {rank}, outside 0 to {parent.size - 1}")
+    listed = (ctypes.c_int * len(ranks))(*ranks), len(ranks)
+
+    def create(slot: Any) -> int:
+        if ranks:
+            return int(library().ncclCommShrink(parent.pointer, *listed, slot, None, _SHRINK_ABORT))
+        parent.revoke()  # The library shrinks by one rank at least.
+        return int(library().ncclCommSplit(parent.pointer, 0, parent.rank, slot, None))
+
+    child = create_handle(create, timeout, parent)
+    assert child is not None
+    return child
 
 
 def init(*, device: object = "cpu", timeout: float | None = None) -> "Communicator":
@@ -75,7 +107,7 @@ def init(*, device: object = "cpu", timeout: float | None = None) -> "Communicat
     return Communicator._around(handle, timeout)
 
 
-class Communicator(Collectives):
+class Communicator(NonblockingCalls, ObjectCalls):
     """One rank. All ranks make the same collective calls, in the same order."""
 
     __module__ = "tutti"
@@ -103,22 +135,25 @@ class Communicator(Collectives):
         self._handle = handle
         self._gpu = _cuda.Gpu(ordinal) if ordinal >= 0 else None
         self._timeout = timeout
+        handle.default_stream = self._gpu.stream if self._gpu else 0
 
     @property
     def device(self) -> str:
         return f"cuda:{self._gpu.ordinal}" if self._gpu else "cpu"
 
     def synchronize(self) -> None:
-        """Waits for the calls that were given a stream, and raises the communicator's fault."""
+        """Waits for the collectives that did not block, and raises the communicator's fault."""
         if self._gpu is not None and self._handle.ending is None:
             wait_for_gpu(self._handle, self._gpu)
         else:
+            self._handle.drain()
             self._handle.raise_fault()
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """All ranks call. Those of one color form a communicator, in the order of their keys."""
         wish = _NO_COLOR if color is None else _c_int(color, "color"), _c_int(key, "key", -(2**31))
         split, parent = library().ncclCommSplit, self._handle
+        parent.drain()
         child = create_handle(
             lambda slot: split(parent.pointer, *wish, slot, None), self._timeout, parent
         )
@@ -126,20 +161,31 @@ class Communicator(Collectives):
 
     def failed_ranks(self) -> list[int]:
         """The ranks that have died or left. All survivors get the same answer."""
-        ranks, count = (ctypes.c_int * self.size)(), ctypes.c_int()
-        ask = library().tuttiCommGetFailedRanks
-        self._handle.check(ask(self._handle.pointer, ranks, self.size, ctypes.byref(count)))
-        return ranks[: count.value]
+        return failed_ranks_of(self._handle)
+
+    def revoke(self) -> None:
+        """Ends this rank's calls, and fails the ranks that wait for it. Any thread may call it.
+
+        Unlike after abort(), the rank can still take part in shrink() and split().
+        """
+        self._handle.revoke()
 
     def shrink(self, excluded: Iterable[int]) -> "Communicator":
         """The other ranks call, and form a communicator. This one then only needs closing."""
-        ranks = [self._checked_rank(rank, "an excluded rank") for rank in excluded]
-        listed = (ctypes.c_int * len(ranks))(*ranks), len(ranks)
-        shrink, parent = library().ncclCommShrink, self._handle
+        return self._around(shrink(self._handle, excluded, self._timeout), self._timeout)
+
+    def growth_id(self) -> bytes:
+        """One rank calls this before grow(), and hands the id to the new ranks."""
+        made = UniqueId()
+        self._handle.check(library().ncclCommGetUniqueId(self._handle.pointer, ctypes.byref(made)))
+        return bytes(made)
+
+    def grow(self, size: int) -> "Communicator":
+        """All ranks call, and keep their numbers. Each new one calls Communicator(id, ...)."""
+        grow, parent, size = library().ncclCommGrow, self._handle, _c_int(size, "size", 1)
+        parent.drain()
         child = create_handle(
-            lambda slot: shrink(parent.pointer, *listed, slot, None, _SHRINK_ABORT),
-            self._timeout,
-            parent,
+            lambda slot: grow(parent.pointer, size, None, -1, slot, None), self._timeout, parent
         )
         assert child is not None
         return self._around(child, self._timeout)

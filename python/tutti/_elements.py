@@ -32,30 +32,17 @@ _COMPLEX_PARTS = {
 }
 _ARITHMETIC_OPS = {"sum": 0, "prod": 1, "max": 2, "min": 3, "avg": 4}
 _OPS = {**_ARITHMETIC_OPS, "and": 0x7FFFFF00, "or": 0x7FFFFF01, "xor": 0x7FFFFF02}
+_OPS_THAT_KEEP_NAN = {"max": 0x7FFFFF03, "min": 0x7FFFFF04}
 _BOOL_OPS = {"sum": "max", "prod": "min"}
 
 
 @functools.cache
-def _copy_of(dtype: str) -> tuple[int, int]:
+def copy_of(dtype: str) -> tuple[int, int]:
     """The library's type for a copy, and its width. A dtype that it lacks travels as bytes."""
     name = _COMPLEX_PARTS.get(dtype, dtype)
     if name not in _TYPES:
         return BYTE, 1
     return _TYPES[name], _WIDTHS.get(name[-2:], 1)
-
-
-def copied(dtype: str, nbytes: int) -> tuple[int, int]:
-    """The count and type with which the library copies so many bytes."""
-    code, width = _copy_of(dtype)
-    return nbytes // width, code
-
-
-def conflict_of(sent: int, received: int) -> tuple[str, str] | None:
-    """The names of two types, if a copy from one to the other is a mismatch."""
-    if sent == received or min(sent, received) <= BYTE:
-        return None
-    names = {code: name for name, code in _TYPES.items()}
-    return names[sent], names[received]
 
 
 class Reduction(NamedTuple):
@@ -65,9 +52,11 @@ class Reduction(NamedTuple):
 
 
 @functools.cache
-def reduction_of(dtype: str, op: str) -> Reduction:
+def reduction_of(dtype: str, op: str, is_on_cpu: bool = True) -> Reduction:
     if op not in _OPS:
         raise ArgumentError(f"op is {op!r}; give one of {', '.join(_OPS)}")
+    if is_on_cpu and op in _OPS_THAT_KEEP_NAN and dtype in _TYPES and "float" in dtype:
+        return Reduction(1, _TYPES[dtype], _OPS_THAT_KEEP_NAN[op])
     if dtype in _COMPLEX_PARTS and op in ("sum", "avg"):
         return Reduction(2, _TYPES[_COMPLEX_PARTS[dtype]], _OPS[op])
     if dtype == "bool" and op != "avg":

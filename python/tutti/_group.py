@@ -1,76 +1,74 @@
-"""Issues the calls of a Communicator, alone or as a group."""
+"""Issues the calls of a Communicator as a group, and on a GPU's streams."""
 
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
-from tutti._arrays import Memory, Stream, memory_of, stream_handle
+from tutti import _native
+from tutti._arrays import Memory
 from tutti._cuda import Gpu
 from tutti._errors import ArgumentError, TuttiError
-from tutti._handle import Call, Function, Handle, call_together
+from tutti._handle import Handle
+from tutti._stopwatch import SLICE_SECONDS
+
+
+class Call(NamedTuple):
+    job: _native.Job  # It holds the arrays.
+    gpu: Gpu | None
+    blocks: bool
+
+    def foreign_streams(self) -> set[int]:
+        arrays = [each for each in self.job.owners if isinstance(each, Memory)]
+        return {each.stream for each in arrays if each.stream} - {self.job.stream}
 
 
 class _OpenGroup(threading.local):
-    requests: "list[Request] | None" = None
+    calls: list[Call] | None = None
 
 
-_open_group = _OpenGroup()
+open_group = _OpenGroup()
 
 
-class Request:
-    """One call, with the arrays that must outlive it."""
-
-    __slots__ = ("_arrays", "_blocks", "_call", "_gpu", "_handle", "_stream")
-
-    def __init__(self, handle: Handle, gpu: Gpu | None, stream: Stream | None) -> None:
-        if handle.ending is not None:
-            raise handle.ended_error()
-        if gpu is None and stream is not None:
-            raise ArgumentError("a stream was given, but the communicator is on the CPU")
-        self._handle = handle
-        self._gpu = gpu
-        self._blocks = stream is None
-        self._stream: int | None = None
-        if gpu is not None:
-            self._stream = gpu.stream if stream is None else stream_handle(stream)
-        self._arrays: list[Memory] = []
-
-    def reads(self, array: object, name: str = "array") -> Memory:
-        self._arrays.append(memory_of(array, name, self._stream, written=False))
-        return self._arrays[-1]
-
-    def writes(self, array: object, name: str = "out") -> Memory:
-        self._arrays.append(memory_of(array, name, self._stream, written=True))
-        return self._arrays[-1]
-
-    def issue(self, function: Function, *arguments: Any) -> None:
-        if self._gpu is None and _open_group.requests is None:
-            return self._handle.call(function, *arguments)
-        self._call = Call(self._handle, function, arguments, self._stream)
-        if _open_group.requests is None:
-            _run([self])
-        else:
-            _open_group.requests.append(self)
-
-    def _foreign_streams(self) -> set[int]:
-        return {each.stream for each in self._arrays if each.stream} - {self._stream or 0}
+def issue(call: Call) -> None:
+    if open_group.calls is None:
+        _run([call])
+    else:
+        open_group.calls.append(call)
 
 
-def _run(requests: Sequence[Request]) -> None:
-    on_gpus = [(each, each._gpu, each._stream) for each in requests if each._gpu and each._stream]
-    for request, gpu, stream in on_gpus:
-        for foreign in request._foreign_streams():
+def refuse_in_group(what: str) -> None:
+    if open_group.calls is not None:
+        raise ArgumentError(f"{what} cannot be part of a tutti.group()")
+
+
+def _run(calls: Sequence[Call]) -> None:
+    on_gpus = [(call, call.gpu, call.job.stream) for call in calls if call.gpu]
+    for call, gpu, stream in on_gpus:
+        for foreign in call.foreign_streams():
             gpu.order(foreign, stream)
-    call_together([request._call for request in requests])
-    for request, gpu, stream in on_gpus:
-        gpu.keep(request._arrays, stream)
-        if not request._blocks:
-            for foreign in request._foreign_streams():
+    messages = [call.job for call in calls if call.job.is_message]
+    for message in messages:
+        message.post()
+    if others := [call.job for call in calls if not call.job.is_message]:
+        _native.run_together(others)
+    for call, gpu, stream in on_gpus:
+        gpu.keep(call.job, stream)
+        if not call.blocks:
+            for foreign in call.foreign_streams():
                 gpu.order(stream, foreign)
-    for request, gpu, _ in on_gpus:
-        if request._blocks:
-            wait_for_gpu(request._handle, gpu)
+    for message in messages:
+        finish(message)
+    for call, gpu, _ in on_gpus:
+        if call.blocks:
+            wait_for_gpu(call.job.handle, gpu)
+
+
+def finish(job: _native.Job) -> None:
+    """Waits for a posted job as for a blocking call."""
+    while not job.wait(-1 if job.is_message else SLICE_SECONDS, True):
+        pass
+    job.handle.conclude(job.failure)
 
 
 def wait_for_gpu(handle: Handle, gpu: Gpu) -> None:
@@ -89,14 +87,14 @@ def group() -> Iterator[None]:
 
     Sends and receives that depend on each other need it. If the block raises, its calls do not run.
     """
-    outer = _open_group.requests
-    requests: list[Request] = []
-    _open_group.requests = requests
+    outer = open_group.calls
+    calls: list[Call] = []
+    open_group.calls = calls
     try:
         yield
     finally:
-        _open_group.requests = outer
+        open_group.calls = outer
     if outer is not None:
-        outer += requests
-    elif requests:
-        _run(requests)
+        outer += calls
+    elif calls:
+        _run(calls)

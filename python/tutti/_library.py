@@ -4,8 +4,9 @@ import ctypes
 import functools
 import os
 import sys
-from ctypes import c_char_p, c_double, c_int, c_size_t, c_void_p
+from ctypes import c_char_p, c_double, c_int, c_void_p
 
+from tutti import _native
 from tutti._errors import ArgumentError, RemoteError, TimedOutError, TuttiError, UsageError
 
 # An editable install keeps what was compiled in a folder apart from the sources.
@@ -15,7 +16,6 @@ PACKAGE = os.path.abspath(
 
 IN_PROGRESS = 7
 HOST, DEVICE, WITHOUT_GPU = 1, 2, 0x100
-MAX_NOTE_BYTES = 131072
 
 
 class UniqueId(ctypes.Structure):
@@ -25,7 +25,7 @@ class UniqueId(ctypes.Structure):
 _ERRORS = {4: ArgumentError, 5: UsageError, 6: RemoteError, 8: TimedOutError}
 
 # A letter for each parameter, as in nccl.h and tutti.h.
-_PARAMETERS = {"p": c_void_p, "i": c_int, "n": c_size_t, "d": c_double, "u": UniqueId}
+_PARAMETERS = {"p": c_void_p, "i": c_int, "d": c_double, "u": UniqueId}
 _SIGNATURES = {
     "ncclGetUniqueId": "p",
     "tuttiCommInitRank": "piuiip",
@@ -38,27 +38,14 @@ _SIGNATURES = {
     "ncclCommGetAsyncError": "pp",
     "tuttiCommSynchronize": "p",
     "tuttiCommGetFailedRanks": "ppip",
+    "ncclCommGetUniqueId": "pp",
+    "ncclCommGrow": "pipipp",
+    "ncclCommRevoke": "pi",
     "ncclCommDestroy": "p",
     "ncclCommAbort": "p",
-    "ncclAllReduce": "ppniipp",
-    "ncclReduce": "ppniiipp",
-    "ncclBroadcast": "ppniipp",
-    "ncclAllGather": "ppnipp",
-    "ncclReduceScatter": "ppniipp",
-    "ncclAlltoAll": "ppnipp",
-    "ncclGather": "ppniipp",
-    "ncclScatter": "ppniipp",
-    "ncclSend": "pniipp",
-    "ncclRecv": "pniipp",
-    "tuttiAllGatherv": "ppppipp",
-    "tuttiReduceScatterv": "ppppiipp",
-    "tuttiAlltoAllv": "ppppppipp",
-    "tuttiBarrier": "pp",
     "tuttiGetThreadError": "p",
     "tuttiCommSetTimeout": "pd",
     "tuttiCommSetInterruptCheck": "pp",
-    "tuttiCommPostNote": "pipn",
-    "tuttiCommTakeNote": "pippp",
 }
 
 
@@ -91,20 +78,24 @@ def library() -> ctypes.CDLL:
     for name, letters in _SIGNATURES.items():
         getattr(loaded, name).argtypes = [_PARAMETERS[letter] for letter in letters]
     loaded.tuttiGetThreadError.restype = c_char_p
+    _native.use_library(loaded._handle)
     return loaded
 
 
-def error_of(code: int) -> TuttiError:
-    """The exception for a result that this thread's latest call gave."""
+def failure_of(code: int) -> "_native.Failure | None":
+    """For a result that this thread's latest call gave."""
+    if code == 0:
+        return None
     culprit = c_int()
-    cause = library().tuttiGetThreadError(ctypes.byref(culprit)).decode(errors="replace")
-    return _ERRORS.get(code, TuttiError)(cause, rank=culprit.value if culprit.value >= 0 else None)
+    return code, library().tuttiGetThreadError(ctypes.byref(culprit)), culprit.value
+
+
+def error_of(failure: "_native.Failure") -> TuttiError:
+    code, cause, culprit = failure
+    kind = _ERRORS.get(code, TuttiError)
+    return kind(cause.decode(errors="replace"), rank=culprit if culprit >= 0 else None)
 
 
 def check(code: int) -> None:
-    if code != 0:
-        raise error_of(code)
-
-
-def size_array(values: list[int]) -> "ctypes.Array[c_size_t]":
-    return (c_size_t * len(values))(*values)
+    if failure := failure_of(code):
+        raise error_of(failure)

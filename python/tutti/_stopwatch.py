@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-_SLICE_SECONDS = 0.05
+SLICE_SECONDS = 0.05
 _LONGEST_GAP_SECONDS = 0.15
 
 
@@ -23,8 +23,8 @@ class Stopwatch:
     def wait(self, attempt: Callable[[float], bool], limit: float | None) -> bool:
         """Repeats `attempt`, which waits for at most the given seconds. False at the limit."""
         while True:
-            left = _SLICE_SECONDS if limit is None else limit - self.elapsed()
-            if attempt(min(max(left, 0), _SLICE_SECONDS)):
+            left = SLICE_SECONDS if limit is None else limit - self.elapsed()
+            if attempt(min(max(left, 0), SLICE_SECONDS)):
                 return True
             if left <= 0:
                 return False

@@ -1,6 +1,7 @@
 """Runs ranks as forks of the test, which spares each of them the imports."""
 
 import contextlib
+import ctypes
 import faulthandler
 import importlib.util
 import os
@@ -89,6 +90,11 @@ def signal_soon(handler: Callable[[int, Any], object] = signal.default_int_handl
     """By default, with the effect of Ctrl-C."""
     signal.signal(signal.SIGALRM, handler)
     signal.setitimer(signal.ITIMER_REAL, 0.2)
+
+
+def holding_the_gil_until(descriptor: int) -> None:
+    """Reads a byte, while no other thread of this process can run Python."""
+    ctypes.PyDLL(None).read(descriptor, ctypes.create_string_buffer(1), 1)
 
 
 def run_launched(size: int, *words: str, preloaded: bool = True) -> str:

@@ -21,9 +21,15 @@ def output_of(*command: object) -> str:
 
 def check_files() -> None:
     assert PACKAGE.is_relative_to(sys.prefix), PACKAGE
-    for name in ("py.typed", "include/nccl.h", "include/tutti.h", "lib/libnccl-env-tutti.so"):
+    for name in (
+        "py.typed",
+        "_native.pyi",
+        "include/nccl.h",
+        "include/tutti.h",
+        "lib/libnccl-env-tutti.so",
+    ):
         assert (PACKAGE / name).is_file(), name
-    for program in [*PACKAGE.glob("bin/*"), *PACKAGE.glob("lib/*")]:
+    for program in [*PACKAGE.glob("bin/*"), *PACKAGE.glob("lib/*"), *PACKAGE.glob("*.so")]:
         needed = re.findall(r"\(NEEDED\).*\[(.*)\]", output_of("readelf", "--dynamic", program))
         if program.name == "libnccl.so":
             needed.remove("libnccl.so.2")

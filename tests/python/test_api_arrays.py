@@ -67,6 +67,28 @@ def reductions(comm: tutti.Communicator) -> None:
         equal(rows[comm.rank], expected)
 
 
+def nan_wins(comm: tutti.Communicator) -> None:
+    for dtype in FLOATS:
+        rows = inputs(comm, 50, dtype)
+        np.fill_diagonal(rows, np.nan)
+        equal(comm.iall_reduce(rows[comm.rank].copy(), op="max").wait(), rows.max(axis=0))
+        equal(comm.iall_reduce(rows[comm.rank].copy(), op="min").wait(), rows.min(axis=0))
+
+
+def results_are_made(comm: tutti.Communicator) -> None:
+    rank, size = comm.rank, comm.size
+    rows = inputs(comm, 2 * size, "float32").reshape(size, size, 2)
+    same = functools.partial(equal, strict=True)
+    same(comm.all_gather(rows[rank]), rows)
+    same(comm.all_gather(np.int32(rank)), np.arange(size, dtype="int32"))
+    same(comm.all_gather(np.ones(rank), counts=range(size)), np.ones(sum(range(size))))
+    same(comm.reduce_scatter(rows[rank]), rows.sum(axis=0)[rank, None])
+    same(comm.all_to_all(rows[rank]), rows[:, rank])
+    gathered = comm.gather(rows[rank], root=1)
+    same(gathered, rows) if rank == 1 else check.assertIsNone(gathered)
+    check.assertEqual(comm.all_gather(b"abc"[rank : rank + 1]), b"abc")
+
+
 def copies(comm: tutti.Communicator) -> None:
     rank, size = comm.rank, comm.size
     for dtype in ("int16", ">f4", "complex64", "datetime64[s]", "S3"):
@@ -178,6 +200,15 @@ def splits(comm: tutti.Communicator) -> None:
 
 class Arrays(unittest.TestCase):
     def test_calls(self) -> None:
-        for body in (reductions, copies, unequal_blocks, other_protocols, refusals, splits):
+        for body in (
+            reductions,
+            nan_wins,
+            results_are_made,
+            copies,
+            unequal_blocks,
+            other_protocols,
+            refusals,
+            splits,
+        ):
             with self.subTest(body.__name__):
                 run_communicators(3, body)

@@ -63,6 +63,32 @@ class Faults(unittest.TestCase):
 
         run_communicators(3, body, killed=1)
 
+    def test_a_revoke_frees_the_others_and_all_go_on(self) -> None:
+        def body(comm: tutti.Communicator) -> None:
+            if comm.rank == 1:
+                comm.revoke()
+            else:
+                with raises(tutti.RemoteError, "rank 1 .* revoked", rank=1):
+                    comm.ibarrier().wait() if comm.rank == 0 else comm.recv(bytearray(1), 1)
+            with comm.shrink(comm.failed_ranks()) as again:
+                check.assertEqual(again.all_gather_object(comm.rank), [0, 1, 2])
+
+        run_communicators(3, body)
+
+    @in_a_fork
+    def test_a_communicator_grows(self) -> None:
+        pair = local_pair()
+        id = pair[1].growth_id()
+
+        def total_of(rank: int) -> float:
+            grown = pair[rank].grow(3) if rank < 2 else tutti.Communicator(id, rank=2, size=3)
+            with grown:
+                grown.all_reduce(total := numbers(grown.rank * 10**rank))
+            return total[0]
+
+        with ThreadPoolExecutor(3) as pool:
+            check.assertEqual(list(pool.map(total_of, range(3))), [210] * 3)
+
     def test_a_mismatch_shows_both_calls(self) -> None:
         def body(comm: tutti.Communicator) -> None:
             with raises(tutti.UsageError, "count is . on rank . but . on rank"):

@@ -54,6 +54,36 @@ def reductions(rank: int, size: int) -> None:
     same(own, rows.sum(0) / 2)
 
 
+def nan_wins(rank: int, size: int) -> None:
+    for dtype, length in itertools.product(FLOATS, (size, 100_000 * size)):
+        rows = inputs(size, length, dtype=dtype)
+        rows[range(size - 1), range(size - 1)] = rows[-1, -1] = torch.nan
+        for op, expected in ((Op.MAX, rows.amax(0)), (Op.MIN, rows.amin(0))):
+            dist.all_reduce(own := rows[rank].clone(), op)
+            same(own.nan_to_num(-1), expected.nan_to_num(-1))
+            dist.reduce_scatter_tensor(block := rows.new_empty(length // size), rows[rank], op)
+            same(block.nan_to_num(-1), expected.chunk(size)[rank].nan_to_num(-1))
+
+
+def under_modes(rank: int, size: int) -> None:
+    """A posted call may run on the thread that waits for it, under any mode."""
+
+    class Forbidden(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, *arguments: Any) -> Any:
+            raise AssertionError(f"the backend's own work shows: {arguments}")
+
+    modes = torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"), Forbidden()
+    for mode, dtype in itertools.product(modes, (torch.int16, torch.float32)):
+        own, sparse = strided(torch.ones(4, dtype=dtype)), torch.eye(2).to_sparse()
+        leaf = torch.ones(3, 2).t().requires_grad_()
+        works = [dist.all_reduce(each, async_op=True) for each in (own, own, sparse, leaf)]
+        with mode:
+            for work in works:
+                work.wait()
+        same(own, torch.full((4,), size**2, dtype=dtype))
+        same([sparse.to_dense(), leaf.detach()], [torch.eye(2) * size, torch.ones(2, 3) * size])
+
+
 def whatever_gloo_takes(rank: int, size: int) -> None:
     gloo = dist.new_group(backend="gloo")
     dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
@@ -242,6 +272,8 @@ class Calls(unittest.TestCase):
     def test_calls(self) -> None:
         for body in (
             reductions,
+            nan_wins,
+            under_modes,
             whatever_gloo_takes,
             copies,
             uneven_and_coalesced,

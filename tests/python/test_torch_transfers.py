@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import tutti
 from forked_groups import dist, run_group, same, torch
-from forked_ranks import check, raises, run_forked, signal_soon
+from forked_ranks import check, holding_the_gil_until, raises, run_forked, signal_soon
 
 BRIEF = timedelta(seconds=0.2)
 LARGE = 100_000
@@ -103,7 +103,7 @@ def waits_that_give_up(rank: int, size: int) -> None:
 
 
 def timeouts(rank: int, size: int) -> None:
-    hasty = dist.new_group()
+    hasty, store = dist.new_group(), dist.distributed_c10d._get_default_store()
     if rank == 0:
         hasty._get_backend(torch.device("cpu")).set_timeout(BRIEF)
         work = dist.all_reduce(torch.ones(1), group=hasty, async_op=True)
@@ -113,6 +113,8 @@ def timeouts(rank: int, size: int) -> None:
             work.wait()
         with raises(tutti.TimedOutError, "rank 1 did not join", rank=1):
             dist.new_group([0, 1], timeout=BRIEF)
+        store.set("over", "1")
+    store.wait(["over"])  # A wait for rank 0 in another group would be a deadlock, with no culprit.
     dist.monitored_barrier()
 
 
@@ -134,6 +136,39 @@ class Transfers(unittest.TestCase):
             os.environ["NCCL_HOSTID"] = f"host-{rank % 2}"
 
         run_group(3, tags_in_any_order, from_any_rank, prepare=body)
+
+    def test_posted_calls_need_no_gil(self) -> None:
+        done, report = os.pipe()
+
+        def body(rank: int, size: int) -> None:
+            dist.barrier(async_op=True).wait(timedelta(minutes=1))
+            total, received, *gathered = (torch.full((LARGE,), rank) for _ in range(4))
+            works = [
+                dist.all_reduce(total, async_op=True),
+                dist.all_gather(gathered, total, async_op=True),
+                dist.irecv(received, 1 - rank),
+                dist.isend(torch.full((LARGE,), 7), 1 - rank),
+            ]
+            if rank == 1:
+                holding_the_gil_until(done)
+            for work in works:
+                work.wait()
+            os.write(report, b".")
+            same([received, *gathered], [torch.full((LARGE,), each) for each in (7, 1, 1)])
+
+        run_group(2, body)
+
+    def test_a_sender_that_has_left_is_an_error(self) -> None:
+        def body(rank: int, size: int) -> None:
+            if rank == 0:
+                dist.isend(torch.ones(LARGE), 1, tag=1)
+                return
+            with raises(tutti.RemoteError, "rank 0 has left", rank=0):
+                dist.recv(torch.ones(LARGE), 0, tag=2)
+            with raises(tutti.RemoteError, "rank 0 has left", rank=0):
+                dist.recv(torch.ones(LARGE), 0, tag=1)
+
+        run_group(2, body)
 
     def test_ranks_go_on_after_rank_0_has_left(self) -> None:
         def body(rank: int, size: int) -> None:

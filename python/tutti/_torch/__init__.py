@@ -3,6 +3,8 @@
 import warnings
 from typing import Any
 
+from tutti._errors import ArgumentError
+
 NAME = "tutti"
 
 
@@ -20,11 +22,15 @@ def _has_python_backends() -> bool:
 
 def _create(options: Any, _backend_options: object) -> Any:
     if _has_python_backends():
-        from tutti._torch.backend import create_backend
+        from tutti._torch.backend import TuttiBackend, create_engine
+        from tutti._torch.flight_recorder import dump_own_trace_by_default
 
-        return create_backend(options)
+        dump_own_trace_by_default()
+        return TuttiBackend(create_engine(options))
+    from tutti._torch.older_pytorch import allow_monitored_barrier
     from tutti._torch.process_group import create_process_group
 
+    allow_monitored_barrier()
     return create_process_group(options)
 
 
@@ -36,9 +42,24 @@ def register_torch_backend() -> None:
         return
     dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
     if not _has_python_backends():
-        from tutti._torch.older_pytorch import adapt
+        from tutti._torch.older_pytorch import create_tutti_last
 
-        adapt()
+        create_tutti_last()
+
+
+def failed_ranks(group: Any = None) -> list[int]:
+    """The ranks of a PyTorch group that have died or left, as dist.shrink_group takes them.
+
+    All survivors get the same answer.
+    """
+    import torch
+    import torch.distributed as dist
+
+    backend = (group or dist.group.WORLD)._get_backend(torch.device("cpu"))
+    backend = getattr(backend, "wrapped_pg", backend)  # Under TORCH_DISTRIBUTED_DEBUG.
+    if not hasattr(backend, "engine"):
+        raise ArgumentError(f"the group's CPU backend is {backend.name()}, and not {NAME}")
+    return list(backend.engine.failed_ranks())
 
 
 def autoload() -> None:

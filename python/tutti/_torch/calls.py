@@ -1,26 +1,19 @@
 """The calls of a PyTorch backend, under PyTorch's names. Each checks its arguments at once."""
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from tutti._errors import ArgumentError
-from tutti._handle import Handle
-from tutti._torch import jobs
+from tutti._native import Job
+from tutti._torch import steps
 from tutti._torch.engine import Engine
-from tutti._torch.tensors import Reducer, checked, only, require
+from tutti._torch.staging import sum_sparse
+from tutti._torch.tensors import checked, only, reducer_of, require
+from tutti._torch.transfer import ANY_SOURCE, RECV, SEND
 from tutti._torch.work import Work
-
-
-def _in_turn(job: Callable[..., None], arguments: list[Any]) -> Callable[[Handle], None]:
-    def run(handle: Handle) -> None:
-        for each in arguments:
-            job(handle, *each)
-
-    return run
 
 
 def _paired(outputs: list[Any], inputs: list[Any]) -> list[tuple[Any, Any]]:
@@ -35,59 +28,60 @@ class Calls:
     def allreduce(self, tensors: list[Tensor], opts: Any) -> Work:
         tensor = only(tensors)
         if tensor.is_sparse:
-            if opts.reduceOp != dist.ReduceOp.SUM:
-                raise ArgumentError("sparse tensors can only be reduced with ReduceOp.SUM")
-            return self.engine.issue(opts, tensors, jobs.sum_sparse, tensor)
-        reducer = Reducer(tensor.dtype, opts.reduceOp)
-        return self.engine.issue(opts, tensors, jobs.all_reduce, checked(tensor), reducer)
+            return self._sum_sparse(tensor, opts)
+        both, how = [checked(tensor)], reducer_of(opts.reduceOp)
+        return self.engine.issue("all_reduce", opts, steps.all_reduce, both, both, how)
 
     def allreduce_sparse(self, tensors: list[Tensor], opts: Any) -> Work:
         return self.allreduce(tensors, opts)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any) -> Work:
-        tensors = [checked(tensor) for tensor in tensors]
-        reducers = [Reducer(tensor.dtype, opts.reduceOp) for tensor in tensors]
-        return self.engine.issue(opts, tensors, jobs.all_reduce_each, tensors, reducers)
+        both, how = [checked(tensor) for tensor in tensors], reducer_of(opts.reduceOp)
+        return self.engine.issue("all_reduce", opts, steps.all_reduce, both, both, how)
 
     def reduce(self, tensors: list[Tensor], opts: Any) -> Work:
-        tensor, root = checked(only(tensors)), self._checked_rank(opts.rootRank)
-        reducer = Reducer(tensor.dtype, opts.reduceOp)
-        return self.engine.issue(opts, tensors, jobs.reduce, tensor, reducer, root)
+        sources, root = [checked(only(tensors))], self._checked_rank(opts.rootRank)
+        targets, how = sources if root == self.engine.handle.rank else [], reducer_of(opts.reduceOp)
+        return self.engine.issue("reduce", opts, steps.reduce, targets, sources, how, root)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work:
-        tensor, root = checked(only(tensors)), self._checked_rank(opts.rootRank)
-        return self.engine.issue(opts, tensors, jobs.broadcast, tensor, root)
+        own, root = [checked(only(tensors))], self._checked_rank(opts.rootRank)
+        targets, sources = ([], own) if root == self.engine.handle.rank else (own, [])
+        return self.engine.issue("broadcast", opts, steps.broadcast, targets, sources, root)
 
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work:
         tensor = checked(only(inputs))
         blocks = self._blocks(only(outputs), "output", tensor)
-        return self.engine.issue(opts, blocks, jobs.all_gather_list, blocks, tensor)
+        return self.engine.issue("all_gather", opts, steps.all_gather_lists, blocks, [tensor])
 
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any
     ) -> Work:
-        by_input = _paired(list(zip(*outputs, strict=True)), [checked(each) for each in inputs])
-        each = [(self._blocks(blocks, "output", tensor), tensor) for blocks, tensor in by_input]
-        results = [tensor for of_rank in outputs for tensor in of_rank]
-        return self.engine.issue(opts, results, _in_turn(jobs.all_gather_list, each))
+        sources = [checked(each) for each in inputs]
+        by_rank = [_paired(each, sources) for each in self._one_per_rank(outputs, "output")]
+        targets = [
+            block
+            for index, source in enumerate(sources)
+            for block in self._blocks([each[index][0] for each in by_rank], "output", source)
+        ]
+        return self.engine.issue("all_gather", opts, steps.all_gather_lists, targets, sources)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
-        return self.all_gather_single_coalesced([output], [input], opts)
+        source = checked(input)
+        target = self._whole(output, "the output", source)
+        return self.engine.issue("all_gather", opts, steps.all_gather, [target], [source])
 
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
     ) -> Work:
-        each = [
-            (self._whole(output, "the output", tensor), checked(tensor))
-            for output, tensor in _paired(outputs, inputs)
-        ]
-        return self.engine.issue(opts, outputs, _in_turn(jobs.all_gather, each))
+        sources = [checked(each) for each in inputs]
+        targets = [self._whole(one, "the output", own) for one, own in _paired(outputs, sources)]
+        return self.engine.issue("all_gather", opts, steps.all_gather, targets, sources)
 
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work:
-        output = checked(only(outputs))
-        blocks = self._blocks(only(inputs), "input", output)
-        reducer = Reducer(output.dtype, opts.reduceOp)
-        return self.engine.issue(opts, outputs, jobs.reduce_scatter_list, output, blocks, reducer)
+        target, how = checked(only(outputs)), reducer_of(opts.reduceOp)
+        blocks, add_steps = self._blocks(only(inputs), "input", target), steps.reduce_scatter_list
+        return self.engine.issue("reduce_scatter", opts, add_steps, [target], blocks, how)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
@@ -95,33 +89,30 @@ class Calls:
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
     ) -> Work:
-        op = opts.reduceOp
-        each = [
-            (checked(output), self._whole(tensor, "the input", output), Reducer(output.dtype, op))
-            for output, tensor in _paired(outputs, inputs)
-        ]
-        return self.engine.issue(opts, outputs, _in_turn(jobs.reduce_scatter, each))
+        targets, how = [checked(each) for each in outputs], reducer_of(opts.reduceOp)
+        wholes = [self._whole(one, "the input", own) for own, one in _paired(targets, inputs)]
+        return self.engine.issue("reduce_scatter", opts, steps.reduce_scatter, targets, wholes, how)
 
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work:
         tensor, root = checked(only(inputs)), self._checked_rank(opts.rootRank)
         blocks = self._equal_blocks_at(root, outputs, "output", tensor)
-        return self.engine.issue(opts, blocks, jobs.gather_list, blocks, tensor, root)
+        return self.engine.issue("gather", opts, steps.gather, blocks, [tensor], root)
 
     def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
         tensor, root = checked(input), self._checked_rank(opts.rootRank)
-        if root == self.engine.handle.rank:
-            output = self._whole(output, "the output", tensor)
-        return self.engine.issue(opts, [output], jobs.gather, output, tensor, root)
+        is_root = root == self.engine.handle.rank
+        targets = [self._whole(output, "the output", tensor)] if is_root else []
+        return self.engine.issue("gather", opts, steps.gather, targets, [tensor], root)
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work:
         output, root = checked(only(outputs)), self._checked_rank(opts.rootRank)
         blocks = self._equal_blocks_at(root, inputs, "input", output)
-        return self.engine.issue(opts, outputs, jobs.scatter, output, blocks, root)
+        return self.engine.issue("scatter", opts, steps.scatter, [output], blocks, root)
 
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any) -> Work:
         own = checked(self._one_per_rank(inputs, "input")[self.engine.handle.rank])
         outputs, inputs = self._blocks(outputs, "output", own), self._blocks(inputs, "input", own)
-        return self.engine.issue(opts, outputs, jobs.all_to_all_list, outputs, inputs)
+        return self.engine.issue("all_to_all", opts, steps.all_to_all_list, outputs, inputs)
 
     def all_to_all_single(
         self,
@@ -131,25 +122,32 @@ class Calls:
         input_splits: list[int],
         opts: Any,
     ) -> Work:
-        tensor, is_even = checked(input), not output_splits and not input_splits
-        output = require(output, "the output", (tensor if is_even else output).numel(), tensor)
-        sizes = self._bytes_of(output, output_splits), self._bytes_of(tensor, input_splits)
+        source, is_even = checked(input), not output_splits and not input_splits
+        target = require(output, "the output", source.numel() if is_even else None, source)
+        sizes = self._bytes_of(source, input_splits) + self._bytes_of(target, output_splits)
         uneven = None if is_even else sizes
-        return self.engine.issue(opts, [output], jobs.all_to_all, output, tensor, uneven)
+        return self.engine.issue("all_to_all", opts, steps.all_to_all, [target], [source], uneven)
 
     def barrier(self, opts: Any) -> Work:
-        return self.engine.issue(opts, [], jobs.barrier)
+        return self.engine.issue("barrier", opts, steps.barrier, (), ())
 
     def send(self, tensors: list[Tensor], peer: int, tag: int) -> Work:
         tensor = checked(only(tensors))
-        return self.engine.post_office.send(tensor, self._checked_rank(peer), _checked_tag(tag))
+        return self.engine.transfer(SEND, tensor, self._checked_rank(peer), _checked_tag(tag))
 
     def recv(self, tensors: list[Tensor], peer: int, tag: int) -> Work:
         tensor = checked(only(tensors))
-        return self.engine.post_office.receive(tensor, self._checked_rank(peer), _checked_tag(tag))
+        return self.engine.transfer(RECV, tensor, self._checked_rank(peer), _checked_tag(tag))
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
-        return self.engine.post_office.receive(checked(only(tensors)), None, _checked_tag(tag))
+        return self.engine.transfer(RECV, checked(only(tensors)), ANY_SOURCE, _checked_tag(tag))
+
+    def _sum_sparse(self, tensor: Tensor, opts: Any) -> Work:
+        if opts.reduceOp != dist.ReduceOp.SUM:
+            raise ArgumentError("sparse tensors can only be reduced with ReduceOp.SUM")
+        handle, both = self.engine.handle, [tensor]
+        function = functools.partial(sum_sparse, handle, tensor)
+        return self.engine.start("sparse_all_reduce", opts, Job(handle), function, both, both)
 
     def _checked_rank(self, rank: int) -> int:
         if not 0 <= rank < self.engine.handle.size:
@@ -159,7 +157,7 @@ class Calls:
     def _whole(self, tensor: Tensor, name: str, block: Tensor) -> Tensor:
         return require(tensor, name, block.numel() * self.engine.handle.size, block)
 
-    def _one_per_rank(self, tensors: list[Tensor], name: str) -> list[Tensor]:
+    def _one_per_rank(self, tensors: list[Any], name: str) -> list[Any]:
         if len(tensors) != (size := self.engine.handle.size):
             raise ArgumentError(f"the {name} list has {len(tensors)} tensors for {size} ranks")
         return tensors
@@ -168,7 +166,7 @@ class Calls:
         """They may differ in length, but this rank's has that of `own`."""
         own_rank = self.engine.handle.rank
         return [
-            require(each, f"{name} {rank}", (own if rank == own_rank else each).numel(), own)
+            require(each, f"{name} {rank}", own.numel() if rank == own_rank else None, own)
             for rank, each in enumerate(self._one_per_rank(tensors, name))
         ]
 
@@ -184,10 +182,12 @@ class Calls:
 
     def _bytes_of(self, tensor: Tensor, splits: list[int]) -> list[int]:
         """Of each rank's rows."""
-        size, rows = self.engine.handle.size, len(torch.atleast_1d(tensor))
-        if not splits and rows % size != 0:
-            raise ArgumentError(f"{size} ranks cannot share {rows} rows equally; give split sizes")
-        splits = [int(split) for split in splits] or [rows // size] * size
+        size, rows = self.engine.handle.size, (tensor.shape or (1,))[0]
+        if not splits:
+            if rows % size != 0:
+                raise ArgumentError(f"{size} ranks cannot share {rows} rows; give split sizes")
+            return [tensor.nbytes // size] * size
+        splits = [int(split) for split in splits]
         if len(splits) != size or min(splits) < 0 or sum(splits) != rows:
             raise ArgumentError(f"split sizes {splits} do not share {rows} rows among {size} ranks")
         return [split * (tensor.nbytes // max(rows, 1)) for split in splits]

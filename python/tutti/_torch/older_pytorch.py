@@ -10,7 +10,7 @@ from torch.distributed import distributed_c10d
 from tutti._torch import NAME, torch_release
 
 
-def _create_tutti_last() -> None:
+def create_tutti_last() -> None:
     """PyTorch makes no more of a group's backends once one turns out to be a whole group."""
     config = distributed_c10d.BackendConfig
     original = config.get_device_backend_map
@@ -31,7 +31,8 @@ def _create_tutti_last() -> None:
     config.get_device_backend_map = get_device_backend_map
 
 
-def _allow_monitored_barrier() -> None:
+@functools.cache
+def allow_monitored_barrier() -> None:
     """Up to 2.13, it refuses every backend that is not called Gloo."""
     original = dist.monitored_barrier
 
@@ -47,8 +48,3 @@ def _allow_monitored_barrier() -> None:
         return chosen.monitored_barrier(timeout, wait_all_ranks)
 
     dist.monitored_barrier = distributed_c10d.monitored_barrier = monitored_barrier
-
-
-def adapt() -> None:
-    _create_tutti_last()
-    _allow_monitored_barrier()

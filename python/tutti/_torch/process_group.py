@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 from tutti._torch import NAME, torch_release
-from tutti._torch.backend import TuttiBackend, variables_of_creator
+from tutti._torch.backend import TuttiBackend, create_engine
 from tutti._torch.calls import Calls
 from tutti._torch.engine import Engine
 
@@ -157,10 +157,12 @@ class TuttiProcessGroup(dist.ProcessGroup):
         name = more.get("group_name") or f"{self._name}:split:{ranks}"
         store = dist.PrefixStore(f"{name}/{ranks}/", self._store)
         place = store, ranks.index(self.rank()), len(ranks)
-        engine = Engine(*place, timeout or self._cpu.engine.timeout)
+        description = more.get("group_desc") or f"{self._description}:split"
+        parent = self._cpu.engine
+        engine = parent.split(store, ranks, description, timeout or parent.timeout)
         child = TuttiProcessGroup(store, engine, others or dist.ProcessGroup(*place))
         child.setGroupName(name)
-        child.setGroupDesc(more.get("group_desc") or f"{self._description}:split")
+        child.setGroupDesc(description)
         return child
 
     def set_timeout(self, timeout: timedelta) -> None:
@@ -177,7 +179,7 @@ class TuttiProcessGroup(dist.ProcessGroup):
         self._others.shutdown()
 
     def abort(self) -> None:
-        self._cpu.engine.abort()
+        self._cpu.engine.handle.abort()
         self._others.abort()
 
     def _target(self, tensors: Any) -> Any:
@@ -237,8 +239,15 @@ for _call, (_, _, _other_names) in _CALLS.items():
         setattr(TuttiProcessGroup, _name, _routed(_call, _name))
 
 
+def _variables_of_creator() -> dict[str, Any]:
+    """Those of PyTorch's function that is making a group, which tells a backend too little."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "_new_process_group_helper":
+        frame = frame.f_back
+    return {} if frame is None else dict(frame.f_locals)
+
+
 def create_process_group(options: Any) -> TuttiProcessGroup:
     # PyTorch passes its own group from 2.14.
-    others = getattr(options, "process_group", None) or variables_of_creator()["pg"]
-    engine = Engine(options.store, options.group_rank, options.group_size, options.timeout)
-    return TuttiProcessGroup(options.store, engine, others)
+    others = getattr(options, "process_group", None) or _variables_of_creator()["pg"]
+    return TuttiProcessGroup(options.store, create_engine(options), others)

@@ -1,13 +1,15 @@
-"""Turns tensors into plain runs of memory, and back."""
+"""Checks tensors, and turns them into plain runs of memory and back."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tutti._elements import Reduction, copied, reduction_of
+from tutti._elements import Reduction, copy_of, reduction_of
 from tutti._errors import ArgumentError
 
 _OPS = {
@@ -25,7 +27,7 @@ _OPS = {
     }.items()
 }
 _PREMUL_SUM = int(dist.ReduceOp.PREMUL_SUM)
-_WIDER = {"int16": "int32", "uint16": "int32"}
+_WIDER = {torch.int16: torch.int32, torch.uint16: torch.int32}
 
 
 def checked(tensor: Any) -> Tensor:
@@ -47,29 +49,44 @@ def only(items: Any) -> Any:
     return items[0]
 
 
-def require(tensor: Tensor, name: str, length: int, like: Tensor) -> Tensor:
+def require(tensor: Tensor, name: str, length: int | None, like: Tensor) -> Tensor:
+    """A `length` of None allows any."""
     tensor = checked(tensor)
-    if tensor.dtype != like.dtype:
+    if tensor.dtype is not like.dtype:
         raise ArgumentError(f"{name} has dtype {tensor.dtype}, and the other tensor {like.dtype}")
-    if tensor.numel() != length:
+    if length is not None and tensor.numel() != length:
         raise ArgumentError(f"{name} has {tensor.numel()} elements, where the call needs {length}")
     return tensor
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its memory holds its elements in order."""
     return bool(tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg())
 
 
+@contextlib.contextmanager
+def outside_modes() -> Iterator[None]:
+    """A posted call runs on whichever thread comes first, and that thread's modes must not show."""
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch._C._DisableAutocast(),
+    ):
+        yield
+
+
+# The next three need outside_modes().
+
+
 def readable(tensor: Tensor) -> Tensor:
-    """The tensor, or a copy whose memory holds its elements in order."""
-    if _is_plain(tensor):
-        return tensor
-    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return tensor.resolve_conj().resolve_neg().contiguous()
 
 
-def writable(tensor: Tensor, dtype: Any = None) -> Tensor:
+def writable(tensor: Tensor, dtype: Any) -> Tensor:
     """The tensor, or a stand-in to pass to `write_back` later."""
-    if _is_plain(tensor) and dtype in (None, tensor.dtype):
+    if is_plain(tensor) and dtype is tensor.dtype:
         return tensor
     return tensor.new_empty(tensor.shape, dtype=dtype)
 
@@ -77,61 +94,49 @@ def writable(tensor: Tensor, dtype: Any = None) -> Tensor:
 def write_back(tensor: Tensor, result: Tensor) -> None:
     if result is not tensor:
         with torch.inference_mode(tensor.is_inference()):
-            tensor.data.copy_(result.view(tensor.shape))
+            tensor.data.copy_(result)
 
 
-def joined(tensors: list[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-
-
-def write_back_parts(tensors: list[Tensor], whole: Tensor) -> None:
-    for tensor, part in zip(tensors, whole.split([each.numel() for each in tensors]), strict=True):
-        write_back(tensor, part)
-
-
-def apart_from(tensors: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
-    """Readable, and copied where they share memory with an output."""
-    written = {output.untyped_storage().data_ptr() for output in outputs}
-    return [
-        each.detach().clone() if each.untyped_storage().data_ptr() in written else each
-        for each in map(readable, tensors)
-    ]
-
-
-def clashes(block: Tensor, whole: Tensor, index: int = 0) -> bool:
-    """Whether two plain tensors overlap, other than with `block` as block `index` of `whole`."""
-    offset = block.data_ptr() - whole.data_ptr()
-    return bool(-block.nbytes < offset < whole.nbytes and offset != index * block.nbytes)
-
-
-@functools.cache
 def _name_of(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def as_copied(tensor: Tensor, nbytes: int | None = None) -> tuple[int, int]:
-    """The count and type with which the library copies the tensor, or so many of its bytes."""
-    return copied(_name_of(tensor.dtype), tensor.nbytes if nbytes is None else nbytes)
-
-
 @functools.cache
-def _plan(dtype: Any, op: int) -> tuple[Any, Reduction]:
-    name = _name_of(dtype)
-    name = _WIDER.get(name, name)
-    return getattr(torch, name), reduction_of(name, _OPS.get(op, f"ReduceOp {op}"))
+def copy_type_of(dtype: Any) -> tuple[int, int]:
+    """The library's type for a copy, and its width."""
+    return copy_of(_name_of(dtype))
 
 
-class Reducer:
-    """How the library reduces one dtype with one ReduceOp."""
+class Reducer(dict[Any, Reduction]):
+    """How the library reduces each dtype with one ReduceOp. One that it cannot raises."""
 
-    __slots__ = ("_factor", "codes", "dtype", "parts")
+    def __init__(self, op: str, factor: Any = None) -> None:
+        self.op = op
+        self.factor = factor
 
-    def __init__(self, dtype: Any, reduce_op: Any) -> None:
-        op = int(reduce_op.op)
-        self.dtype, (self.parts, *self.codes) = _plan(dtype, op)
-        self._factor = reduce_op.__getstate__()[1] if op == _PREMUL_SUM else None
+    def __missing__(self, dtype: Any) -> Reduction:
+        self[dtype] = reduction_of(_name_of(self.dtype_for(dtype)), self.op)
+        return self[dtype]
 
-    def readable(self, tensor: Tensor) -> Tensor:
-        if self._factor is not None:
-            tensor = tensor.detach() * self._factor
-        return readable(tensor if tensor.dtype is self.dtype else tensor.detach().to(self.dtype))
+    @staticmethod
+    def dtype_for(dtype: Any) -> Any:
+        return _WIDER.get(dtype, dtype)
+
+    def takes_as_it_is(self, dtype: Any) -> bool:
+        return self[dtype] is not None and self.factor is None and dtype not in _WIDER
+
+    def prepared(self, tensor: Tensor) -> Tensor:
+        scaled = tensor if self.factor is None else tensor * self.factor
+        return scaled.to(self.dtype_for(tensor.dtype))
+
+
+_REDUCERS = {code: Reducer(op) for code, op in _OPS.items() if code != _PREMUL_SUM}
+
+
+def reducer_of(reduce_op: Any) -> Reducer:
+    code = int(reduce_op.op)
+    if code in _REDUCERS:
+        return _REDUCERS[code]
+    if code != _PREMUL_SUM:
+        raise ArgumentError(f"the tutti backend does not know ReduceOp {code}")
+    return Reducer("sum", reduce_op.__getstate__()[1])

@@ -1,17 +1,24 @@
-"""What a call returns to PyTorch."""
+"""What a collective returns to PyTorch."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
+from torch.futures import Future
 
-from tutti._errors import TimedOutError
-from tutti._stopwatch import Stopwatch
+from tutti._errors import TimedOutError, UsageError
+from tutti._native import Job
+from tutti._stopwatch import SLICE_SECONDS, Stopwatch
+from tutti._torch import NAME
+from tutti._torch.tensors import outside_modes
 
-_future_lock = threading.Lock()
+_SUCCESS, _TIMEOUT, _COMM_ERROR = 0, 1, 2  # PyTorch's WorkResult.
+
+future_lock = threading.RLock()
 
 
 def seconds_of(timeout: timedelta | None) -> float | None:
@@ -20,13 +27,18 @@ def seconds_of(timeout: timedelta | None) -> float | None:
     return min(seconds, threading.TIMEOUT_MAX) if seconds > 0 else None
 
 
+def _completed(value: object) -> Any:
+    future = Future()
+    future.set_result(value)
+    return future
+
+
 class Work(dist.Work):
     """A call that has succeeded already."""
 
-    error: Exception | None = None
-    peer: int | None = None
+    error: BaseException | None = None
 
-    def __init__(self, outputs: list[torch.Tensor]) -> None:
+    def __init__(self, outputs: Sequence[Tensor]) -> None:
         super().__init__()
         self.outputs = outputs
 
@@ -37,85 +49,122 @@ class Work(dist.Work):
         return True
 
     def is_success(self) -> bool:
-        return self.error is None
+        return self.exception() is None
 
-    def exception(self) -> Exception | None:
+    def exception(self) -> BaseException | None:
+        self.is_completed()
         return self.error
 
-    def result(self) -> list[torch.Tensor]:
-        return self.outputs
-
-    def source_rank(self) -> int:
-        if self.peer is None:
-            raise RuntimeError("only a finished receive has a source rank")
-        return self.peer
-
-    _source_rank = source_rank
+    def result(self) -> list[Tensor]:
+        return list(self.outputs)
 
     def get_future(self) -> Any:
-        future = torch.futures.Future()
-        future.set_result(self.outputs)
-        return future
+        return _completed(self.result())
+
+    def get_future_result(self) -> Any:
+        """The flight recorder asks for it, to mark the call as completed."""
+        return _completed(_SUCCESS)
 
 
 class PendingWork(Work):
-    """A call that ends in two steps: `finish` with its outcome, then `announce` to its waiters."""
+    """A posted job. It ends when a wait, a look or the job's callback finds it done."""
 
-    def __init__(self, outputs: list[torch.Tensor]) -> None:
-        super().__init__(outputs)
-        self.finished = False
-        self._announced = False
-        self._latch = threading.Lock()
-        self._latch.acquire()
-        self._promise: Any = None
-        self._future: Any = None
+    has_ended = False
+    _event_end: Any = None
+    _promise: Any = None
+    _future: Any = None
+    _outcome: Any = None
 
-    def finish(self, error: Exception | None) -> None:
-        self.error = error
-        self.finished = True
+    def __init__(self, outputs: Sequence[Tensor], job: Job) -> None:
+        dist.Work.__init__(self)
+        self.outputs = outputs
+        self.job = job
 
-    def announce(self) -> None:
-        """Runs the future's callbacks too."""
-        with _future_lock:
-            promise, self._promise = self._promise, False
-        if promise:
-            promise.set_result((self.outputs, self.error))
-        self._announced = True
-        self._latch.release()
+    def run_function(self, function: Callable[[], None]) -> None:
+        """Makes that the job, and what it raises the error."""
+
+        def attempt() -> None:
+            try:
+                function()
+            except Exception as error:
+                self.error = error
+            except BaseException as error:
+                self.error = UsageError(f"the call was ended by {type(error).__name__}")
+                raise
+
+        self.job.set_function(attempt)
+
+    def profile(self, name: str, inputs: Sequence[Tensor]) -> None:
+        """Begins the profiler's event for the call. Another thread ends it, as for Gloo's."""
+        self._event_end = Future()
+        with outside_modes():
+            event = torch.autograd._record_function_with_args_enter(f"{NAME}:{name}", *inputs)
+            torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(event, self._event_end)
+        self.end_when_done()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if not self._announced:
-            self._wait(seconds_of(timeout))
+        limit = seconds_of(timeout)
+        if limit is None:
+            while not self.job.wait(SLICE_SECONDS, self._event_end is None):
+                pass
+        elif not Stopwatch().wait(lambda seconds: self.job.wait(seconds, False), limit):
+            raise TimedOutError(f"timed out after {limit:g} s; the call is still in progress")
+        self.end()
         if self.error is not None:
             raise self.error
         return True
 
-    def ends_within(self, seconds: float) -> bool:
-        if not self._latch.acquire(timeout=seconds):
-            return False
-        self._latch.release()
-        return True
-
     def is_completed(self) -> bool:
-        return self._announced
+        if not self.has_ended and self.job.wait(0, False):
+            self.end()
+        return self.has_ended
 
     def get_future(self) -> Any:
-        with _future_lock:
+        with future_lock:
             if self._future is None:
-                promise = torch.futures.Future()
+                if self.has_ended and self.error is None:
+                    return super().get_future()
+                promise = Future()
                 self._future = promise.then(_unwrap)
-                if self._promise is False:
+                if self.has_ended:
                     promise.set_result((self.outputs, self.error))
                 else:
                     self._promise = promise
+        if not self.has_ended:
+            self.end_when_done()
         return self._future
 
-    def _wait(self, seconds: float | None) -> None:
-        if not Stopwatch().wait(self.ends_within, seconds):
-            raise self._timed_out(seconds or 0)
+    def get_future_result(self) -> Any:
+        """As with Gloo's transfers, it is complete once anything has seen the call end."""
+        with future_lock:
+            if self.has_ended:
+                return _completed(self._code())
+            self._outcome = self._outcome or Future()
+            return self._outcome
 
-    def _timed_out(self, seconds: float) -> TimedOutError:
-        return TimedOutError(f"timed out after {seconds:g} s; the call is still in progress")
+    def end_when_done(self) -> None:
+        if not self.job.set_callback(self.end):
+            self.end()
+
+    def end(self) -> None:
+        """The job is done. This runs the futures' callbacks."""
+        with future_lock:
+            if self.has_ended:
+                return
+            if (failure := self.job.failure) is not None and self.error is None:
+                self.error = self.job.handle.error_of(failure)
+            self.has_ended = True
+        if self._event_end is not None:  # First, as a future's waiter may stop the profiler.
+            self._event_end.set_result(None)
+        if self._outcome is not None:
+            self._outcome.set_result(self._code())
+        if self._promise is not None:
+            self._promise.set_result((self.outputs, self.error))
+
+    def _code(self) -> int:
+        if self.error is None:
+            return _SUCCESS
+        return _TIMEOUT if isinstance(self.error, TimeoutError) else _COMM_ERROR
 
 
 def _unwrap(promise: Any) -> Any:
@@ -123,7 +172,4 @@ def _unwrap(promise: Any) -> Any:
     outputs, error = promise.value()
     if error is not None:
         raise error
-    return outputs
-
-
-Job = Callable[[], None]
+    return list(outputs)
