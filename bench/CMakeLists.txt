@@ -1,6 +1,8 @@
 if(TUTTI_HAS_CUDA)
   add_executable(call_time call_time.cpp)
   target_link_libraries(call_time PRIVATE tutti_driver)
+  add_executable(paced_gpu_job paced_gpu_job.cpp)
+  target_link_libraries(paced_gpu_job PRIVATE nccl tutti_driver)
 endif()
 
 add_executable(paced_job paced_job.c)

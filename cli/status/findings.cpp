@@ -150,6 +150,8 @@ class Examiner {
                     "",
                     {},
                     {}};
+    // Processes answer one after another, so short waits in a running job may seem to form a cycle.
+    if (!finding.is_problem && !diagnosis.cycle.empty()) return;
     const bool root_is_missing =
         std::count(diagnosis.missing.begin(), diagnosis.missing.end(), diagnosis.root_cause) > 0;
     std::vector<int> suspects =

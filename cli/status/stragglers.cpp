@@ -39,6 +39,10 @@ class LateRanks {
     }
     const auto share = [&](int rank) { return share_in_calls(total_of(rank)); };
     const int typical = median_by(ranks, share);
+    // A proxy times whole calls, and sampling finds only the waits in them.
+    std::erase_if(late, [&](int rank) {
+      return is_timed(typical) && !is_timed(rank) && share(rank) > share(typical) / 3;
+    });
     // One that is held up in another communicator only passes a delay on.
     std::erase_if(late, [&](int rank) {
       return share_elsewhere(rank) - share_elsewhere(typical) >= (share(typical) - share(rank)) / 2;
@@ -52,6 +56,11 @@ class LateRanks {
     return communicator_.activity.at(rank).windows[window_];
   }
   Period total_of(int rank) const { return sum_of(window_of(rank)); }
+
+  bool is_timed(int rank) const {
+    return std::ranges::any_of(communicator_.activity.at(rank).figures,
+                               [](const CallFigures& each) { return each.moving.has_value(); });
+  }
 
   std::vector<int> ranks_at_work() const {
     // Where ranks share a host, the CPU sees a graph's calls only while they wait.

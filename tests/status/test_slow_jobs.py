@@ -14,11 +14,15 @@ from scripted import BUILD, ScriptCase, can_isolate, find, main
 from test_status import StatusCase
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 class SlowJobs(StatusCase):
     def start_paced(self, *microseconds: int, hosts: int = 1, skews_clocks: bool = False) -> None:
         """Starts a rank for each time, which is its work before each AllReduce of 4 KiB."""
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         self.ranks: list[Any] = []
         for rank in range(len(microseconds)):
             variables = {
@@ -137,8 +141,7 @@ class SlowJobs(StatusCase):
 
     def test_serves_metrics_until_the_job_ends(self) -> None:
         self.start_paced(1000, 1000)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         server = self.start_status(self.pids[0], "--listen", port)
         url = f"http://127.0.0.1:{port}/metrics"
         self.assertEqual(server.stdout.readline(), f"Serving {url}\n")
@@ -189,6 +192,41 @@ class OwnJobs(ScriptCase):
         self.assertEqual(sorted((job["size"], len(job["pids"])) for job in jobs), [(2, 2), (4, 4)])
         metrics = (self.folder / "tutti.prom").read_text()
         self.assertEqual(metrics.count("\ntutti_calls_total{"), 2 + 2 * 4)
+
+
+class VirtualGpus(ScriptCase):
+    def look_at_three_ranks(self, gpus: int, hosts: int, mode: str) -> Any:
+        """The JSON of a job in which rank 1 is late, once it says so."""
+        if not (BUILD / "virtual-gpus/libvirtual-kernels.so").exists():
+            self.skipTest("this build has no virtual GPUs")
+        (self.folder / "job.sh").write_text(f"""
+            export TUTTI_DEVICE=gpu TUTTI_SECRET={self.folder.name} WORLD_SIZE=3
+            export MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()}
+            for rank in 0 1 2; do
+              RANK=$rank LOCAL_RANK=$rank NCCL_HOSTID=node$((rank % {hosts})) \\
+                paced_gpu_job {mode} 10000 250000 10000 &
+            done
+            until tutti status $! --json >job.json && grep -q '"cause": "late"' job.json; do
+              kill -0 $! && sleep 0.2 || exit
+            done
+        """)
+        self.run_script(f'"$SOURCE/scripts/virtual-gpus" --build "$BUILD" {gpus} bash job.sh')
+        job = json.loads((self.folder / "job.json").read_text())["jobs"][0]
+        self.assertEqual([each["rank"] for each in job["look_at"]], [1])
+        (row,) = job["communicators"][0]["ranks"][0]["statistics"]
+        self.assertEqual((row["call"], row["size"]), ("AllReduce", 4096))
+        self.assertGreater(row["waiting_seconds"], 0)
+        return row
+
+    def test_one_host_counts_enqueued_calls_and_sees_waits_in_replays(self) -> None:
+        self.assertGreater(self.look_at_three_ranks(1, 1, "eager")["count"], 5)
+        row = self.look_at_three_ranks(1, 1, "graph")
+        self.assertEqual((row["count"], row["moving_seconds"]), (0, None))
+
+    def test_proxies_count_and_time_replays(self) -> None:
+        row = self.look_at_three_ranks(3, 3, "graph")
+        self.assertGreater(row["count"], 5)
+        self.assertGreater(row["bus_bandwidth"], 0)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,9 @@ namespace tutti {
 namespace {
 
 constexpr Nanoseconds kLongStall = 1'000'000;
-// Timing a call takes about a thousandth of this.
+// Calls go untimed until they have taken this long, and moved this much.
 constexpr Nanoseconds kTimeBetweenTimedCalls = 100'000;
+constexpr uint64_t kBytesBetweenTimedCalls = 4096;
 constexpr uint64_t kMostUntimedCalls = 1000;
 // The first calls are slow for their page faults, and must not stand for many others.
 constexpr uint64_t kCallsPerUntimedCall = 8;
@@ -80,8 +81,9 @@ Nanoseconds Stopwatch::add_moving(const Share& share, Nanoseconds time) const no
   row.moving.fetch_add(time, std::memory_order_relaxed);
   row.covered = calls;
   row.last_moving = each;
-  const uint64_t pause = std::min(
-      {uint64_t(kTimeBetweenTimedCalls / each), calls / kCallsPerUntimedCall, kMostUntimedCalls});
+  const uint64_t wanted = std::max(uint64_t(kTimeBetweenTimedCalls / each),
+                                   kBytesBetweenTimedCalls / (share.bytes / share.calls + 1));
+  const uint64_t pause = std::min({wanted, calls / kCallsPerUntimedCall, kMostUntimedCalls});
   row.next_timed.store(statistics_.is_recorded() ? 0 : calls + pause, std::memory_order_relaxed);
   return time;
 }

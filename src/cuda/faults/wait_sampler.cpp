@@ -59,7 +59,10 @@ class SampledRank::Sampler {
     Nanoseconds last_work = 0;
     std::minstd_rand random{uint32_t(previous)};
     for (Microseconds longest{1}; pause(Microseconds(random() % uint64_t(longest.count())));) {
-      for (SampledRank* rank : ranks_) rank->watch_.take_marks();
+      const Nanoseconds cleared = nanoseconds_now();
+      for (SampledRank* rank : ranks_) {
+        if (rank->clear_marks(previous, cleared)) last_work = cleared;
+      }
       if (!pause(kExposure)) return;
       const Nanoseconds now = nanoseconds_now();
       bool is_recorded = false;
@@ -91,22 +94,55 @@ SampledRank::SampledRank(Watch& watch, Statistics& statistics,
 
 SampledRank::~SampledRank() { sampler_->remove(this); }
 
-bool SampledRank::sample(Nanoseconds from, Nanoseconds now) noexcept {
-  const uint64_t calls = watch_.calls_seen_running();
-  const bool has_gone_on = std::exchange(calls_seen_, calls) != calls;
-  statistics_.note_calls_seen_running(calls);
-  std::optional<WaitNote> note = watch_.present_wait();
-  if (is_timed_elsewhere_()) note.reset();
-  if (wait_ && (!note || has_gone_on)) statistics_.note_event(*std::exchange(wait_, std::nullopt));
-  if (!note) return has_gone_on;
-
-  const size_t bytes = segment_bytes_of(note->stamp);
-  statistics_.row(note->kind, bytes).waiting.fetch_add(now - from, std::memory_order_relaxed);
-  statistics_.add_time_in_calls(now - from);
-  if (!wait_ && statistics_.is_recorded())
-    wait_ = {TimelineEvent::Type::GpuWait, note->kind, 1, bytes, from, 0};
-  if (wait_) wait_->duration = now - wait_->start;
+// A kernel that does not have the GPU to itself marks seldom. But between two marks of one wait, it
+// has been in that call all along.
+bool SampledRank::clear_marks(Nanoseconds previous, Nanoseconds now) noexcept {
+  if (!sees_wait(now)) return false;
+  add_wait(first_seen_, previous);
   return true;
+}
+
+bool SampledRank::sample(Nanoseconds previous, Nanoseconds now) noexcept {
+  if (!sees_wait(now)) {
+    end_event();
+    return false;
+  }
+  add_wait(std::min(first_seen_, previous), now);
+  return true;
+}
+
+bool SampledRank::sees_wait(Nanoseconds now) noexcept {
+  const uint64_t calls = watch_.calls_seen_running();
+  statistics_.note_calls_seen_running(calls);
+  const std::optional<WaitNote> note = watch_.present_wait();
+  if (is_timed_elsewhere_()) {
+    counted_until_ = now;
+    return false;
+  }
+  if (!note) return false;
+  if (std::exchange(calls_seen_, calls) != calls || note->call_number != wait_.call_number ||
+      note->kind != wait_.kind || note->stamp != wait_.stamp || first_seen_ == 0) {
+    end_event();
+    wait_ = *note;
+    first_seen_ = now;
+  }
+  return true;
+}
+
+void SampledRank::add_wait(Nanoseconds from, Nanoseconds until) noexcept {
+  from = std::max(from, counted_until_);
+  if (until <= from) return;
+  counted_until_ = until;
+  const size_t bytes = segment_bytes_of(wait_.stamp);
+  statistics_.row(wait_.kind, bytes).waiting.fetch_add(until - from, std::memory_order_relaxed);
+  statistics_.add_time_in_calls(until - from);
+  if (!event_ && statistics_.is_recorded())
+    event_ = {TimelineEvent::Type::GpuWait, wait_.kind, 1, bytes, from, 0};
+  if (event_) event_->duration = until - event_->start;
+}
+
+void SampledRank::end_event() noexcept {
+  if (event_) statistics_.note_event(*std::exchange(event_, std::nullopt));
 }
 
 }  // namespace tutti::cuda

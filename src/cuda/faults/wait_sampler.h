@@ -22,14 +22,23 @@ class SampledRank {
  private:
   class Sampler;
 
-  // The sample stands for all the time since `from`. Says whether the GPU has been seen at work.
-  bool sample(Nanoseconds from, Nanoseconds now) noexcept;
+  // The first takes the marks that were left since the previous sample. The second takes those of
+  // the moment since then, and stands for all the time since the previous sample. Both say whether
+  // they saw a wait.
+  bool clear_marks(Nanoseconds previous, Nanoseconds now) noexcept;
+  bool sample(Nanoseconds previous, Nanoseconds now) noexcept;
+  bool sees_wait(Nanoseconds now) noexcept;
+  void add_wait(Nanoseconds from, Nanoseconds until) noexcept;
+  void end_event() noexcept;
 
   Watch& watch_;
   Statistics& statistics_;
   const std::function<bool()> is_timed_elsewhere_;
   uint64_t calls_seen_ = 0;
-  std::optional<TimelineEvent> wait_;  // The one that is being recorded.
+  WaitNote wait_{};  // The latest that was seen.
+  Nanoseconds first_seen_ = 0;
+  Nanoseconds counted_until_ = 0;
+  std::optional<TimelineEvent> event_;
   std::shared_ptr<Sampler> sampler_;
 };
 

@@ -14,8 +14,12 @@ constexpr std::chrono::seconds kLongestSilence{1};
 
 }  // namespace
 
-Watch::Watch(Island& island, Board& board, RankSet crew)
-    : session_(island), board_(board), own_(board.ranks[island.rank()]), crew_(crew) {
+Watch::Watch(Island& island, Board& board, RankSet crew, bool plans_park)
+    : session_(island),
+      board_(board),
+      own_(board.ranks[island.rank()]),
+      crew_(crew),
+      plans_park_(plans_park) {
   absent_.reserve(size_t(island.whole().size()));
 }
 
@@ -67,8 +71,10 @@ WaitNote Watch::wait_note() const noexcept {
 
 std::optional<WaitNote> Watch::present_wait() noexcept {
   if (session_.failed()) return std::nullopt;
-  if (((take_marks() | find_ranks_that_close_gate()) & ~only(session_.rank())) != 0)
-    return wait_note();
+  const RankSet absent = (take_marks() | find_ranks_that_close_gate()) & ~only(session_.rank());
+  const bool is_parked =
+      plans_park_ && read_board(own_.gates[kRoundGate].open) == 0 && read_board(own_.wait.id) != 0;
+  if (absent != 0 || is_parked) return wait_note();
   if (read_board(own_.mandate.given.open) == 0 || find_missing_mandates() == 0) return std::nullopt;
   const Stamp stamp = read_board(own_.mandate.stamp);
   return WaitNote{0, 0, stamp, fields_of(stamp).kind};

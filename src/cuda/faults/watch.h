@@ -11,7 +11,8 @@ namespace tutti::cuda {
 class Watch {
  public:
   // `crew` holds the ranks that share this rank's context.
-  Watch(Island& island, Board& board, RankSet crew);
+  // Plans park where a time-sliced GPU has peers on other hosts.
+  Watch(Island& island, Board& board, RankSet crew, bool plans_park);
 
   // Raises the fault that a kernel has found, if one has.
   void poll() noexcept;
@@ -25,14 +26,14 @@ class Watch {
   // ranks of this host that it is for. About every 50 ms, always on the same thread.
   RankSet tick(const Wait* remote = nullptr) noexcept;
 
-  // These three are for the sampler's thread. The first gives the peers that kernels have waited
-  // for since anyone last looked, and leaves them for tick() too.
-  RankSet take_marks() noexcept;
+  // These two are for the sampler's thread. The first gives the wait that the stream is in, or that
+  // a kernel has marked since anyone last looked.
   std::optional<WaitNote> present_wait() noexcept;
   // It counts replays, but a kernel that does not wait may leave it as it is.
   uint64_t calls_seen_running() const noexcept;
 
  private:
+  RankSet take_marks() noexcept;  // It leaves them in marked_ for tick().
   WaitNote wait_note() const noexcept;
   RankSet find_ranks_that_close_gate() const noexcept;
   RankSet find_missing_mandates() const noexcept;
@@ -43,6 +44,7 @@ class Watch {
   Board& board_;
   RankBoard& own_;
   RankSet crew_;
+  bool plans_park_;
   std::vector<int> absent_;  // It has room for all ranks.
   std::atomic<RankSet> marked_{0};
   uint64_t wait_id_ = 0;

@@ -16,10 +16,10 @@ class EventTimer final : public StreamTimer {
 
   std::optional<std::chrono::nanoseconds> elapsed() noexcept override {
     if (!has_passed(end_)) return std::nullopt;
-    float milliseconds = 0;  // It stays 0 on a GPU that has failed.
+    float elapsed_ms = 0;  // It stays 0 on a GPU that has failed.
     const driver::RelaxedCapture relaxed;
-    driver::api().cuEventElapsedTime(&milliseconds, start_.get(), end_.get());
-    return std::chrono::nanoseconds(int64_t(double(milliseconds) * 1e6));
+    driver::api().cuEventElapsedTime(&elapsed_ms, start_.get(), end_.get());
+    return std::chrono::nanoseconds(int64_t(double(elapsed_ms) * 1e6));
   }
 
  private:

@@ -162,8 +162,9 @@ Group Group::settling(HostExecutor& executor) noexcept {
 [[gnu::flatten]] Executor* Group::run_alone(const Task& task) noexcept {
   HostExecutor& executor = HostExecutor::of(task);
   const Stamp stamp = stamp_of(task.call);
+  const bool is_timed = executor.statistics().count(task.call);
   executor.session().record_call(task.call.kind, stamp, task.call.root);
-  if (executor.statistics().count(task.call)) return run_timed({&task, 1});
+  if (is_timed) return run_timed({&task, 1});
   if (executor.lane().finish_at_once(task.call, stamp)) return nullptr;
   Group group;
   executor.next_in_group_ = std::exchange(group.first_, &executor);
@@ -172,9 +173,12 @@ Group Group::settling(HostExecutor& executor) noexcept {
 
 [[gnu::flatten]] Executor* Group::run_transfers(std::span<const Task> tasks) noexcept {
   HostExecutor& executor = HostExecutor::of(tasks[0]);
-  record_calls(tasks);
   bool is_timed = false;
-  for (const Task& task : tasks) is_timed |= executor.statistics().count(task.call);
+  for (const Task& task : tasks) {
+    const Stamp stamp = stamp_of(task.call);
+    is_timed |= executor.statistics().count(task.call);
+    executor.session().record_call(task.call.kind, stamp, task.call.root);
+  }
   if (is_timed) return run_timed(tasks);
   if (executor.lane().transfer_at_once(tasks)) return nullptr;
   Group group;
