@@ -31,6 +31,11 @@ foreach(library sodium:sodium.h:libsodium-dev crypto:openssl/provider.h:libssl-d
     list(APPEND missing_packages ${package})
   endif()
 endforeach()
+# Only its header: the library is opened at run time.
+find_path(TUTTI_VERBS_INCLUDE infiniband/verbs.h)
+if(NOT TUTTI_VERBS_INCLUDE)
+  list(APPEND missing_packages libibverbs-dev)
+endif()
 if(TUTTI_TESTS)
   tutti_require(GTest libgtest-dev)
   if(NOT TARGET GTest::gmock)

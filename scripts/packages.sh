@@ -31,7 +31,8 @@ install_packages() {
 }
 
 build_packages=(g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev libtomlplusplus-dev
-  libpugixml-dev libsodium-dev libssl-dev libgtest-dev libgmock-dev python3-dev python3-pip)
+  libpugixml-dev libsodium-dev libssl-dev libibverbs-dev libgtest-dev libgmock-dev
+  python3-dev python3-pip)
 
 # Debian's nanobind is missing or too old. Without it, CMake leaves the Python package out.
 install_nanobind() {

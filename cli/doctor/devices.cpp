@@ -1,4 +1,4 @@
-// Network interfaces and RDMA ports.
+// Network interfaces.
 #include <net/if.h>
 #include <sys/ioctl.h>
 
@@ -48,26 +48,6 @@ Check check_interfaces(const Settings& settings, Facts& facts) {
     return {Status::Problem, "interfaces", error.what(),
             "name one of this host's interfaces in NCCL_SOCKET_IFNAME, or unset it"};
   }
-}
-
-Checks check_rdma(const std::vector<RdmaPort>& ports) {
-  if (ports.empty()) return {{Status::Ok, "rdma", "there is no RDMA device"}};
-  Checks checks;
-  if (const std::string active = describe_active_ports(ports); !active.empty()) {
-    checks.push_back(
-        {Status::Note, "rdma",
-         fmt::format("active ports: {}. Tutti uses them only through a network plugin", active),
-         advise_on_plugin(ports)});
-  }
-  std::vector<std::string> idle;
-  for (const RdmaPort& port : ports) {
-    if (!port.is_active) idle.push_back(port.name);
-  }
-  if (!idle.empty()) {
-    checks.push_back({Status::Note, "rdma", "ports that are not active: " + list_words(idle),
-                      "if they should be, run ibstat, and check the cable and the subnet manager"});
-  }
-  return checks;
 }
 
 }  // namespace tutti::cli::doctor

@@ -62,7 +62,9 @@ Examination examine_this_host(const Options& options) {
   const std::vector<RdmaPort> ports = list_rdma_ports();
   const std::string active_ports = describe_active_ports(ports);
   add({check_interfaces(options.settings, found.facts)});
-  add(check_rdma(ports));
+  std::vector<std::string> bus_ids;
+  for (const Gpu& gpu : survey.gpus) bus_ids.push_back(gpu.bus_id);
+  add(check_rdma(ports, options.settings, bus_ids));
   add(check_limits(limits, survey.gpus.size(), !active_ports.empty()));
   add(check_settings());
   if (survey.error.empty()) add({check_all_reduce(options, survey)});

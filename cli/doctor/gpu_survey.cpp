@@ -51,12 +51,15 @@ Gpu describe_gpu(int device) {
   ask_driver("cuDeviceGetName", name.data(), int(name.size()) - 1, device);
   size_t bytes = 0;
   ask_driver("cuDeviceTotalMem_v2", &bytes, device);
+  std::array<char, 32> bus_id{};
+  ask_driver("cuDeviceGetPCIBusId", bus_id.data(), int(bus_id.size()) - 1, device);
   return {name.data(),
           bytes,
           attribute_of(device, kCapabilityMajor),
           attribute_of(device, kCapabilityMinor),
           Gpu::Mode(attribute_of(device, kComputeMode)),
-          attribute_of(device, kExportsDescriptors) != 0};
+          attribute_of(device, kExportsDescriptors) != 0,
+          bus_id.data()};
 }
 
 bool can_access(int accessor, int owner) {

@@ -17,6 +17,7 @@ struct Gpu {
   int minor = 0;
   Mode mode = Mode::Shared;
   bool exports_memory = false;
+  std::string bus_id = {};
 };
 
 struct GpuSurvey {

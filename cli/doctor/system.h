@@ -25,7 +25,9 @@ struct Limits {  // Infinite where there is none.
 Limits read_limits(const std::string& root = "");
 Checks check_limits(const Limits& limits, size_t gpus, bool has_rdma);
 
-Checks check_rdma(const std::vector<RdmaPort>& ports);
+// `listed` is what the kernel shows, and `gpus` holds bus ids.
+Checks check_rdma(const std::vector<RdmaPort>& listed, const Settings& settings,
+                  const std::vector<std::string>& gpus);
 
 // Of the interface that the library would choose. Adds its MTU to the facts.
 Check check_interfaces(const Settings& settings, Facts& facts);

@@ -95,7 +95,8 @@ class TopoCommand : public Command {
       refuse("--hosts: that makes more than the limit of {} ranks; give fewer hosts, or --gpus",
              kMostPicturedRanks);
     }
-    const auto picture = picture_of(std::move(machine), std::move(gpus), hosts_, settings);
+    auto picture = picture_of(std::move(machine), std::move(gpus), hosts_, settings);
+    if (file_.empty()) add_rdma_ports(picture, settings);
     if (format == Format::Json) {
       print_json(topology_json(picture));
     } else {

@@ -1,1 +1,1 @@
-target_link_libraries(tutti_cli_topo PUBLIC tutti_topology)
+target_link_libraries(tutti_cli_topo PUBLIC tutti_control)

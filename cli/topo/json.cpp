@@ -32,7 +32,21 @@ Json gpu_json(const TopologyPicture& picture, size_t gpu) {
   return Json::object({{"id", picture.gpus[gpu]},
                        {"nearest_nic", text_or_null(picture.routes.nic_of_rank[gpu])},
                        {"paths", paths},
-                       {"peer_access", peer_access}});
+                       {"peer_access", peer_access},
+                       {"gpu_direct", gpu < picture.rdma_of_gpu.size()
+                                          ? Json(picture.rdma_of_gpu[gpu].why_no_gpu_direct.empty())
+                                          : Json()}});
+}
+
+Json port_json(const verbs::Port& port) {
+  const auto if_usable = [&](const Json& value) { return port.is_usable() ? value : Json(); };
+  return Json::object({{"name", port.name()},
+                       {"link", port.is_roce() ? "roce" : "infiniband"},
+                       {"active", port.attributes.state == IBV_PORT_ACTIVE},
+                       {"rate", if_usable(port.megabits_per_second() / 1e3)},
+                       {"gid_index", if_usable(port.address.index)},
+                       {"gid", if_usable(port.address.gid.text())},
+                       {"obstacle", text_or_null(port.obstacle)}});
 }
 
 }  // namespace
@@ -43,6 +57,8 @@ Json topology_json(const TopologyPicture& picture) {
   Json::Array devices;
   for (const auto& [id, device] : machine.devices)
     devices.push_back(device_json(machine, id, device));
+  Json::Array ports;
+  for (const verbs::Port& port : picture.rdma_ports) ports.push_back(port_json(port));
   Json::Array gpus;
   for (size_t gpu = 0; gpu < picture.gpus.size(); ++gpu) gpus.push_back(gpu_json(picture, gpu));
   return Json::object(
@@ -52,6 +68,7 @@ Json topology_json(const TopologyPicture& picture) {
        {"numa_nodes", std::vector<int>(machine.numa_nodes.begin(), machine.numa_nodes.end())},
        {"devices", devices},
        {"gpus", gpus},
+       {"rdma_ports", ports},
        {"wiring", kWirings[size_t(picture.routes.wiring)]},
        {"hosts", picture.hosts},
        {"rings", picture.layout.rings},

@@ -36,6 +36,15 @@ TopologyPicture picture_of(topology::Machine machine, std::vector<std::string> g
   return picture;
 }
 
+void add_rdma_ports(TopologyPicture& picture, const Settings& settings) {
+  picture.rdma_ports = verbs::find_ports(settings).ports;
+  for (const std::string& gpu : picture.gpus) {
+    VerbsCards choice = choose_verbs_cards(settings, gpu);
+    if (choice.cards.empty()) return picture.rdma_of_gpu.clear();
+    picture.rdma_of_gpu.push_back(std::move(choice));
+  }
+}
+
 std::vector<std::vector<int>> tree_parents(const TopologyPicture& picture) {
   std::vector<std::vector<int>> parents(2 * picture.layout.rings.size());
   for (size_t channel = 0; channel < picture.layout.rings.size(); ++channel) {

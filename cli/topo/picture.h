@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/json.h"
+#include "control/setup/verbs_cards.h"
 #include "topology/routes.h"
 
 namespace tutti::cli {
@@ -12,10 +13,15 @@ struct TopologyPicture {
   int hosts = 1;
   topology::HostRoutes routes;
   Layout layout;  // With the rings that differ from each other.
+  // Only of the machine that the command runs on.
+  std::vector<verbs::Port> rdma_ports = {};
+  std::vector<VerbsCards> rdma_of_gpu = {};  // Empty if no port works.
 };
 
 TopologyPicture picture_of(topology::Machine machine, std::vector<std::string> gpus, int hosts,
                            const Settings& settings);
+
+void add_rdma_ports(TopologyPicture& picture, const Settings& settings);
 
 // For each tree, each rank's parent, or -1.
 std::vector<std::vector<int>> tree_parents(const TopologyPicture& picture);

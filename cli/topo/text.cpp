@@ -17,6 +17,19 @@ std::string nic_label(const TopologyPicture& picture, size_t gpu) {
                      name_of(topology::pci_path(picture.machine, picture.gpus[gpu], id)));
 }
 
+std::string rdma_list(const TopologyPicture& picture) {
+  if (picture.rdma_ports.empty()) return "";
+  std::string text = "\nRDMA ports\n";
+  for (const verbs::Port& port : picture.rdma_ports) {
+    text += fmt::format("  {}\n", one_line(port.name() + ": " + port.describe()));
+  }
+  for (size_t gpu = 0; gpu < picture.rdma_of_gpu.size(); ++gpu) {
+    text += fmt::format("  GPU {} uses {}\n", gpu,
+                        one_line(picture.rdma_of_gpu[gpu].describe_gpu_use()));
+  }
+  return text;
+}
+
 std::string gpu_table(const TopologyPicture& picture) {
   std::string text =
       fmt::format("\n{:>4}  {:<14}{:>4}  {}\n", "GPU", "Bus id", "NUMA", "Nearest NIC");
@@ -89,6 +102,7 @@ std::string topology_text(const TopologyPicture& picture) {
   text += '\n';
   for (const std::string& line : topology::outline_of(picture.machine))
     text += one_line(line) + "\n";
+  text += rdma_list(picture);
   if (picture.gpus.empty()) return text + "\nWithout GPUs, rings and trees go in rank order.\n";
   text += gpu_table(picture);
   if (picture.gpus.size() > 1) text += path_table(picture);

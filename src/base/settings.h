@@ -58,6 +58,25 @@ struct Settings {
   std::optional<int> min_ctas;                     // NCCL_MIN_CTAS
   std::optional<int> max_ctas;                     // NCCL_MAX_CTAS
   bool graph_mixing = true;                        // NCCL_GRAPH_MIXING_SUPPORT
+
+  std::string ibverbs_library;                          // NCCL_IBVERBS_LIB
+  std::string ib_hca;                                   // NCCL_IB_HCA
+  bool ib_merge_nics = true;                            // NCCL_IB_MERGE_NICS
+  std::optional<int> ib_gid_index;                      // NCCL_IB_GID_INDEX
+  int ib_routable_gid_index = 1;                        // NCCL_IB_ROUTABLE_FLID_GID_INDEX
+  SocketFamily ib_address_family = SocketFamily::Ipv4;  // NCCL_IB_ADDR_FAMILY
+  std::string ib_address_range;                         // NCCL_IB_ADDR_RANGE
+  int ib_roce_version = 2;                              // NCCL_IB_ROCE_VERSION_NUM
+  std::optional<int> ib_traffic_class;                  // NCCL_IB_TC
+  std::optional<int> ib_service_level;                  // NCCL_IB_SL
+  int ib_timeout = 20;                                  // NCCL_IB_TIMEOUT
+  int ib_retries = 7;                                   // NCCL_IB_RETRY_CNT
+  int ib_pkey_index = 0;                                // NCCL_IB_PKEY
+  int ib_queue_pairs = 1;                               // NCCL_IB_QPS_PER_CONNECTION
+  bool ib_split_data = false;                           // NCCL_IB_SPLIT_DATA_ON_QPS
+  std::optional<bool> ib_adaptive_routing;              // NCCL_IB_ADAPTIVE_ROUTING
+  size_t ib_adaptive_bytes = 8192;                      // NCCL_IB_AR_THRESHOLD
+  bool ib_relaxed_ordering = true;                      // NCCL_IB_PCI_RELAXED_ORDERING
 };
 
 // Reads every setting, and puts the logging ones into effect. A bad value warns once and keeps its

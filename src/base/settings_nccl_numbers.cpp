@@ -43,6 +43,15 @@ std::optional<std::string> as_nccl_means_it(std::string_view name, const std::st
     return number != 0 ? "1" : "0";
   }
   if (is("NCCL_CROSS_NIC")) return unless_unset(number < 0 || number > 2, number);
+  if (is("NCCL_IB_MERGE_NICS", "NCCL_IB_SPLIT_DATA_ON_QPS", "NCCL_IB_ADAPTIVE_ROUTING",
+         "NCCL_IB_PCI_RELAXED_ORDERING")) {
+    return unless_unset(number == kNcclUnset, number != 0 ? 1 : 0);
+  }
+  if (is("NCCL_IB_GID_INDEX", "NCCL_IB_TC", "NCCL_IB_SL")) return unless_unset(number < 0, number);
+  if (is("NCCL_IB_TIMEOUT", "NCCL_IB_RETRY_CNT", "NCCL_IB_QPS_PER_CONNECTION",
+         "NCCL_IB_AR_THRESHOLD")) {
+    return unless_unset(number < 0, clamped);
+  }
   if (is("NCCL_COMM_BLOCKING", "NCCL_GRAPH_MIXING_SUPPORT")) {
     return unless_unset(number != 0 && number != 1, number);
   }

@@ -19,6 +19,7 @@ constexpr int kMemoryTypeAttribute = 2;
 constexpr int kIsManagedAttribute = 8;
 constexpr int kMajorVersionAttribute = 75;
 constexpr int kGpuDirectAttribute = 116;
+constexpr int kDmaBufferAttribute = 124;
 constexpr unsigned kHostMemoryType = 1;
 
 template <typename Function>
@@ -83,7 +84,9 @@ std::optional<GpuTraits> traits_of_gpu(std::string_view bus_id) {
     int supports = 0;
     get_attribute(&major, kMajorVersionAttribute, device);
     get_attribute(&supports, kGpuDirectAttribute, device);
-    return GpuTraits{major, supports != 0};
+    int exports = 0;
+    get_attribute(&exports, kDmaBufferAttribute, device);
+    return GpuTraits{major, supports != 0, exports != 0};
   }
   return std::nullopt;
 }

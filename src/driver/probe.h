@@ -21,6 +21,7 @@ void make_context_current(void* context) noexcept;
 struct GpuTraits {
   int compute_capability_major = 0;
   bool supports_gpu_direct = false;
+  bool exports_dma_buffers = false;
 };
 // Nothing unless the driver is initialized, and shows a GPU with this bus id.
 std::optional<GpuTraits> traits_of_gpu(std::string_view bus_id);

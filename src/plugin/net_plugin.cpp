@@ -86,7 +86,7 @@ NetPluginChoice choose_net_plugin(const Settings& settings, uint64_t communicato
   if (!choice.plugin && !settings.net.empty()) {
     fail(ncclInvalidUsage,
          "NCCL_NET or config.netName asks for the network {}, which was not found ({}); only "
-         "Socket is built in, so name a plugin in NCCL_NET_PLUGIN, or unset NCCL_NET",
+         "IB and Socket are built in, so name a plugin in NCCL_NET_PLUGIN, or unset NCCL_NET",
          settings.net, choice.why_not);
   }
   return choice;

@@ -1,9 +1,10 @@
-// Ordered messages between ranks that share no memory, over TCP or a net plugin.
+// Ordered messages between ranks that share no memory, over TCP, RDMA or a net plugin.
 #pragma once
 
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -16,7 +17,9 @@ inline constexpr int kCollectiveLanes = 16;
 inline constexpr int kTransferLane = kCollectiveLanes;
 inline constexpr int kSetupLane = kTransferLane + 1;
 inline constexpr int kMessageLane = kSetupLane + 1;
-inline constexpr int kLaneCount = kMessageLane + 1;
+// For what a network that is built on another tells its peers.
+inline constexpr int kNoteLane = kMessageLane + 1;
+inline constexpr int kLaneCount = kNoteLane + 1;
 
 // Each direction of a route delivers in order. It opens on first use.
 struct Route {
@@ -43,6 +46,9 @@ struct Payload {
   NetworkMemory memory = NetworkMemory::Unregistered;
 };
 
+// Copies from or to GPU memory, on any thread, and returns when that is done. Throws.
+using GpuCopy = std::function<void(void* to, const void* from, size_t bytes)>;
+
 // One rank's end. One thread at a time may use it, but any may call wake(). Only sleep() waits, and
 // no function calls CUDA. Whatever goes wrong after registration becomes the session's fault.
 class Network {
@@ -57,6 +63,12 @@ class Network {
   // Lasts as long as the network. `dma_buffer` is a descriptor for GPU memory, or -1. Throws.
   virtual NetworkMemory register_memory(std::byte* data, size_t bytes, MemoryPlace place,
                                         int dma_buffer) = 0;
+  // A program's own host buffer, which stays allocated until it is deregistered. Unregistered
+  // payloads within it may then move with no copy. Any thread may call these.
+  virtual void register_buffer(std::byte* /*data*/, size_t /*bytes*/) {}
+  virtual void deregister_buffer(std::byte* /*data*/, size_t /*bytes*/) noexcept {}
+  // For when the cards that reach GPU memory have failed. Give it before any message.
+  virtual void learn_gpu_copy(const GpuCopy& /*copy*/) {}
 
   // Both queue a message, any number deep, and give its number on the route, from 1. The payload is
   // in use until sent() or received() reaches that number. A send may have to wait for its receive.

@@ -5,7 +5,7 @@
 namespace tutti {
 
 void log_route(int rank, Route route, Direction direction, std::string_view via) noexcept {
-  if (route.lane == kSetupLane) return;
+  if (route.lane == kSetupLane || route.lane == kNoteLane) return;
   const bool sends = direction == Direction::Send;
   const bool transfers = route.lane >= kTransferLane;
   log::info(log::Subsystem::Init | log::Subsystem::Net,

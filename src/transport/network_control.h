@@ -21,6 +21,12 @@ class NetworkFaults {
   // The message cannot move. The cause may lie with any rank, so the fault may take a while.
   virtual void lose(Route route, Direction direction, MessageHeader message,
                     std::string_view detail) noexcept = 0;
+  // A loss on kNoteLane is no fault by itself, as a rank listens there for as long as it lives.
+  // This blames such a loss, if there has been one, for a message that does not move.
+  virtual bool blame_lost_notes(Route /*route*/, Direction /*direction*/,
+                                MessageHeader /*message*/) {
+    return false;
+  }
   // Call it while handling an exception, which is this rank's own failure.
   virtual void fail_here() noexcept = 0;
   virtual bool failed() const noexcept = 0;

@@ -40,14 +40,11 @@ std::string describe_active_ports(const std::vector<RdmaPort>& ports) {
   return text;
 }
 
-std::string advise_on_plugin(const std::vector<RdmaPort>& ports) {
-  // EFA is neither of the two link layers that the kernel has a name for.
-  const bool has_efa = std::any_of(ports.begin(), ports.end(), [](const RdmaPort& port) {
+// EFA is neither of the two link layers that the kernel has a name for.
+bool has_active_efa(const std::vector<RdmaPort>& ports) {
+  return std::any_of(ports.begin(), ports.end(), [](const RdmaPort& port) {
     return port.is_active && (port.name.starts_with("efa") || port.link.starts_with("Unknown"));
   });
-  return fmt::format(
-      "install {}, and put its libnccl-net.so on the library path or in NCCL_NET_PLUGIN",
-      has_efa ? "aws-ofi-nccl" : "nccl-rdma-sharp-plugins (part of HPC-X)");
 }
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// This host's InfiniBand, RoCE and EFA ports, which only a network plugin can use.
+// This host's InfiniBand, RoCE and EFA ports as the kernel lists them, with or without libibverbs.
 #pragma once
 
 #include <string>
@@ -16,7 +16,10 @@ struct RdmaPort {
 std::vector<RdmaPort> list_rdma_ports(const std::string& root = "");
 // "8 x InfiniBand, 400 Gb/sec (4X NDR)", or nothing if no port is active.
 std::string describe_active_ports(const std::vector<RdmaPort>& ports);
-// Which plugin to install for the active ports, as a sentence that starts with "install".
-std::string advise_on_plugin(const std::vector<RdmaPort>& ports);
+
+bool has_active_efa(const std::vector<RdmaPort>& ports);
+inline constexpr const char* kEfaAdvice =
+    "EFA needs the plugin aws-ofi-nccl, with its libnccl-net.so on the library path or in "
+    "NCCL_NET_PLUGIN";
 
 }  // namespace tutti

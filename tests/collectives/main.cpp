@@ -51,6 +51,7 @@ const std::vector<Layout> layouts{
     {kEveryNet, "NetGrouped2x2", 2, 1, 2, 0.08, 0.03, 0.01, {0, 1}},
     {kEveryNet, "NetNoShm3", 1, 3, 1, 0.08, 0.1, 0.02, {}, no_shared_memory},
     {kEveryNet, "NetPlugin4", 4, 1, 1, 0.08, 0.02, 0.01, {0, 1, 2, 1}, with_strict_plugin()},
+    {kEveryNet | kProcesses4, "NetVerbs4", 4, 1, 1, 0.08, 0.02, 0.01, {0, 1, 2, 1}, with_verbs()},
     {kNet8, "Net8", 8, 1, 1, 0.1, 0.02, 0.01, {0, 1, 2, 1, 0, 3, 1, 2}},
     {kNet11, "Net11x2", 11, 2, 1, 0.04, 0, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}},
 };
@@ -115,7 +116,11 @@ Suite make_suite(const Layout& layout, bool on_gpu) {
                             layout.ranks_per_thread,
                             share,
                             layout.environment,
-                            layout.hosts};
+                            layout.hosts,
+                            [&layout](int process) {
+                              if (!layout.hosts.empty())
+                                take_rdma_ports_of_host(layout.hosts[size_t(process)]);
+                            }};
   return {fmt::format("{}_{}", on_gpu ? "Gpu" : "Host", layout.name), placement};
 }
 

@@ -134,7 +134,7 @@ TEST(Host_Fresh, F24_BadSettingWarnsOnce) {
   for (const auto& mistake : mistakes) {
     const Placement placement{
         .threads_per_process = 4,
-        .environment = {{"NCCL_DEBUG", ""}, {"NCCL_IB_TIMEOUT", "20"}, mistake}};
+        .environment = {{"NCCL_DEBUG", ""}, {"NCCL_NVLS_NCHANNELS", "20"}, mistake}};
     run_world(placement, [&](Worker& worker) {
       for (int i = 0; i < 2; ++i) {
         Communicator comm(worker);
@@ -143,7 +143,7 @@ TEST(Host_Fresh, F24_BadSettingWarnsOnce) {
       const std::string log = worker.board().log_of_round();
       EXPECT_THAT(lines_of(log, mistake.first),
                   testing::ElementsAre(testing::HasSubstr(mistake.second)));
-      EXPECT_THAT(log, testing::Not(testing::HasSubstr("NCCL_IB_TIMEOUT")));
+      EXPECT_THAT(log, testing::Not(testing::HasSubstr("NCCL_NVLS_NCHANNELS")));
       if (mistake.second == "eth0") {
         EXPECT_THAT(log, testing::HasSubstr("NCCL_SOCKET_IFNAME"));
       }
@@ -152,10 +152,10 @@ TEST(Host_Fresh, F24_BadSettingWarnsOnce) {
 }
 
 TEST(Host_Fresh, F24_InfoListsWhatHasNoEffect) {
-  run_world({.environment = {{"NCCL_DEBUG", "INFO"}, {"NCCL_IB_TIMEOUT", "20"}}},
+  run_world({.environment = {{"NCCL_DEBUG", "INFO"}, {"NCCL_NVLS_NCHANNELS", "20"}}},
             [](Worker& worker) {
               verify(worker.everyone(), {{.count = 1}});
-              EXPECT_THAT(lines_of(worker.board().log_of_round(), "NCCL_IB_TIMEOUT"),
+              EXPECT_THAT(lines_of(worker.board().log_of_round(), "NCCL_NVLS_NCHANNELS"),
                           testing::ElementsAre(testing::HasSubstr("NCCL INFO")));
             });
 }

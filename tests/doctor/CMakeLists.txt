@@ -8,6 +8,7 @@ set_target_properties(fake_driver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
 
-add_dependencies(test_doctor fake_driver)
+add_dependencies(test_doctor fake_driver fake_verbs)
 target_compile_definitions(test_doctor PRIVATE
+  FAKE_VERBS_LIBRARY="$<TARGET_FILE:fake_verbs>"
   FAKE_DRIVER_FOLDER="$<TARGET_FILE_DIR:fake_driver>")

@@ -14,6 +14,32 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsSupersetOf;
 
+TEST(Doctor, AndTopoShowRdmaPortsAndWhetherGpuDirectWorks) {
+  const auto run = [](const std::string& command) {
+    return run_script("export NCCL_IBVERBS_LIB=" FAKE_VERBS_LIBRARY " NCCL_IB_HCA=fake1\n" +
+                      command);
+  };
+  const std::string port = "fake1:1: active, RoCE, 400 Gb/s, MTU 4096, GID 2 is ::ffff:11.";
+  EXPECT_THAT(run("tutti doctor").output, HasSubstr("fake1:1: active, RoCE, 400 Gb/s"));
+  EXPECT_THAT(run("tutti topo").output, AllOf(HasSubstr(port), testing::Not(HasSubstr("fake0"))));
+  const Json listed = run("tutti topo --json").json()["rdma_ports"].items().at(0);
+  EXPECT_EQ(listed["gid_index"].number(), 2);
+  EXPECT_EQ(listed["rate"].number(), 400);
+
+  const auto with_gpus = [&](const std::string& variables) {
+    return lines_of(
+        run(variables +
+            " TUTTI_DEVICE=auto TUTTI_TEST_DRIVER=old LD_LIBRARY_PATH=" FAKE_DRIVER_FOLDER
+            " tutti doctor --json")
+            .json()["checks"]);
+  };
+  EXPECT_THAT(with_gpus("NCCL_NET_GDR_LEVEL=SYS"),
+              Contains(ContainsRegex("^ok rdma .*GPU 2 uses fake1:1, with GPUDirect")));
+  EXPECT_THAT(with_gpus("NCCL_NET_GDR_LEVEL=SYS FAKE_VERBS_GPU=none"),
+              Contains(ContainsRegex("^note rdma .*host memory, as fake1 has no dma-buf")));
+  EXPECT_THAT(with_gpus(""), Contains(ContainsRegex("^note rdma .*path to the card is SYS")));
+}
+
 // `rank N OPTION...` starts a process as torchrun would, on a host named by NCCL_HOSTID.
 Outcome run_job(int processes, const std::string& script) {
   const int port = Socket::listen_on({false, {127, 0, 0, 1}, 0}).own_address().value().port;

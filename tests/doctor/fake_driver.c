@@ -29,14 +29,20 @@ int cuDeviceGetName(char* name, int length, int device) {
   return 0;
 }
 
+int cuDeviceGetPCIBusId(char* text, int length, int device) {
+  snprintf(text, (size_t)length, "0000:%02x:00.0", device + 1);
+  return 0;
+}
+
 int cuDeviceTotalMem_v2(size_t* bytes, int device) {
   *bytes = (size_t)(device < 2 ? 80 : 16) << 30;
   return 0;
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
-  if (attribute == 75) return answer(value, device < 2 ? 9 : 6);  /* Compute capability. */
-  if (attribute == 20) return answer(value, device == 1 ? 3 : 0); /* Compute mode. */
-  return answer(value, attribute == 103);                         /* Exports descriptors. */
+  if (attribute == 75) return answer(value, device < 2 ? 9 : 6);     /* Compute capability. */
+  if (attribute == 20) return answer(value, device == 1 ? 3 : 0);    /* Compute mode. */
+  if (attribute == 116 || attribute == 124) return answer(value, 1); /* GPUDirect, dma-buf. */
+  return answer(value, attribute == 103);                            /* Exports descriptors. */
 }
 /* NOLINTEND(readability-identifier-naming) */

@@ -134,10 +134,14 @@ TEST_F(FakeRoot, FindsActiveRdmaPorts) {
   put("/sys/class/infiniband/mlx5_0/ports/1/rate", "400 Gb/sec (4X NDR)");
   put("/sys/class/infiniband/mlx5_0/ports/1/link_layer", "InfiniBand");
   put("/sys/class/infiniband/mlx5_1/ports/1/state", "1: DOWN");
-  const Checks checks = check_rdma(list_rdma_ports(root));
-  ASSERT_EQ(checks.size(), 2);
-  EXPECT_THAT(checks[0].message, testing::HasSubstr("1 x InfiniBand, 400 Gb/sec (4X NDR)"));
-  EXPECT_THAT(checks[1].message, testing::EndsWith("not active: mlx5_1:1"));
+  const std::vector<RdmaPort> ports = list_rdma_ports(root);
+  EXPECT_EQ(describe_active_ports(ports), "1 x InfiniBand, 400 Gb/sec (4X NDR)");
+  Settings settings;
+  settings.ibverbs_library = root + "/libabsent.so";
+  const Checks checks = check_rdma(ports, settings, {});
+  ASSERT_EQ(checks.size(), 1);
+  EXPECT_EQ(checks[0].status, Status::Problem);
+  EXPECT_THAT(checks[0].message, testing::HasSubstr("use TCP: the verbs library does not load"));
 }
 
 TEST(Limits, AreProblemsOnlyWhereTheyBite) {

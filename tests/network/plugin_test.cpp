@@ -164,9 +164,9 @@ TEST(Plugins, MustBeTheSameEverywhere) {
     actor.settings.net_plugin = actor.rank == 0 ? "strict" : "none";
     EXPECT_THAT(error_of([&] { const Peer peer(actor); }),
                 is_error(ncclInvalidUsage, "uses the network Strict", "node1", "uses Socket"));
-    if (actor.rank == 0) actor.settings.net = "IB";
+    if (actor.rank == 0) actor.settings.net = "UCX";
     EXPECT_THAT(error_of([&] { const Peer peer(actor); }),
-                is_error(ncclInvalidUsage, "rank 0", "network IB", "is called Strict"));
+                is_error(ncclInvalidUsage, "rank 0", "network UCX", "is called Strict"));
   });
 }
 
@@ -243,7 +243,7 @@ bool pretend_to_have_infiniband() {
   return write(state.get(), "4: ACTIVE\n", 10) == 10;
 }
 
-TEST(Plugins, AreAskedForOnceOnEachHostWithAnRdmaPort) {
+TEST(Tcp, IsExplainedOnceOnEachHostWithAnRdmaPort) {
   const auto log = try_job({4, 1, 2, pretend_to_have_infiniband}, [](Actor& actor) {
     actor.settings.net = "Socket";
     const Peer by_choice(actor);
@@ -252,7 +252,7 @@ TEST(Plugins, AreAskedForOnceOnEachHostWithAnRdmaPort) {
     for (int round = 0; round < 2; ++round) const Peer for_want_of_a_plugin(actor);
   });
   if (!log) GTEST_SKIP() << "this user may not make a mount namespace";
-  EXPECT_EQ(count_occurrences(*log, "install nccl-rdma-sharp-plugins"), 2) << *log;
+  EXPECT_EQ(count_occurrences(*log, "has RDMA devices but uses TCP"), 2) << *log;
 }
 
 }  // namespace

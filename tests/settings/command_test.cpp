@@ -22,7 +22,7 @@ TEST_F(ConfigCommand, ShowsEachValueAndItsSource) {
   const auto output = run_tutti({{"TUTTI_CONFIG", job},
                                  {"NCCL_MAX_NCHANNELS", "4"},
                                  {"TUTTI_SECRET", "hunter2"},
-                                 {"NCCL_IB_HCA", "mlx5"},
+                                 {"NCCL_NVLS_ENABLE", "mlx5"},
                                  {"NCCL_DEBUG", "INFO"},
                                  {"NCCL_DEBUG_FILE", log}},
                                 {"config", "--json"});
@@ -37,7 +37,7 @@ TEST_F(ConfigCommand, ShowsEachValueAndItsSource) {
             "4 from environment, as NCCL_MAX_NCHANNELS");
   EXPECT_EQ(value_and_source(settings, "TUTTI_SECRET"), "(hidden) from environment");
   EXPECT_EQ(value_and_source(settings, "NCCL_PROTO"), "null from default");
-  EXPECT_EQ(value_and_source(json["without_effect"], "NCCL_IB_HCA"), "mlx5 from environment");
+  EXPECT_EQ(value_and_source(json["without_effect"], "NCCL_NVLS_ENABLE"), "mlx5 from environment");
   EXPECT_EQ(value_and_source(json["without_effect"], "NCCL_OFI_X"), "1 from " + job + ":2");
   EXPECT_EQ(file_contents(log), "kept");
 }

@@ -28,13 +28,13 @@ TEST_F(Loader, UsesTheNewestVersionInPlaceOfTheEnvironment) {
   for (const std::string variant : {"both", "v2_only", "v1_only"}) {
     const auto output = in_child({{"NCCL_ENV_PLUGIN", mock(variant)},
                                   {"MOCK_NCCL_DEBUG", "INFO"},
-                                  {"MOCK_NCCL_IB_HCA", "mlx5"},
+                                  {"MOCK_NCCL_NVLS_ENABLE", "mlx5"},
                                   {"NCCL_HOSTID", "unseen"}},
                                  expect_host_id(""));
     const bool newest = variant != "v1_only";
     EXPECT_THAT(output.out, AllOf(HasSubstr(newest ? "Using mock (v2)" : "Using mock (v1)"),
                                   HasSubstr("mock init 2.32.3+tutti"), HasSubstr("This is Tutti"),
-                                  HasSubstr("NCCL_IB_HCA=mlx5 has no effect")));
+                                  HasSubstr("NCCL_NVLS_ENABLE=mlx5 has no effect")));
     EXPECT_EQ(occurrences(output.out, "NCCL INFO mock says 100%\n"), newest ? 1U : 0U);
   }
 }

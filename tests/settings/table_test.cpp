@@ -121,6 +121,8 @@ TEST_F(SettingsTable, NumbersMeanWhatTheyMeanInNccl) {
                {"NCCL_MIN_NCHANNELS", "0", nullptr}, {"NCCL_MAX_CTAS", "0", nullptr},
                {"NCCL_MAX_NCHANNELS", "0", "1"},     {"NCCL_MAX_NCHANNELS", "-2", nullptr},
                {"NCCL_MIN_NRINGS", "4", "4"},        {"NCCL_SOCKET_NTHREADS", "32", "16"},
+               {"NCCL_IB_GID_INDEX", "-1", nullptr}, {"NCCL_IB_PCI_RELAXED_ORDERING", "2", "1"},
+               {"NCCL_IB_RETRY_CNT", "13", "7"},     {"NCCL_IB_TC", "106", "106"},
                {"NCCL_BUFFSIZE", "-2", nullptr},     {"NCCL_BUFFSIZE", "2000000000", "1G"}};
   for (const auto& entry : cases) {
     const auto output = in_child({{entry.name, entry.text}}, [&] {
@@ -162,7 +164,7 @@ TEST_F(SettingsTable, MistakeWarnsOnceAndKeepsTheDefault) {
 TEST_F(SettingsTable, OtherProgramsVariablesAreListedWithoutWarning) {
   ChildEnvironment environment;
   const auto real = {
-      "NCCL_IB_HCA",         "NCCL_VERSION",    "NCCL_PLUGIN_PATH",  "NCCL_TIMEOUT",
+      "NCCL_NVLS_ENABLE",    "NCCL_VERSION",    "NCCL_PLUGIN_PATH",  "NCCL_TIMEOUT",
       "NCCL_DEBUG_FLAG",     "NCCL_HOME",       "NCCL_TESTS_DEVICE", "NCCL_ASYNC_ERROR_HANDLING",
       "NCCL_FASTRAK_IFNAME", "NCCL_LL_BUFFSIZE"};
   for (const char* name : real) environment[name] = "1";

@@ -72,6 +72,17 @@ Environment forcing(const char* algorithm, const char* protocol, const char* cha
           {"NCCL_MAX_NCHANNELS", channels}};
 }
 
+Environment with_verbs() {
+  if (std::getenv("TUTTI_TEST_RDMA_PREFIX") != nullptr) return {{"NCCL_NET", "IB"}};
+  return {{"NCCL_IBVERBS_LIB", folder_of_program() + "/../lib/libfake_verbs.so"},
+          {"NCCL_NET", "IB"}};
+}
+
+void take_rdma_ports_of_host(int host) {
+  const char* const prefix = std::getenv("TUTTI_TEST_RDMA_PREFIX");
+  if (prefix != nullptr) setenv("NCCL_IB_HCA", (prefix + std::to_string(host) + "r").c_str(), 1);
+}
+
 Environment with_strict_plugin() {
   return {{"NCCL_NET_PLUGIN", folder_of_program() + "/../lib/libnccl-net-strict.so"},
           {"NCCL_NET", "Strict"}};

@@ -33,5 +33,9 @@ Environment forcing(const char* algorithm, const char* protocol, const char* cha
 // then.
 Environment with_strict_plugin();
 inline constexpr const char* kPluginsComplaint = "strict plugin: broken rule";
+// Settings for the built-in RDMA transport: on the stand-in for libibverbs, or with
+// TUTTI_TEST_RDMA_PREFIX on the devices whose names are that prefix, a host's number and "r".
+Environment with_verbs();
+void take_rdma_ports_of_host(int host);
 
 }  // namespace tutti::test

@@ -56,6 +56,13 @@ void NetworkVerdicts::lose(Route route, Direction direction, MessageHeader messa
   fail_here();
 }
 
+bool NetworkVerdicts::blame_lost_notes(Route route, Direction direction, MessageHeader message) {
+  const ControlLock lock = lock_control();
+  const auto loss = lost_notes_.find(route.peer);
+  if (loss != lost_notes_.end()) suspect(route, direction, message, loss->second);
+  return loss != lost_notes_.end();
+}
+
 void NetworkVerdicts::fail_here() noexcept try {
   const ControlLock lock = lock_control();
   try {
@@ -71,6 +78,10 @@ void NetworkVerdicts::fail_here() noexcept try {
 
 void NetworkVerdicts::suspect(Route route, Direction direction, MessageHeader message,
                               std::string text) {
+  if (route.lane == kNoteLane) {
+    lost_notes_.try_emplace(route.peer, std::move(text));
+    return;
+  }
   log::info(log::Subsystem::Net, "NET : {}", text);
   suspicions_.push_back({{ncclRemoteError, route.peer, std::move(text)},
                          kPatienceWithLossSeconds,

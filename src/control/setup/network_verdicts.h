@@ -2,6 +2,8 @@
 // elsewhere, so the control plane gets time to name the cause first.
 #pragma once
 
+#include <map>
+
 #include "control/session/rank_session.h"
 #include "transport/network_control.h"
 
@@ -14,6 +16,7 @@ class NetworkVerdicts final : public NetworkFaults {
   void mismatch(Route route, MessageHeader expected, MessageHeader arrived) noexcept override;
   void lose(Route route, Direction direction, MessageHeader message,
             std::string_view detail) noexcept override;
+  bool blame_lost_notes(Route route, Direction direction, MessageHeader message) override;
   void fail_here() noexcept override;
   bool failed() const noexcept override { return session_.failed(); }
 
@@ -32,6 +35,7 @@ class NetworkVerdicts final : public NetworkFaults {
 
   RankSession& session_;
   std::vector<Suspicion> suspicions_;
+  std::map<int, std::string> lost_notes_;  // By peer.
 };
 
 }  // namespace tutti

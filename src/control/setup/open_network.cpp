@@ -11,14 +11,21 @@ namespace {
 // What each rank tells the others.
 struct NetworkOffer {
   Token token{};
-  std::array<char, 47> name{};
+  std::array<char, 46> name{};
   bool reaches_gpu_memory = false;
+  bool uses_verbs = false;  // A plugin may have the same name.
 };
+
+NetworkOffer offer_of(const NetworkChoice& choice, const Token& token) {
+  NetworkOffer offer{token, {}, choice.reaches_gpu_memory(), choice.uses_verbs()};
+  choice.name().copy(offer.name.data(), offer.name.size() - 1);
+  return offer;
+}
 
 void insist_on_one_network(const Roster& roster, const std::vector<NetworkOffer>& offers) {
   for (int rank = 1; rank < roster.size(); ++rank) {
     const auto& name = offers[size_t(rank)].name;
-    if (name == offers[0].name) continue;
+    if (name == offers[0].name && offers[size_t(rank)].uses_verbs == offers[0].uses_verbs) continue;
     fail(ncclInvalidUsage,
          "{} uses the network {}, but {} uses {}; install the same network plugin on every host "
          "(NCCL_DEBUG=INFO says why one is not used), or set NCCL_NET=Socket on all",
@@ -31,10 +38,10 @@ void insist_on_one_network(const Roster& roster, const std::vector<NetworkOffer>
 std::unique_ptr<Network> open_network(Session& whole, const Layout& /*layout*/,
                                       const Settings& settings, std::string_view gpu_bus_id) {
   auto& session = dynamic_cast<RankSession&>(whole);
-  PluginUse use;
+  NetworkChoice choice;
   std::unique_ptr<Switchboard> switchboard;
   try {
-    use = choose_network(session, settings, gpu_bus_id);
+    choice = choose_network(session, settings, gpu_bus_id);
     switchboard = std::make_unique<Switchboard>(session, settings);
   } catch (const Error& error) {
     const int rank = session.rank();
@@ -44,13 +51,22 @@ std::unique_ptr<Network> open_network(Session& whole, const Layout& /*layout*/,
     throw;
   }
 
-  const std::string_view name = use.plugin ? use.plugin->name() : "Socket";
-  NetworkOffer mine{switchboard->token(), {}, use.reaches_gpu_memory};
-  name.copy(mine.name.data(), mine.name.size() - 1);
-  const std::vector<NetworkOffer> offers = session.all_gather(mine);
+  std::vector<NetworkOffer> offers = session.all_gather(offer_of(choice, switchboard->token()));
+  // Verbs are chosen unasked, so a rank that lacks them must not cost the job.
+  const auto on_sockets = std::find_if(offers.begin(), offers.end(), [](const NetworkOffer& offer) {
+    return offer.name.data() == std::string_view("Socket");
+  });
+  if (on_sockets != offers.end() &&
+      std::any_of(offers.begin(), offers.end(), std::mem_fn(&NetworkOffer::uses_verbs))) {
+    if (choice.uses_verbs()) {
+      settle_for_sockets(choice, session, settings, int(on_sockets - offers.begin()));
+    }
+    offers = session.all_gather(offer_of(choice, switchboard->token()));
+  }
   insist_on_one_network(session.roster(), offers);
-  log::info(log::Subsystem::Init, "Using network {}", name);
+  log::info(log::Subsystem::Init, "Using network {}", choice.name());
 
+  PluginUse& use = choice.plugin;
   std::vector<Token> tokens;
   for (const NetworkOffer& offer : offers) {
     tokens.push_back(offer.token);
@@ -60,6 +76,13 @@ std::unique_ptr<Network> open_network(Session& whole, const Layout& /*layout*/,
   NetworkFaults& faults = switchboard->faults();
   auto sockets = make_tcp_network(std::move(switchboard), session.rank(), session.size(),
                                   settings.unreachable_seconds);
+  if (choice.uses_verbs()) {
+    return verbs::make_network({settings, session.rank(), session.size(),
+                                [&session](int rank) { return session.roster().name(rank); },
+                                std::move(choice.verbs.cards), choice.verbs.needs_pcie_mapping,
+                                use.any_rank_reaches_gpu_memory},
+                               std::move(sockets), faults);
+  }
   if (!use.plugin) return sockets;
   use.key = random_key();
   return make_plugin_network(std::move(use), std::move(sockets), faults, session.rank(),

@@ -32,6 +32,12 @@ std::byte* provide_on_gpu(Network& network, Resources& resources, size_t bytes, 
     std::byte* const base = mapped.range.get();
     const Fd dma_buffer = driver::export_dma_buffer(base, bytes, network.needs_pcie_mapping());
     slots = {base, network.register_memory(base, bytes, MemoryPlace::Gpu, dma_buffer.get())};
+    network.learn_gpu_copy([&context = resources.context](void* to, const void* from, size_t size) {
+      const driver::ContextScope scope(context.handle());
+      const driver::RelaxedCapture relaxed;
+      context.copy(to, from, size);
+      context.finish();
+    });
     resources.network_on_gpu.emplace(std::move(mapped));
     return base;
   } catch (const Error& error) {

@@ -153,6 +153,12 @@ void Context::download(std::span<std::byte> target, const void* source) const {
                 "copying a table from the GPU");
 }
 
+void Context::copy(void* target, const void* source, size_t bytes) const {
+  driver::check(driver::api().cuMemcpyAsync(driver::to_device(target), driver::to_device(source),
+                                            bytes, side_stream_),
+                "copying a message from or to the GPU");
+}
+
 void Context::finish() const {
   driver::check(driver::api().cuStreamSynchronize(side_stream_), "preparing GPU memory");
 }

@@ -56,6 +56,7 @@ class Context {
   void fill(std::byte* target, uint8_t value, size_t bytes) const;
   void upload(void* target, std::span<const std::byte> source) const;
   void download(std::span<std::byte> target, const void* source) const;
+  void copy(void* target, const void* source, size_t bytes) const;
   void finish() const;
   bool finished() const noexcept;
 

@@ -99,6 +99,18 @@ void HostExecutor::resume() {
   }
 }
 
+void HostExecutor::register_buffer(void* buffer, size_t bytes) {
+  if (auto& remote = lane_.context().remote) {
+    remote->network().register_buffer(static_cast<std::byte*>(buffer), bytes);
+  }
+}
+
+void HostExecutor::deregister_buffer(void* buffer, size_t bytes) {
+  if (auto& remote = lane_.context().remote) {
+    remote->network().deregister_buffer(static_cast<std::byte*>(buffer), bytes);
+  }
+}
+
 MemoryUse HostExecutor::memory_use() const noexcept {
   const Context& context = lane_.context();
   MemoryUse use{context.segment.control_bytes_per_rank(), context.segment.staging_bytes_per_rank()};

@@ -29,9 +29,9 @@ class HostExecutor final : public Executor, private SessionObserver {
   void end_messages() noexcept override { messenger_.close(); }
   void stop() noexcept override;
   void note_fault_returned() noexcept override { unblock_streams(*this); }
-  // Memory that peers can map is shown to them on first use, registered or not.
-  void register_buffer(void* /*buffer*/, size_t /*bytes*/) override {}
-  void deregister_buffer(void* /*buffer*/, size_t /*bytes*/) override {}
+  // Only a network cares: memory that peers can map is shown to them on first use.
+  void register_buffer(void* buffer, size_t bytes) override;
+  void deregister_buffer(void* buffer, size_t bytes) override;
   void suspend() override;
   void resume() override;
   MemoryUse memory_use() const noexcept override;

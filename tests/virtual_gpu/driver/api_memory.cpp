@@ -368,10 +368,19 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, vo
   });
 }
 
-CUresult cuMemGetHandleForAddressRange(void* /*handle*/, CUdeviceptr /*address*/, size_t /*bytes*/,
+// The file behind the pages stands in for a dma-buf.
+CUresult cuMemGetHandleForAddressRange(void* descriptor, CUdeviceptr address, size_t bytes,
                                        CUmemRangeHandleType /*type*/,
                                        unsigned long long /*flags*/) {
-  return CUDA_ERROR_NOT_SUPPORTED;
+  return answer([&] {
+    const std::optional<Region> region = find_region(to_pointer(address));
+    require(region && region->kind == Kind::Mapped && region->begin == to_pointer(address) &&
+                bytes <= region->bytes,
+            CUDA_ERROR_NOT_SUPPORTED);
+    const int file = fcntl(region->pages->descriptor(), F_DUPFD_CLOEXEC, 0);
+    require(file >= 0, CUDA_ERROR_OPERATING_SYSTEM);
+    *static_cast<int*>(descriptor) = file;
+  });
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr* base, size_t bytes, size_t alignment,
