@@ -8,6 +8,19 @@
 namespace tutti {
 namespace {
 
+wire::Attend ticket_for(const Convocation& convocation) {
+  wire::Attend ticket = make_ticket(convocation.key, convocation.ranks, convocation.rank,
+                                    convocation.card.member, convocation.purpose);
+  // In good time for the first report, and no sooner: a busy relay should not cost the root calls.
+  double first_report_seconds = 240;
+  for (const double each :
+       {convocation.settings.stall_seconds, convocation.settings.timeout_seconds}) {
+    if (each > 0) first_report_seconds = std::min(first_report_seconds, each);
+  }
+  ticket.stranded_after_milliseconds = int(first_report_seconds * 1e3 / 4);
+  return ticket;
+}
+
 // A guest at a convocation, who tells the others why if it has to leave.
 class Delegate {
  public:
@@ -16,8 +29,7 @@ class Delegate {
         vigil_(hub, convocation),
         attendance_(hub, convocation.venue,
                     {convocation.card.member.host_key, convocation.settings.unreachable_seconds},
-                    make_ticket(convocation.key, convocation.ranks, convocation.rank,
-                                convocation.card.member, convocation.purpose)) {}
+                    ticket_for(convocation)) {}
 
   Gathering round(ByteString mine, bool last_round, SharedFd fd = nullptr) {
     Gathering gathering = attendance_.round(vigil_, std::move(mine), last_round, std::move(fd));

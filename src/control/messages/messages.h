@@ -76,6 +76,8 @@ struct Attend {
   std::optional<Node> relay = {};  // The sender, unless that is a guest.
   std::optional<RelayOffer> offer = {};
   bool was_referred = false;
+  // A relay must be silent this long before the root is told who waits behind it.
+  int stranded_after_milliseconds = 2500;
 };
 
 // Answers a RelayOffer: attend at the first of these nodes instead. The sender follows the last.

@@ -67,7 +67,8 @@ inline auto members(Part& v) { return std::tie(v.seat, v.bytes); }
 inline auto members(RelayOffer& v) { return std::tie(v.endpoint, v.guests); }
 inline auto members(Attend& v) {
   return std::tie(v.key, v.seat, v.seats, v.rank, v.member, v.purpose, v.last_round,
-                  v.has_descriptor, v.parts, v.excuse, v.path, v.relay, v.offer, v.was_referred);
+                  v.has_descriptor, v.parts, v.excuse, v.path, v.relay, v.offer, v.was_referred,
+                  v.stranded_after_milliseconds);
 }
 inline auto members(Referral& v) { return std::tie(v.path); }
 inline auto members(Stranded& v) { return std::tie(v.key, v.relay_seat, v.seats); }

@@ -13,10 +13,12 @@ namespace tutti {
 namespace {
 
 constexpr double kLastWordsSeconds = 0.25;
-// See take_turn(). An item is a communicator, a link or an annex.
+// See take_turn(). An item is a busy communicator, a link or an annex.
 constexpr size_t kMostItemsSweptAlways = 128;
-constexpr std::chrono::microseconds kSweepPausePerItem{10};
+constexpr std::chrono::microseconds kSweepPausePerItem{25};
 constexpr std::chrono::milliseconds kLivelyTime{100};
+constexpr size_t kMostResidentsAlwaysAwake = 64;
+constexpr int kTicksOfDoze = 6;
 constexpr size_t kLivelyAnnexes = 8;  // The newest.
 
 struct ControlPlane {
@@ -317,7 +319,7 @@ void Hub::take_turn(ControlLock& lock, PollSet& set) {
   plan_next_sweep();
 
   Errands errands;
-  for (const auto& [key, resident] : residents_) resident->look_around(tick, errands);
+  look_at_residents(tick, errands);
   if (errands.empty()) return;
   turn_taken_.notify_all();
   lock.unlock();
@@ -332,9 +334,36 @@ void Hub::plan_next_sweep() {
   lively_links_.clear();
   std::copy_if(links_.begin(), links_.end(), std::back_inserter(lively_links_),
                [&](const auto& link) { return now - link->last_used() < kLivelyTime; });
-  const size_t items = residents_.size() + links_.size() - lively_links_.size() + annexes_.size();
+  const size_t items = awake_.size() + links_.size() - lively_links_.size() + annexes_.size();
   if (items <= kMostItemsSweptAlways) return;
   next_sweep_ = std::min(now + int64_t(items) * kSweepPausePerItem, next_tick_);
+}
+
+ControlClock::duration Hub::longest_doze() const noexcept {
+  return (residents_.size() > kMostResidentsAlwaysAwake ? kTicksOfDoze : 0) * kControlTick;
+}
+
+void Hub::rouse(const SiteKey& resident) {
+  if (residents_.size() > kMostResidentsAlwaysAwake) awake_.insert(resident);
+}
+
+void Hub::look_at_residents(bool tick, Errands& errands) {
+  if (residents_.size() <= kMostResidentsAlwaysAwake) {
+    awake_.clear();
+    for (const auto& [key, resident] : residents_) resident->look_around(tick, errands);
+    return;
+  }
+  auto next = residents_.upper_bound(last_roused_);
+  for (size_t left = tick ? residents_.size() / kTicksOfDoze + 1 : 0; left > 0; --left, ++next) {
+    if (next == residents_.end()) next = residents_.begin();
+    awake_.insert(last_roused_ = next->first);
+  }
+  for (auto key = awake_.begin(); key != awake_.end();) {
+    const auto found = residents_.find(*key);
+    if (found != residents_.end()) found->second->look_around(tick, errands);
+    const bool dozes = found == residents_.end() || (tick && !found->second->is_busy());
+    key = dozes ? awake_.erase(key) : std::next(key);
+  }
 }
 
 HubUse::HubUse() {

@@ -40,6 +40,8 @@ class Resident {
                        const SharedFd& fd) = 0;
   // Soon after the thread has woken; `tick` is true about every 50 ms.
   virtual void look_around(bool tick, Errands& errands) = 0;
+  // False if it can do with fewer looks until it calls Hub::rouse().
+  virtual bool is_busy() const noexcept = 0;
   virtual void process_is_exiting(int exit_code) = 0;
   // Some process calls this one, which cannot accept the connection.
   virtual void out_of_descriptors(const Error& error) = 0;
@@ -65,6 +67,10 @@ class Hub {
   Listeners listen_on(const std::vector<SocketAddress>& addresses, double unreachable_seconds);
   std::shared_ptr<Link> dial(const Endpoint& endpoint, const Origin& origin);
   void wake() noexcept { waker_.wake(); }
+  // In a process with many residents, those that are not busy doze: they get only every few ticks.
+  // This is how much later than usual the next may come.
+  ControlClock::duration longest_doze() const noexcept;
+  void rouse(const SiteKey& resident);
   // Wakes the control thread of another process on this host.
   void ring(uint64_t hub_key) const noexcept;
   // Looks again after each turn of the control thread.
@@ -92,6 +98,7 @@ class Hub {
   void run();
   void take_turn(ControlLock& lock, PollSet& set);
   void plan_next_sweep();
+  void look_at_residents(bool tick, Errands& errands);
   const std::shared_ptr<Link>& add_link(std::shared_ptr<Link> link);
   std::optional<Token> find_token(uint64_t name) const noexcept;
   void admit(Handshake& handshake);
@@ -115,6 +122,8 @@ class Hub {
   std::vector<std::shared_ptr<Link>> links_;
   std::vector<std::shared_ptr<Link>> lively_links_;  // Those that are new, or were just used.
   std::map<SiteKey, std::shared_ptr<Resident>> residents_;
+  std::set<SiteKey> awake_;  // Kept only while residents may doze.
+  SiteKey last_roused_;
   std::vector<Annex*> annexes_;
   WeakMap<uint64_t, const ExitWatch> exit_watches_;
 

@@ -138,6 +138,7 @@ void MeetingPoint::welcome(const std::shared_ptr<Link>& link, wire::Attend& atte
   if (meeting.path.empty()) meeting.path = attend.path;
   if (!meeting.ticket) {
     meeting.ticket = {key, attend.seat, attend.seats, attend.rank, attend.member, attend.purpose};
+    meeting.ticket->stranded_after_milliseconds = attend.stranded_after_milliseconds;
   }
   if (const auto fault = meeting.failure ? meeting.failure : find_conflict(meeting, attend)) {
     refuse_guest(*link, *fault);

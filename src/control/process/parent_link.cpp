@@ -6,7 +6,6 @@ namespace tutti {
 namespace {
 
 constexpr double kSilentNodeSeconds = 0.5;
-constexpr double kStrandedSeconds = 1;
 
 }  // namespace
 
@@ -134,7 +133,8 @@ bool ParentLink::ask_who_is_absent() {
   if (!asked_at_) {
     if (ControlClock::now() < next_question_) return true;
     asked_at_ = ControlClock::now();
-    tell_root_after_seconds_ = kStrandedSeconds;
+    tell_root_after_seconds_ =
+        std::max(kSilentNodeSeconds, ticket_.stranded_after_milliseconds / 1e3);
     link_->send(wire::AskAbsent{});
   }
   const double waited = seconds_since(*asked_at_);

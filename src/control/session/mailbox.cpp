@@ -27,6 +27,7 @@ void Mailbox::post(Site& site, int rank, int peer, const Packet& note) {
     listen(site, site.hub().dial(card.endpoint, site.origin()), rank, peer);
   links_.lower_bound(peer)->second->send_packet(note);
   receivers_behind_.insert(peer);
+  site.rouse();
   look_around(site, rank);
 }
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <bit>
+
 #include "base/log.h"
 #include "base/poll_until.h"
 #include "control/executor.h"
@@ -11,6 +13,7 @@ namespace tutti {
 namespace {
 
 constexpr double kAnswerSeconds = 2;
+constexpr unsigned kRanksThatAskAtOnce = 64;
 constexpr double kSettleSeconds = 0.5;
 constexpr std::chrono::milliseconds kLookForFaultEvery{10};
 
@@ -87,7 +90,11 @@ void RankSession::refuse_if_inherited() const {
 void RankSession::set_observer(SessionObserver* observer) noexcept {
   if (hub_.inherited()) return;
   seat_->set_observer(observer);
-  if (failed()) under_control([&] { hub_->wake(); });
+  if (!failed()) return;
+  under_control([&] {
+    site_.rouse();
+    hub_->wake();
+  });
 }
 
 void RankSession::raise(const Fault& fault) noexcept {
@@ -231,6 +238,7 @@ void RankSession::check_for_interrupt() noexcept {
 void RankSession::still_waiting(const Wait& wait) noexcept {
   if (wait.manner != WaitKind::LimitedMessage) check_for_interrupt();
   under_control([&] {
+    site_.rouse();
     if (!failed()) return stall_watch_.still_waiting(wait);
     if (seat_->stopped == Presence::Present) site_.announce_fault();
   });
@@ -293,6 +301,12 @@ std::vector<int> RankSession::failed_ranks() {
   refuse_if_inherited();
   const int epoch = std::min(failed_shrinks_.load(), HostBlock::kVerdictEpochs - 1);
   HostBlock& block = site_.block();
+  // A verdict spreads by itself, so the higher ranks of a large job give the lower ones time to
+  // ask for it. Otherwise all would call one process at once.
+  if (block.failed()) {
+    poll_until([&] { return block.verdict(epoch).has_value(); },
+               std::bit_width(unsigned(rank_) / kRanksThatAskAtOnce) * kControlTick);
+  }
   ControlLock lock = lock_control();
   // The first host that can still answer decides for all.
   std::set<uint64_t> asked_processes;

@@ -9,6 +9,7 @@ namespace {
 
 // Time for peers to finish a call that a dead rank had already done its part in.
 constexpr double kGraceSeconds = 0.5;
+constexpr std::chrono::seconds kBusyAfterCall{2};
 constexpr size_t kSitesOfSmallJob = 32;
 constexpr uint64_t kTicksPerBeat = 2;
 constexpr uint64_t kTicksPerBeatOfLargeJob = 6;
@@ -68,13 +69,14 @@ Site::Site(Hub& hub, std::shared_ptr<const Roster> roster, int leader, const Fd&
       neighbours_(hub, *roster_, site_leaders_, block_, heartbeat_, leader, origin_,
                   [this](const Fault& fault) { raise(fault); }),
       inquiries_(hub, *roster_, block_, neighbours_, leader, origin_) {
-  own_slot_.last_tick = ControlClock::now();
+  own_slot_.last_tick = ControlClock::now() + hub.longest_doze();
   for (const int rank : roster_->ranks_at_site_of(leader)) {
     block_.slot_of(rank)->leader = uint32_t(&own_slot_ - block_.slots().data());
   }
 }
 
 void Site::raise(const Fault& fault) {
+  rouse();
   if (block_.publish(own_slot_, fault)) {
     hub_.wake();
     host_watch_.wake_others();
@@ -108,6 +110,7 @@ void Site::stop_rank(int rank, Presence how, bool idle) {
   block_.note_departure(rank, {how});
   if (is_the_cause) raise(departure_fault(*roster_, rank, {how}));
   neighbours_.pass_on_news();
+  rouse();
   hub_.wake();
 }
 
@@ -175,10 +178,24 @@ void Site::look_around(bool tick, Errands& errands) {
   for (const auto& [rank, seat] : seats_) seat->plan_callbacks(block_.failed(), tick, errands);
 }
 
+bool Site::is_busy() const noexcept {
+  // After a fault, an executor counts down its hold on a stream in ticks.
+  const auto has_stopped = [](const auto& entry) {
+    return entry.second->stopped != Presence::Present;
+  };
+  return ControlClock::now() < busy_until_ || !casualties_.empty() || block_.failed() ||
+         std::any_of(seats_.begin(), seats_.end(), has_stopped);
+}
+
 void Site::take_tick() {
   // After a stop, a dump for the stall that it caused would show this process as running.
   if (milliseconds_since(own_slot_.last_tick) >= RankReport::kStoppedAfter) put_off_stall_dumps();
-  own_slot_.last_tick = ControlClock::now();
+  const Moment now = ControlClock::now();
+  uint64_t calls = 0;
+  for (const auto& [rank, seat] : seats_) calls += block_.slot_of(rank)->journal.count();
+  if (std::exchange(calls_seen_, calls) != calls) busy_until_ = now + kBusyAfterCall;
+  // Other processes must not take a doze for a stop.
+  own_slot_.last_tick = is_busy() ? now : now + hub_.longest_doze();
   host_watch_.look();
   const uint64_t period =
       site_leaders_.size() > kSitesOfSmallJob ? kTicksPerBeatOfLargeJob : kTicksPerBeat;
@@ -187,7 +204,7 @@ void Site::take_tick() {
   }
   neighbours_.pass_on_news();
   inquiries_.on_tick();
-  mark_statistics();
+  mark_statistics(now);
   count_down_grace();
 }
 

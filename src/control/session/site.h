@@ -32,6 +32,8 @@ class Site final : public Resident {
   Heartbeat& heartbeat() noexcept { return heartbeat_; }
   Inquiries& inquiries() noexcept { return inquiries_; }
 
+  // One of its ranks waits, or has news for the control thread.
+  void rouse() { hub_.rouse({roster_->id, origin_.host_key}); }
   void raise(const Fault& fault);
   // Raises the fault for a rank that has died, if one has. True if there is a fault now.
   bool blame_the_dead();
@@ -49,6 +51,7 @@ class Site final : public Resident {
   void receive(const std::shared_ptr<Link>& link, wire::Message& message,
                const SharedFd& fd) override;
   void look_around(bool tick, Errands& errands) override;
+  bool is_busy() const noexcept override;
   void process_is_exiting(int exit_code) override;
   void out_of_descriptors(const Error& error) override;
 
@@ -67,7 +70,7 @@ class Site final : public Resident {
   std::set<int> ranks_known_to_host() const;
   std::set<int> ranks_worth_telling() const;
   std::vector<int> nearby_sites(size_t most) const;
-  void mark_statistics() noexcept;
+  void mark_statistics(Moment moment) noexcept;
   void dump(const std::string& reason);
   void put_off_stall_dumps() noexcept;
 
@@ -90,6 +93,8 @@ class Site final : public Resident {
   std::map<int, std::shared_ptr<Seat>> seats_;
 
   uint64_t ticks_ = 0;
+  uint64_t calls_seen_ = 0;
+  Moment busy_until_;
   uint64_t news_seen_ = 0;
   std::map<int, Moment> casualties_;  // When each was first seen.
   uint64_t stalls_seen_ = 0;

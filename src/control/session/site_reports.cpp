@@ -37,8 +37,8 @@ CommunicatorReport Site::report(Detail detail) {
   return report;
 }
 
-void Site::mark_statistics() noexcept {
-  const Nanoseconds now = nanoseconds_of(own_slot_.last_tick);
+void Site::mark_statistics(Moment moment) noexcept {
+  const Nanoseconds now = nanoseconds_of(moment);
   for (const auto& [rank, seat] : seats_) {
     const uint64_t calls = block_.slot_of(rank)->journal.count();
     if (seat->statistics != nullptr && seat->statistics->take_tick(calls, now))

@@ -1,4 +1,4 @@
-// measure_network: a few pairs of islands time their link, one pair after another.
+// measure_network: a few pairs of islands time their link.
 #include <algorithm>
 #include <cmath>
 #include <ctime>
@@ -14,7 +14,9 @@
 namespace tutti {
 namespace {
 
-constexpr size_t kMostIslandsProbed = 3;
+// Two pairs that share a host measure in turn. In a job of more hosts, the pairs share none, and
+// measure at once.
+constexpr size_t kMostIslandsProbedInTurn = 16;
 constexpr int kMostPings = 15;
 constexpr int kFewestPings = 3;
 constexpr double kPingBudgetSeconds = 0.01;
@@ -30,6 +32,7 @@ constexpr double kLongEnoughRoundTrips = 4;
 constexpr int kMostBulkTries = 4;
 constexpr double kAgreement = 0.15;
 constexpr std::chrono::milliseconds kBulkBudget{500};
+constexpr double kBulkBudgetInRounds = 4.5;  // Of the largest size.
 // Waking from a sleep would count as latency, so a short wait for small messages is spent awake.
 // In bulk a sleeper is better off, as it gets its core back sooner on a busy machine.
 constexpr double kStayAwakeSeconds = 200e-6;
@@ -90,6 +93,10 @@ class Probe {
   double time_round(ProbeRound round);
   double time_pings(ProbeRound round);
   double time_bulk(ProbeRound round, Moment deadline);
+  bool may_try_again(Moment deadline) const noexcept {
+    const double largest_round = 2.0 * kMostPieces * buffers_.piece_bytes;
+    return ControlClock::now() < deadline && bytes_moved_ < kBulkBudgetInRounds * largest_round;
+  }
   double find_bandwidth(double round_trip);
 
   Session& session_;
@@ -173,7 +180,7 @@ double Probe::time_pings(ProbeRound round) {
 // Other work can only add to a time, so the least counts, once two agree or enough are in.
 double Probe::time_bulk(ProbeRound round, Moment deadline) {
   double least = time_round(round);
-  for (int tries = 1; tries < kMostBulkTries && ControlClock::now() < deadline; ++tries) {
+  for (int tries = 1; tries < kMostBulkTries && may_try_again(deadline); ++tries) {
     const double seconds = time_round(round);
     const bool agrees = std::abs(seconds - least) < kAgreement * least;
     least = std::min(least, seconds);
@@ -193,7 +200,7 @@ double Probe::find_bandwidth(double round_trip) {
       return seconds > long_enough || bytes == kMostPieces * buffers_.piece_bytes;
     };
     // That first time may have had the last of a rate limiter's burst.
-    if (is_conclusive() && ControlClock::now() < deadline) seconds = time_bulk(round, deadline);
+    if (is_conclusive() && may_try_again(deadline)) seconds = time_bulk(round, deadline);
     if (is_conclusive() || ControlClock::now() > deadline) {
       return double(bytes) / std::max(seconds - round_trip, seconds / 4);
     }
@@ -221,18 +228,20 @@ LinkCosts Probe::lead() {
           std::max(bytes_moved_ / std::max(processor_seconds, 1e-6), 2 * bandwidth)};
 }
 
-// The first rank of the first, the last and evenly spaced islands between them.
-std::vector<int> ranks_to_probe(const Layout& layout) {
+using ProbePair = std::pair<int, int>;  // The first rank leads.
+
+// Of the first ranks of the first island, the last and evenly spaced ones between them.
+std::vector<ProbePair> pairs_to_probe(const Layout& layout) {
   std::vector<int> leaders;
   for (int rank = 0; rank < layout.ranks(); ++rank) {
     if (layout.host_of_rank[size_t(rank)] == int(leaders.size())) leaders.push_back(rank);
   }
-  if (leaders.size() <= kMostIslandsProbed) return leaders;
-  std::vector<int> chosen;
-  for (size_t i = 0; i < kMostIslandsProbed; ++i) {
-    chosen.push_back(leaders[i * (leaders.size() - 1) / (kMostIslandsProbed - 1)]);
-  }
-  return chosen;
+  const size_t last = leaders.size() - 1;
+  if (last == 0) return {};
+  if (last == 1) return {{leaders[0], leaders[1]}};
+  const size_t parts = leaders.size() > kMostIslandsProbedInTurn ? 3 : 2;
+  return {{leaders[0], leaders[last / parts]},
+          {leaders[last * (parts - 1) / parts], leaders[last]}};
 }
 
 // So that noise seldom changes the choice of algorithm between runs.
@@ -241,14 +250,18 @@ double round_to_steps(double value, double unit, int steps_per_doubling) {
          std::exp2(std::round(std::log2(value / unit) * steps_per_doubling) / steps_per_doubling);
 }
 
-LinkCosts probe_along(const std::vector<int>& chain, Session& session, Network& network,
+LinkCosts probe_pairs(const std::vector<ProbePair>& pairs, Session& session, Network& network,
                       ProbeMemory memory) {
-  const auto own = std::find(chain.begin(), chain.end(), session.rank());
   LinkCosts measured;
-  if (own != chain.end()) {
-    const ProbeBuffers buffers(network, memory);
-    if (own != chain.begin()) Probe(session, network, buffers, own[-1]).follow();
-    if (own + 1 != chain.end()) measured = Probe(session, network, buffers, own[1]).lead();
+  std::optional<ProbeBuffers> buffers;
+  for (const auto& [leader, follower] : pairs) {
+    if (session.rank() != leader && session.rank() != follower) continue;
+    if (!buffers) buffers.emplace(network, memory);
+    if (session.rank() == follower) {
+      Probe(session, network, *buffers, leader).follow();
+    } else {
+      measured = Probe(session, network, *buffers, follower).lead();
+    }
   }
 
   // A collective goes at the pace of its slowest link.
@@ -269,11 +282,11 @@ LinkCosts probe_along(const std::vector<int>& chain, Session& session, Network& 
 
 LinkCosts measure_network(Session& session, Network& network, const Layout& layout,
                           ProbeMemory memory) {
-  const std::vector<int> chain = ranks_to_probe(layout);
-  if (chain.size() < 2) return kDefaultNetwork;
+  const std::vector<ProbePair> pairs = pairs_to_probe(layout);
+  if (pairs.empty()) return kDefaultNetwork;
   auto& known = dynamic_cast<RankSession&>(session).link_measurement();
   if (!known || known->network != network.name()) {
-    known = {network.name(), probe_along(chain, session, network, memory)};
+    known = {network.name(), probe_pairs(pairs, session, network, memory)};
   }
   const LinkCosts& costs = known->costs;
   if (session.rank() == 0) {
