@@ -27,6 +27,7 @@ constexpr const char* kUsage = R"(Usage: test_chaos [OPTION...]
   --same-seed   give every run the first seed
   --gpu         device communicators
   --calm        16 ranks and no fault: any error or warning is a false alarm
+  --stormy      the network has resets, outages and one-way loss, and half the runs no other fault
   --verbose     describe the runs that pass, too
 )";
 
@@ -87,6 +88,8 @@ Batch parse_arguments(int argc, char** argv) {
       batch.setting.kind = tuttiKindDevice;
     else if (flag == "--calm")
       batch.setting.calm = true;
+    else if (flag == "--stormy")
+      batch.setting.stormy = true;
     else if (flag == "--verbose")
       batch.verbose = true;
     else
@@ -178,7 +181,7 @@ size_t hold_runs(const Batch& batch, Results& results) {
   for (int job = 0; job < batch.jobs; ++job) {
     if (fork() != 0) continue;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    supervise(batch, results, start);
+    if (!batch.setting.stormy || enter_open_air()) supervise(batch, results, start);
     _exit(0);
   }
   while (wait(nullptr) > 0) {
@@ -197,6 +200,10 @@ size_t hold_runs(const Batch& batch, Results& results) {
 int run_batch(const Batch& batch) {
   if (batch.setting.kind == tuttiKindDevice && gpu_count() == 0) {
     std::puts("Skipped: there is no GPU, or this build has no CUDA.");
+    return kSkipped;
+  }
+  if (batch.setting.stormy && !enter_open_air()) {
+    std::puts("Skipped: this user may not make a network namespace, or ip is missing.");
     return kSkipped;
   }
   auto& results = *static_cast<Results*>(map_shared(sizeof(Results)));

@@ -46,9 +46,11 @@ Plan::Plan(const Setting& batch, uint64_t own_seed) : setting(batch), seed(own_s
   id_maker = random.one_in(2) ? 0 : random.below(ranks());
   library_memory = setting.kind == tuttiKindHost && random.one_in(4);
   rounds = setting.calm ? 100 : 1;
+  if (setting.stormy) weather = choose_weather(random);
+  const bool has_mishap = !setting.calm && (!setting.stormy || random.one_in(2));
   do {
     Program program = write_program(random);
-    if (!setting.calm) choose_mishap(random, program);
+    if (has_mishap) choose_mishap(random, program);
     model.emplace(program.operations(), ranks());
   } while (model->image_bytes() > kMaxImageBytes);
 }
@@ -60,7 +62,7 @@ void Plan::place_ranks(Random& random) {
                                                     : random.one_in(2) ? 3
                                                                        : 5);
   const bool with_threads = !setting.calm && random.one_in(4);
-  const int host_count = random.one_in(2) ? 1 : 2 + random.below(count);
+  const int host_count = !setting.stormy && random.one_in(2) ? 1 : 2 + random.below(count);
   for (int process = 0; process < count; ++process) {
     const int threads = with_threads ? 1 + random.below(most_ranks_per_process(setting)) : 1;
     for (int i = 0; i < threads && ranks() < kMaxRanks; ++i) process_of.push_back(process);
@@ -82,7 +84,7 @@ void Plan::choose_variables(Random& random) {
   if (random.one_in(10)) {
     variables.emplace_back("NCCL_SHM_DISABLE", "1");
     variables.emplace_back("NCCL_P2P_DISABLE", "1");
-  } else if (hosts[0] != hosts[1] && !setting.calm && random.one_in(5)) {
+  } else if (hosts[0] != hosts[1] && !setting.calm && !setting.stormy && random.one_in(5)) {
     for (const auto& variable : with_strict_plugin()) variables.push_back(variable);
   }
 }
@@ -138,6 +140,8 @@ void Plan::choose_mishap(Random& random, Program& program) {
   if (mishap == Mismatch) mishap = setting.kind == tuttiKindDevice ? Abort : Kill;
   culprit = random.below(ranks());
   fatal_stage = random.below(stages.size());
+  // A storm may take a newcomer's only words, and nobody can then tell it from a late rank.
+  if (setting.stormy && fatal_stage == 0) fatal_stage = 1;
   // A rank that never joins leaves the others waiting, and so costs all their processes.
   if (setting.kind == tuttiKindDevice && fatal_stage == 0 && mishap >= Destroy) fatal_stage = 1;
   if (mishap == Exit && (fatal_stage == 0 || ranks_in(process_of[culprit]).size() > 1)) {
@@ -206,6 +210,7 @@ std::string Plan::describe() const {
   for (int rank = 0; rank < ranks(); ++rank) {
     text += fmt::format(" {}=process{}@{}", rank, process_of[rank], hosts[process_of[rank]]);
   }
+  if (!weather.empty()) text += "\n  weather:" + describe_weather(weather);
   for (size_t index = 1; index < teams.size(); ++index) {
     text += fmt::format("\n  communicator {}:", index);
     for (const int rank : teams[index].members()) text += fmt::format(" {}", rank);

@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 
+#include "chaos/weather.h"
 #include "support/programs.h"
 
 namespace tutti::test::chaos {
@@ -27,7 +28,8 @@ inline constexpr std::array kMishapNames{"kill",     "stop, resume",     "stop, 
 // What all runs of a batch have in common.
 struct Setting {
   tuttiKind_t kind = tuttiKindHost;
-  bool calm = false;  // 16 ranks repeat their program, and nothing goes wrong.
+  bool calm = false;    // 16 ranks repeat their program, and nothing goes wrong.
+  bool stormy = false;  // Every run has several hosts, and faults of the network between them.
 };
 
 inline int most_ranks_per_process(const Setting& setting) {
@@ -73,6 +75,7 @@ class Plan {
   std::optional<Model> model;
   int rounds = 1;
 
+  std::vector<Gust> weather;
   Mishap mishap = Mishap::None;
   int culprit = -1;
   size_t fatal_stage = 0;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include "chaos/process.h"
 #include "support/system.h"
@@ -26,7 +27,11 @@ Supervisor::~Supervisor() {
 
 Ruling Supervisor::run(const Plan& plan) {
   start(plan);
+  std::atomic<bool> is_over = false;
+  std::thread weather([&] { blow(plan.weather, is_over); });
   Ruling ruling = watch(plan);
+  is_over = true;
+  weather.join();
   for (int process = 0; process < plan.processes(); ++process) {
     const ProcessRecord& record = ledger_.processes[process];
     if (record.busy || record.spent) end_process(process);

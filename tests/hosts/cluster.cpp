@@ -11,30 +11,16 @@
 namespace tutti::test {
 namespace {
 
-bool write_text(const char* path, const std::string& text) {
-  const int fd = open(path, O_WRONLY | O_CLOEXEC);
-  const bool written = write(fd, text.data(), text.size()) == ssize_t(text.size());
-  close(fd);
-  return written;
-}
-
 int open_own_network() { return open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC); }
 
-// Runs lines for `ip` in this thread's network namespace.
-bool run_ip(const std::string& lines) {
-  const std::string command = "PATH=$PATH:/usr/sbin:/sbin ip -batch - <<END\n" + lines + "\nEND\n";
-  return std::system(command.c_str()) == 0;
+void run_in(int network, const std::function<void()>& action) {
+  std::thread([&] {
+    ASSERT_EQ(setns(network, CLONE_NEWNET), 0);
+    action();
+  }).join();
 }
 
 }  // namespace
-
-bool enter_own_namespaces(int sorts) {
-  if (unshare(sorts) == 0) return true;
-  const std::string user = fmt::format("0 {} 1", geteuid());
-  const std::string group = fmt::format("0 {} 1", getegid());
-  return unshare(CLONE_NEWUSER | sorts) == 0 && write_text("/proc/self/uid_map", user) &&
-         write_text("/proc/self/setgroups", "deny") && write_text("/proc/self/gid_map", group);
-}
 
 Cluster::Cluster(const Wiring& wiring) {
   if (!enter_own_namespaces(CLONE_NEWNET)) {
@@ -42,7 +28,9 @@ Cluster::Cluster(const Wiring& wiring) {
     return;
   }
   bridge_ = open_own_network();
-  bool wired = run_ip("link set lo up\nlink add name switch up type bridge mcast_snooping 0");
+  bool wired = run_ip(
+      "link set lo up\nlink add name switch up type bridge mcast_snooping 0\nlink add name spare "
+      "up type bridge mcast_snooping 0");
   for (int host = 0; host < wiring.hosts && wired; ++host) wired = add_host(host, wiring);
   if (!wired) obstacle_ = "The ip command is missing, or this kernel lacks bridges, veth or IPv6.";
 }
@@ -66,10 +54,17 @@ bool Cluster::add_host(int host, const Wiring& wiring) {
   lines += fmt::format("link add name eth0 up type veth peer name port{} netns /proc/{}/fd/{}\n",
                        host, getpid(), bridge_);
   if (wiring.ipv4) lines += fmt::format("address add 10.77.0.{}/24 dev eth0\n", host + 1);
+  if (wiring.second_link) {
+    lines += fmt::format(
+        "link add name eth1 up type veth peer name spare{} netns /proc/{}/fd/{}\n"
+        "address add 10.78.0.{}/24 dev eth1\n",
+        host, getpid(), bridge_, host + 1);
+  }
   if (wiring.ipv6) lines += fmt::format("address add fd77::{}/64 dev eth0 nodad\n", host + 1);
   const bool wired = run_ip(lines + "link set lo up");
   return setns(bridge_, CLONE_NEWNET) == 0 && wired &&
-         run_ip(fmt::format("link set port{} up master switch", host));
+         run_ip(fmt::format("link set port{} up master switch", host)) &&
+         (!wiring.second_link || run_ip(fmt::format("link set spare{} up master spare", host)));
 }
 
 Placement Cluster::place(tuttiKind_t kind, const std::vector<int>& hosts,
@@ -84,12 +79,17 @@ Placement Cluster::place(tuttiKind_t kind, const std::vector<int>& hosts,
   return {.kind = kind, .processes = int(hosts.size()), .environment = settings, .enter = enter};
 }
 
+void Cluster::on_host(int host, const std::function<void()>& action) const {
+  run_in(hosts_[host], action);
+}
+
+void Cluster::on_bridge(const std::function<void()>& action) const { run_in(bridge_, action); }
+
 void Cluster::set_connected(int host, bool connected) const {
-  std::thread([&] {
-    ASSERT_EQ(setns(bridge_, CLONE_NEWNET), 0);
+  on_bridge([&] {
     ASSERT_TRUE(
         run_ip(fmt::format("link set port{} {}", host, connected ? "master switch" : "nomaster")));
-  }).join();
+  });
 }
 
 }  // namespace tutti::test

@@ -4,18 +4,17 @@
 #include <string>
 #include <vector>
 
+#include "support/namespaces.h"
 #include "support/placement.h"
 
 namespace tutti::test {
 
-// Moves this process into new namespaces, such as CLONE_NEWNET. False if it may not.
-bool enter_own_namespaces(int sorts);
-
 struct Wiring {
   int hosts = 2;
-  bool ipv4 = true;     // Host 0 is 10.77.0.1.
-  bool ipv6 = false;    // Host 0 is fd77::1.
-  bool docker = false;  // Every host lists first a bridge docker0, with one address for all.
+  bool ipv4 = true;          // Host 0 is 10.77.0.1.
+  bool ipv6 = false;         // Host 0 is fd77::1.
+  bool second_link = false;  // Every host has eth1 too, to a second bridge. Host 0 is 10.78.0.1.
+  bool docker = false;       // Every host lists first a bridge docker0, with one address for all.
 };
 
 class Cluster {
@@ -32,6 +31,9 @@ class Cluster {
   Placement place(tuttiKind_t kind, const std::vector<int>& hosts, Environment settings = {}) const;
   // Makes the bridge pass the host's packets, or drop them without a word. Works from any host.
   void set_connected(int host, bool connected) const;
+  // Both run the action on a thread in that network namespace.
+  void on_host(int host, const std::function<void()>& action) const;
+  void on_bridge(const std::function<void()>& action) const;
 
  private:
   bool add_host(int host, const Wiring& wiring);

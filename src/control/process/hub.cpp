@@ -257,7 +257,8 @@ void Hub::run() {
   lifelines_.bind_to_this_thread();
   const PauseWatch pause_watch;
   PollSet set;
-  while (!retired_at_ || (!is_drained() && seconds_since(*retired_at_) < kLastWordsSeconds)) {
+  while (!retired_at_ ||
+         (!is_drained() && seconds_since(*retired_at_) < kLastWordsSeconds + patience_at_end_)) {
     try {
       take_turn(lock, set);
     } catch (const std::exception& error) {

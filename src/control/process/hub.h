@@ -79,6 +79,9 @@ class Hub {
   }
   // Waits, for two seconds at most, until this process could exit without losing a sent message.
   void wait_until_drained(ControlLock& lock);
+  // How long the hub may outlive its last user to deliver what closed links still hold. A rank that
+  // leaves in good order waits out an outage, since peers that miss its news take it for dead.
+  void set_patience_at_end(double seconds) noexcept { patience_at_end_ = seconds; }
   // Tells all residents but `scene`, which may be null.
   void note_wait(const Resident* scene, const Distraction& distraction);
 
@@ -135,6 +138,7 @@ class Hub {
   Moment wait_noted_at_;
   std::optional<std::pair<Moment, Error>> missed_caller_;  // The latest.
   double unreachable_seconds_ = 0;
+  double patience_at_end_ = 0;
   int users_ = 0;
   std::optional<Moment> retired_at_;
 };

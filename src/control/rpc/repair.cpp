@@ -82,7 +82,8 @@ bool Repair::hear(Candidate& candidate) {
   }
   if (const auto address = candidate.socket.peer_address()) {
     prefer_address(*address);
-    log::info(log::Subsystem::Net, "NET/Socket : Resumed a connection with {}{}", peer_,
+    log::info(log::Subsystem::Init | log::Subsystem::Net,
+              "NET/Socket : Resumed a connection with {}{}", peer_,
               ip_text(*address) == peer_ ? "" : ", now at " + ip_text(*address));
     peer_ = ip_text(*address);
   }

@@ -42,6 +42,9 @@ void Site::give_up_seat(int rank) noexcept {
     announce_if_concerned();
     dump_if_due();
     heartbeat_.say_farewell(false);
+    const bool is_orderly =
+        !block_.failed() && block_.standing(rank).presence == Presence::Finalized;
+    hub_.set_patience_at_end(is_orderly ? origin_.unreachable_seconds + kGraceSeconds : 0);
     block_.note_departure(rank, {Presence::Destroyed});
     neighbours_.pass_on_news();
   } catch (const std::exception& error) {
