@@ -4,6 +4,7 @@
   sockets  side by side with plain sockets that move as many bytes both ways
   choice   the automatic choice against each forced algorithm, with a delay and with a rate limit
   order    the default order of sums against TUTTI_DETERMINISTIC=0, for all three reductions
+  cipher   TUTTI_ENCRYPT=1 against plain TCP
   scale    init time and connections per rank, for many ranks
 
 It needs root or `unshare -r`, and iproute2, util-linux and a C compiler.
@@ -150,13 +151,14 @@ def compare_with_sockets(bench: Bench) -> Iterator[Table]:
         yield side_by_side(f"{layout}, {link}", "sockets", jobs)
 
 
-def library_with(bench: Bench, algorithm: str, keeps_order: bool) -> list[str]:
+def library_with(bench: Bench, **variables: object) -> list[str]:
     """Options for `tutti bench` that add Tutti with these settings as one more library."""
     tutti = bench.options.tutti.resolve().parents[1] / "lib/libnccl.so.2"
     link = ["-shared", "-fPIC", "-Wl,--no-as-needed", str(tutti), f"-Wl,-rpath,{tutti.parent}"]
-    settings = f'-DALGORITHM="{algorithm}"', f'-DDETERMINISTIC="{keeps_order:d}"'
-    output = bench.folder / f"lib{algorithm or 'auto'}{keeps_order:d}.so"
-    return ["--library", str(compile_c("nccl_with_algorithm.c", output, *settings, *link))]
+    settings = ",".join(f'"{name}={value}"' for name, value in variables.items())
+    output = bench.folder / f"lib{'-'.join(map(str, variables.values()))}.so"
+    library = compile_c("nccl_with_settings.c", output, f"-DSETTINGS={settings}", *link)
+    return ["--library", str(library)]
 
 
 def compare_choices_on(bench: Bench, layout: Layout, link: Link, libraries: list[str]) -> Table:
@@ -173,7 +175,9 @@ def compare_choices_on(bench: Bench, layout: Layout, link: Link, libraries: list
 
 
 def compare_choices(bench: Bench) -> Iterator[Table]:
-    libraries = [word for name in ("", *ALGORITHMS) for word in library_with(bench, name, False)]
+    libraries = []
+    for name in ("", *ALGORITHMS):
+        libraries += library_with(bench, NCCL_ALGO=name, TUTTI_DETERMINISTIC=0)
     for layout in bench.options.layout or [Layout(4, 1), Layout(2, 2)]:
         for link in (Link(delay_us=bench.options.delay), Link(megabits=bench.options.megabits)):
             if link != Link():
@@ -182,7 +186,7 @@ def compare_choices(bench: Bench) -> Iterator[Table]:
 
 def compare_orders(bench: Bench) -> Iterator[Table]:
     """A ratio above 1 is what the order costs."""
-    libraries = library_with(bench, "", False) + library_with(bench, "", True)
+    libraries = [word for flag in (0, 1) for word in library_with(bench, TUTTI_DETERMINISTIC=flag)]
     usual = [Layout(2, 2), Layout(4, 1), Layout(4, 2), Layout(10, 1)]
     for layout in bench.options.layout or usual:
         with make_hosts(layout.hosts, Link(), bench.folder) as hosts:
@@ -190,6 +194,16 @@ def compare_orders(bench: Bench) -> Iterator[Table]:
                 command = bench.command("1K,64K,1M,8M", *libraries, "--collective", collective)
                 jobs = [bench.launch(hosts, layout, command) for _ in range(bench.options.rounds)]
                 yield side_by_side(f"{collective}, {layout}", "in order", jobs, "any order")
+
+
+def compare_encryption(bench: Bench) -> Iterator[Table]:
+    """A ratio is the share of the plain speed that is left."""
+    libraries = [word for flag in (1, 0) for word in library_with(bench, TUTTI_ENCRYPT=flag)]
+    for layout in bench.options.layout or [Layout(2, 1)]:
+        with make_hosts(layout.hosts, Link(), bench.folder) as hosts:
+            command = bench.command("8,1K,64K,1M,16M,128M", *libraries)
+            jobs = [bench.launch(hosts, layout, command) for _ in range(bench.options.rounds)]
+        yield side_by_side(str(layout), "plain", jobs, "encrypted")
 
 
 def count_connections(parent: int) -> list[int]:
@@ -239,6 +253,7 @@ MEASUREMENTS = {
     "sockets": compare_with_sockets,
     "choice": compare_choices,
     "order": compare_orders,
+    "cipher": compare_encryption,
     "scale": measure_scale,
 }
 

@@ -146,6 +146,22 @@ TEST(Arguments, InitRefusesAndLeavesNull) {
   EXPECT_EQ(comm, nullptr);
 }
 
+TEST(Arguments, EncryptionNeedsALongKey) {
+  ncclEncryptionConfig_t config = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
+  EXPECT_OK(ncclSetEncryption(&config));
+  config.mode = NCCL_ENCRYPTION_MODE_PSK;
+  EXPECT_EQ(ncclSetEncryption(&config), ncclInvalidArgument);
+  const std::string key(32, 'k');
+  config.psk = &key[1];
+  EXPECT_EQ(ncclSetEncryption(&config), ncclInvalidArgument);
+  EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("at least 32 bytes"));
+  config.psk = key.c_str();
+  EXPECT_OK(ncclSetEncryption(&config));
+  config.mode = 2;
+  EXPECT_EQ(ncclSetEncryption(&config), ncclInvalidArgument);
+  EXPECT_OK(ncclSetEncryption(nullptr));
+}
+
 TEST(Arguments, EveryResultHasWords) {
   EXPECT_STREQ(ncclGetErrorString(ncclSuccess), "no error");
   EXPECT_STREQ(ncclGetErrorString(ncclNumResults), "unknown result code");

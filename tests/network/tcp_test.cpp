@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "control/messages/secret.h"
 #include "network/peer.h"
 
 namespace tutti::test {
@@ -46,6 +47,34 @@ TEST(Sockets, DeliverEveryMessageInOrderDespiteSignals) {
   const auto log = run_job({3, 1, 2, interrupt_every_millisecond}, [](Actor& actor) {
     const Peer peer(actor);
     for (const uint64_t seed : {1, 2}) exchange_at_random(peer, seed);
+  });
+  EXPECT_EQ(log, "");
+}
+
+TEST(Sockets, EncryptDataUnderAPreSharedKey) {
+  const auto log = run_job({2, 1, 2}, [](Actor& actor) {
+    set_pre_shared_key("sesame");
+    const Peer peer(actor);
+    exchange_at_random(peer, 3);
+    // What rank 1's kernel holds of a message that it has yet to receive.
+    if (actor.rank == 0) {
+      EXPECT_TRUE(peer.send({1, 1}, label_of(1), Bytes(1000, std::byte{'a'})));
+    }
+    std::string seen;
+    const auto peek = [&] {
+      for (int fd = 0; fd < 100 && seen.size() < 1000; ++fd) {
+        seen.resize(2000);
+        seen.resize(size_t(
+            std::max<ssize_t>(0, recv(fd, seen.data(), seen.size(), MSG_PEEK | MSG_DONTWAIT))));
+      }
+      return seen.size() >= 1000;
+    };
+    if (actor.rank == 1) {
+      EXPECT_TRUE(eventually(peek));
+      EXPECT_THAT(seen, testing::Not(testing::HasSubstr("aaaaaaaa")));
+      EXPECT_EQ(peer.receive({0, 1}, label_of(1), 1000), Bytes(1000, std::byte{'a'}));
+    }
+    actor.barrier();
   });
   EXPECT_EQ(log, "");
 }

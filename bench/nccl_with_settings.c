@@ -1,4 +1,4 @@
-/* Tutti with NCCL_ALGO set to ALGORITHM and TUTTI_DETERMINISTIC to DETERMINISTIC, so that several
+/* Tutti with the variables in SETTINGS, a list of strings like "NCCL_ALGO=Ring", so that several
  * choices can take turns in one job of `tutti bench`.
  * Link it with libnccl.so.2, which provides every other call. */
 #define _GNU_SOURCE
@@ -8,8 +8,10 @@
 #include <stdlib.h>
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank) {
+  static char* const settings[] = {SETTINGS};
   __typeof__(ncclCommInitRank)* const init = dlsym(RTLD_NEXT, "ncclCommInitRank");
-  if (init == NULL || setenv("NCCL_ALGO", ALGORITHM, 1) != 0) return ncclSystemError;
-  if (setenv("TUTTI_DETERMINISTIC", DETERMINISTIC, 1) != 0) return ncclSystemError;
-  return init(comm, ranks, id, rank);
+  for (size_t i = 0; i < sizeof settings / sizeof *settings; ++i) {
+    if (putenv(settings[i]) != 0) return ncclSystemError;
+  }
+  return init != NULL ? init(comm, ranks, id, rank) : ncclSystemError;
 }
