@@ -7,7 +7,8 @@ from tutti._errors import ArgumentError, RemoteError, TimedOutError, TuttiError,
 from tutti._group import group
 from tutti._library import include_dir, library_path
 from tutti._nonblocking import Request
-from tutti._torch import failed_ranks, register_torch_backend
+from tutti._statistics import Statistics
+from tutti._torch import failed_ranks, register_torch_backend, statistics
 
 __version__ = "0.1.0"
 
@@ -17,6 +18,7 @@ __all__ = [
     "Op",
     "RemoteError",
     "Request",
+    "Statistics",
     "Stream",
     "TimedOutError",
     "TuttiError",
@@ -27,5 +29,6 @@ __all__ = [
     "init",
     "library_path",
     "register_torch_backend",
+    "statistics",
     "unique_id",
 ]

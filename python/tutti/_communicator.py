@@ -16,6 +16,7 @@ from tutti._handle import Handle
 from tutti._library import DEVICE, HOST, WITHOUT_GPU, UniqueId, check, library
 from tutti._nonblocking import NonblockingCalls
 from tutti._objects import ObjectCalls
+from tutti._statistics import Statistics, statistics_of
 
 _NO_COLOR = -1
 _SHRINK_ABORT = 1
@@ -158,6 +159,10 @@ class Communicator(NonblockingCalls, ObjectCalls):
             lambda slot: split(parent.pointer, *wish, slot, None), self._timeout, parent
         )
         return None if child is None else self._around(child, self._timeout)
+
+    def statistics(self) -> list[Statistics]:
+        """This rank's figures for each call and size, so far. Any thread may call it."""
+        return statistics_of(self._handle)
 
     def failed_ranks(self) -> list[int]:
         """The ranks that have died or left. All survivors get the same answer."""

@@ -38,6 +38,7 @@ _SIGNATURES = {
     "ncclCommGetAsyncError": "pp",
     "tuttiCommSynchronize": "p",
     "tuttiCommGetFailedRanks": "ppip",
+    "tuttiCommGetStatistics": "ppip",
     "ncclCommGetUniqueId": "pp",
     "ncclCommGrow": "pipipp",
     "ncclCommRevoke": "pi",

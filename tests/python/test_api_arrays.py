@@ -198,6 +198,17 @@ def splits(comm: tutti.Communicator) -> None:
             pair.barrier()
 
 
+def statistics(comm: tutti.Communicator) -> None:
+    for count in (1024, 1024, 1500):
+        comm.all_reduce(np.ones(count, "float32"))
+    comm.barrier()
+    rows = {row.call: row for row in comm.statistics()}
+    sums = rows["AllReduce"]
+    check.assertEqual((sums.size, sums.count, sums.bytes), (4096, 3, 4 * 3548))
+    check.assertTrue(sums.algorithm and sums.moving_seconds and sums.bus_bandwidth)
+    check.assertIsNone(rows["Barrier"].bus_bandwidth)
+
+
 class Arrays(unittest.TestCase):
     def test_calls(self) -> None:
         for body in (
@@ -209,6 +220,7 @@ class Arrays(unittest.TestCase):
             other_protocols,
             refusals,
             splits,
+            statistics,
         ):
             with self.subTest(body.__name__):
                 run_communicators(3, body)

@@ -268,6 +268,13 @@ def refusals(rank: int, size: int) -> None:
     dist.barrier()
 
 
+def statistics(rank: int, size: int) -> None:
+    for _ in range(5):
+        dist.all_reduce(torch.ones(1024))
+    counts = {(row.call, row.size): row.count for row in tutti.statistics()}
+    check.assertEqual(counts["AllReduce", 4096], 5)
+
+
 class Calls(unittest.TestCase):
     def test_calls(self) -> None:
         for body in (
@@ -282,6 +289,7 @@ class Calls(unittest.TestCase):
             objects,
             futures,
             subgroups,
+            statistics,
             refusals,
         ):
             with self.subTest(body.__name__):

@@ -185,6 +185,21 @@ TEST(SlowLinks, NameTheHostThatTheyShare) {
               ElementsAre(0));
 }
 
+TEST(Recording, HasOneOwnerALimitAndAnEnd) {
+  const auto statistics = std::make_unique<Statistics>();
+  EXPECT_FALSE(statistics->record(1, 2, kSecond).is_taken);
+  for (int event = 0; event < 5; ++event) statistics->note_event({});
+  EXPECT_TRUE(statistics->record(2, 2, kSecond).is_taken);
+  const Recording recording = statistics->record(1, 2, 2 * kSecond);
+  EXPECT_EQ(recording.events.size(), 2U);
+  EXPECT_EQ(recording.dropped, 3U);
+  statistics->take_tick(0, 4 * kSecond);
+  EXPECT_TRUE(statistics->is_recorded());
+  statistics->take_tick(0, 6 * kSecond);
+  EXPECT_FALSE(statistics->is_recorded());
+  EXPECT_FALSE(statistics->record(2, 2, 6 * kSecond).is_taken);
+}
+
 TEST(Prometheus, KeepsAHostsNameInsideItsLabel) {
   Simulation job(2, {{0, 1}});
   job.run(kSecond, paced({4, 4}));

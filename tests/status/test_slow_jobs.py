@@ -68,9 +68,10 @@ class SlowJobs(StatusCase):
             for rank in job["communicators"][0]["ranks"]:
                 (row,) = rank["statistics"]
                 self.assertEqual((row["call"], row["size"]), ("AllReduce", 4096))
-            self.await_job(
-                self.pids[0], lambda job: hosts == 1 or job["communicators"][0]["ranks"][0]["links"]
-            )
+            if hosts > 1:
+                self.await_job(
+                    self.pids[0], lambda now: now["communicators"][0]["ranks"][0]["links"]
+                )
             result = self.status(self.pids[0])
             self.assertEqual(result.returncode, 0)
             self.assertRegex(result.stdout, r"AllReduce +4 KiB +\d+")
@@ -121,15 +122,12 @@ class SlowJobs(StatusCase):
         self.start_paced(1000, 1000)
         path = self.folder / "job.json"
         recorder = self.start_status(self.pids[0], "--trace", path, "--duration", "100s")
-        while "another command" not in self.second_recording():
-            if recorder.poll() is not None:  # The second came first.
-                recorder = self.start_status(self.pids[0], "--trace", path, "--duration", "100s")
+        # It starts a thread to ask the job, once it is ready for the signal.
+        while len(os.listdir(f"/proc/{recorder.pid}/task")) == 1:
+            self.assertIsNone(recorder.poll())
         recorder.send_signal(signal.SIGINT)
         self.assertIn("of 2 ranks", recorder.communicate(timeout=60)[0])
         self.assertIn("traceEvents", json.loads(path.read_text()))
-
-    def second_recording(self) -> str:
-        return self.status(self.pids[0], "--trace", os.devnull, "--duration", "100ms").stderr
 
     def test_speaks_as_promtool_demands(self) -> None:
         promtool = find("promtool")

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 from tutti._errors import ArgumentError
+from tutti._statistics import Statistics, statistics_of
 
 NAME = "tutti"
 
@@ -47,11 +48,7 @@ def register_torch_backend() -> None:
         create_tutti_last()
 
 
-def failed_ranks(group: Any = None) -> list[int]:
-    """The ranks of a PyTorch group that have died or left, as dist.shrink_group takes them.
-
-    All survivors get the same answer.
-    """
+def _engine_of(group: Any) -> Any:
     import torch
     import torch.distributed as dist
 
@@ -59,7 +56,20 @@ def failed_ranks(group: Any = None) -> list[int]:
     backend = getattr(backend, "wrapped_pg", backend)  # Under TORCH_DISTRIBUTED_DEBUG.
     if not hasattr(backend, "engine"):
         raise ArgumentError(f"the group's CPU backend is {backend.name()}, and not {NAME}")
-    return list(backend.engine.failed_ranks())
+    return backend.engine
+
+
+def failed_ranks(group: Any = None) -> list[int]:
+    """The ranks of a PyTorch group that have died or left, as dist.shrink_group takes them.
+
+    All survivors get the same answer.
+    """
+    return list(_engine_of(group).failed_ranks())
+
+
+def statistics(group: Any = None) -> list[Statistics]:
+    """This rank's figures for each call and size in a PyTorch group, so far."""
+    return statistics_of(_engine_of(group).handle)
 
 
 def autoload() -> None:
