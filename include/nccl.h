@@ -385,7 +385,10 @@ ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
 ncclResult_t ncclCommResume(ncclComm_t comm);
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value);
 
-/* ---- Not supported: these link, and return ncclInvalidUsage ---- */
+/* ---- One-sided calls, on host communicators. Others get ncclInvalidUsage ----
+ * A put copies from a symmetric window to a byte offset in the peer's window, and then adds a
+ * signal there. `peerWin` is the caller's own handle: all ranks register their windows in one
+ * order. A wait takes opCnt more signals from each peer, after which their data is visible. */
 
 typedef struct {
   int opCnt;
@@ -401,6 +404,8 @@ ncclResult_t ncclSignal(int peer, int sigIdx, int ctx, unsigned int flags, ncclC
                         cudaStream_t stream);
 ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t* signalDescs, ncclComm_t comm,
                             cudaStream_t stream);
+
+/* ---- Encryption ---- */
 
 typedef enum { NCCL_ENCRYPTION_MODE_NONE = 0, NCCL_ENCRYPTION_MODE_PSK = 1 } ncclEncryptionMode_t;
 

@@ -27,14 +27,18 @@ ncclResult_t allocate(const char* call, void** result, size_t bytes, int wanted)
   });
 }
 
-void* register_buffer(comm::Communicator& owner, void* buffer, size_t bytes) {
+void* register_buffer(comm::Communicator& owner, void* buffer, size_t bytes,
+                      std::optional<int> window_flags = std::nullopt) {
   owner.require_own();
   const auto address = reinterpret_cast<uintptr_t>(buffer);
   if (buffer == nullptr || bytes == 0 || address + bytes < address) {
     owner.refuse(ncclInvalidArgument, "buff {} of {} bytes is no buffer", buffer, bytes);
   }
   owner.executor().check_buffer(buffer, bytes, "buff", nullptr);
-  void* registration = owner.registrations().add(owner.executor(), buffer, bytes);
+  void* registration = window_flags ? owner.registrations().add_window(
+                                          owner.executor(), buffer, bytes,
+                                          (*window_flags & NCCL_WIN_COLL_SYMMETRIC) != 0)
+                                    : owner.registrations().add(owner.executor(), buffer, bytes);
   log::info(log::Subsystem::Reg, "comm {} registered {} bytes at {}",
             static_cast<void*>(owner.handle()), bytes, buffer);
   return registration;
@@ -118,7 +122,7 @@ ncclResult_t ncclCommDeregister(ncclComm_t handle, void* registration) {
   return deregister(__func__, handle, registration);
 }
 
-// A window is a registration and no more, so it waits for no other rank.
+// It waits for no other rank: a put that comes too early waits for the window instead.
 TUTTI_WITH_TWIN(ncclCommWindowRegister)
 ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* buffer, size_t bytes,
                                     ncclWindow_t* window, int flags) {
@@ -131,7 +135,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* buffer, size_t byte
       owner->refuse(ncclInvalidArgument, "winFlags {:#x} has bits that are no NCCL_WIN_ flag",
                     flags);
     }
-    *window = static_cast<ncclWindow_t>(register_buffer(*owner, buffer, bytes));
+    *window = static_cast<ncclWindow_t>(register_buffer(*owner, buffer, bytes, flags));
   });
 }
 

@@ -29,6 +29,7 @@ struct Properties {
 namespace {
 
 constexpr size_t kMaxPropertiesBytes = 4096;
+constexpr size_t kHostRmaSupportOffset = 44;  // From NCCL 2.29.7 on.
 constexpr Team kOnlyTheCaller{1, 0, 1};
 
 // For a bad handle, an empty team and a message.
@@ -68,6 +69,12 @@ ncclResult_t ncclCommQueryProperties(ncclComm_t handle, Properties* properties) 
            "props is not initialized; start it from NCCL_COMM_PROPERTIES_INITIALIZER");
     }
     std::memset(properties + 1, 0, size - sizeof(Properties));
+    if (size > kHostRmaSupportOffset) {
+      const bool has_puts =
+          asked->kind() == comm::Kind::Host && asked->setup().config.signal_contexts > 0;
+      std::memcpy(reinterpret_cast<std::byte*>(properties) + kHostRmaSupportOffset, &has_puts,
+                  sizeof has_puts);
+    }
     properties->rank = asked->rank();
     properties->rank_count = asked->size();
     properties->cuda_device = properties->nvml_device = asked->setup().binding.device;

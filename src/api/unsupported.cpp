@@ -4,7 +4,6 @@
 namespace tutti::api {
 namespace {
 
-constexpr char kOneSided[] = "Tutti has no one-sided calls; use ncclSend and ncclRecv";
 constexpr char kDeviceApi[] = "Tutti has no device API, as ncclCommQueryProperties says";
 
 using Word = uintptr_t;
@@ -15,9 +14,6 @@ ncclResult_t refuse_call(const char* call, Role role, const char* reason) noexce
 
 }  // namespace
 
-#define TUTTI_UNSUPPORTED(name, role, reason, ...) \
-  TUTTI_WITH_TWIN(name)                            \
-  ncclResult_t name(__VA_ARGS__) { return refuse_call(#name, Role::role, reason); }
 // nccl.h does not declare these. Their arguments are only ever handed back, and those of the ones
 // that NVIDIA's library calls fit in six registers.
 #define TUTTI_NO_DEVICE_API(name)                                     \
@@ -29,12 +25,6 @@ ncclResult_t refuse_call(const char* call, Role role, const char* reason) noexce
   }
 
 extern "C" {
-
-TUTTI_UNSUPPORTED(ncclPutSignal, Work, kOneSided, const void*, size_t, ncclDataType_t, int,
-                  ncclWindow_t, size_t, int, int, unsigned, ncclComm_t, cudaStream_t)
-TUTTI_UNSUPPORTED(ncclSignal, Work, kOneSided, int, int, int, unsigned, ncclComm_t, cudaStream_t)
-TUTTI_UNSUPPORTED(ncclWaitSignal, Work, kOneSided, int, ncclWaitSignalDesc_t*, ncclComm_t,
-                  cudaStream_t)
 
 TUTTI_NO_DEVICE_API(ncclDevCommCreate)
 TUTTI_NO_DEVICE_API(ncclDevCommDestroy)

@@ -13,6 +13,17 @@ struct Scalar {
   bool by_address = false;  // Read when the call runs.
 };
 
+// Makes a Send a put or a bare signal, which the peer need not receive, and a Recv a wait for
+// signals.
+struct OneSided {
+  union {
+    uint64_t offset = 0;  // Of a put, in bytes.
+    uint64_t awaited_signals;
+  };
+  uint32_t window = 0;  // By the order of registration, from 1. 0 for a bare signal.
+  int32_t signal = -1;  // Which of the pair's counters; -1 in any other call.
+};
+
 // One rank's part in one operation, with its arguments already checked. A buffer that the rank
 // does not use is null. Only Send, Recv and Barrier may have a count of 0.
 struct Call {
@@ -25,7 +36,9 @@ struct Call {
   size_t count = 0;  // Elements per segment, as NCCL counts them.
   Scalar scalar;
   void* stream = nullptr;
+  OneSided one_sided{};
 
+  constexpr bool is_one_sided() const noexcept { return one_sided.signal >= 0; }
   constexpr size_t segment_bytes() const noexcept { return count * width_of(type); }
 };
 

@@ -50,6 +50,11 @@ const Call* Batch::add(ncclComm_t handle, const Request& request) {
   return &tasks.back().call;
 }
 
+void Batch::add_checked(const Communicator& comm, std::span<const Call> calls) {
+  if (handles_.empty() || handles_.back() != comm.handle()) handles_.push_back(comm.handle());
+  for (const Call& call : calls) host_tasks_.push_back({&comm.executor(), call});
+}
+
 void Batch::pair_loop(const Communicator& comm, const Call& call) {
   auto loops = std::find_if(loops_.begin(), loops_.end(), [&](const Loops& each) {
     return each.handle == comm.handle() || each.handle == nullptr;

@@ -95,6 +95,9 @@ Config read_config(const ncclConfig_t* config) {
   if (full.version >= NCCL_VERSION(2, 25, 0) && full.trafficClass != kUnset) {
     result.traffic_class = full.trafficClass;
   }
+  if (full.numRmaCtx != kUnset) result.signal_contexts = full.numRmaCtx;
+  if (full.version >= NCCL_VERSION(2, 31, 0) && full.numRmaSig > 0)
+    result.signals_per_context = full.numRmaSig;
   return result;
 }
 

@@ -16,6 +16,8 @@ struct Config {
   std::string name;
   std::string net_name;
   std::optional<int> traffic_class;
+  int signal_contexts = 1;      // numRmaCtx
+  int signals_per_context = 1;  // numRmaSig
 };
 
 // Each throws ncclInvalidArgument for a struct that is not initialized or holds a bad value.

@@ -126,6 +126,18 @@ void issue_together(ncclComm_t handle, std::span<const Request> requests) {
   if (open_group() == nullptr) run_calls(group);
 }
 
+void issue_checked(const Communicator& comm, std::span<const Call> calls) {
+  Group& group = this_group();
+  try {
+    group.batch.add_checked(comm, calls);
+  } catch (...) {
+    group.batch.clear();
+    group.trace.clear();
+    throw;
+  }
+  if (group.depth == 0) group.batch.run();
+}
+
 ncclResult_t schedule_jobs(std::vector<Job> jobs) {
   Group* const group = open_group();
   if (group == nullptr) return run_jobs(std::move(jobs));

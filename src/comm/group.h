@@ -20,6 +20,8 @@ void spoil_group(const char* call, const Failure& failure) noexcept;
 void issue(ncclComm_t handle, const Request& request);
 // As one group, where none is open.
 void issue_together(ncclComm_t handle, std::span<const Request> requests);
+// The same for one-sided calls, which come already checked.
+void issue_checked(const Communicator& comm, std::span<const Call> calls);
 
 ncclResult_t schedule_jobs(std::vector<Job> jobs);
 ncclResult_t schedule_job(Job job);

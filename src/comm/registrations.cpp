@@ -1,5 +1,6 @@
 #include "comm/registrations.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "base/standard_descriptors.h"
@@ -26,10 +27,42 @@ void* Registrations::add(Executor& executor, void* buffer, size_t bytes) {
   return handle;
 }
 
+void* Registrations::add_window(Executor& executor, void* buffer, size_t bytes, bool is_symmetric) {
+  void* const handle = add(executor, buffer, bytes);
+  try {
+    const std::lock_guard lock(mutex_);
+    const Window window{last_window_ + 1, static_cast<const std::byte*>(buffer), bytes,
+                        is_symmetric};
+    windows_.emplace(handle, window);
+    executor.add_window(window.number, buffer, bytes);
+    ++last_window_;
+  } catch (...) {
+    remove(executor, handle);
+    throw;
+  }
+  return handle;
+}
+
+std::optional<Registrations::Window> Registrations::find_window(const void* handle) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = windows_.find(handle);
+  return found != windows_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+bool Registrations::is_in_symmetric_window(const void* buffer, size_t bytes) const {
+  const std::lock_guard lock(mutex_);
+  return std::any_of(windows_.begin(), windows_.end(), [&](const auto& entry) {
+    const Window& window = entry.second;
+    const uintptr_t offset = uintptr_t(buffer) - uintptr_t(window.base);
+    return window.is_symmetric && offset <= window.bytes && bytes <= window.bytes - offset;
+  });
+}
+
 bool Registrations::remove(Executor& executor, const void* handle) {
   const std::lock_guard lock(mutex_);
   const auto entry = ranges_.extract(handle);
   if (entry.empty()) return false;
+  if (const auto window = windows_.extract(handle)) executor.remove_window(window.mapped().number);
   const Range range = entry.mapped();
   if (--uses_[range] == 0) {
     uses_.erase(range);

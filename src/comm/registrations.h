@@ -15,9 +15,20 @@ class Registrations {
  public:
   // Gives a handle that is unique in the process, and is no address.
   void* add(Executor& executor, void* buffer, size_t bytes);
+  // Windows that ranks register as their nth belong together.
+  void* add_window(Executor& executor, void* buffer, size_t bytes, bool is_symmetric);
   // False if the handle is not one of these.
   bool remove(Executor& executor, const void* handle);
   std::optional<void*> buffer_of(const void* handle) const;
+
+  struct Window {
+    uint32_t number;
+    const std::byte* base;
+    size_t bytes;
+    bool is_symmetric;
+  };
+  std::optional<Window> find_window(const void* handle) const;
+  bool is_in_symmetric_window(const void* buffer, size_t bytes) const;
 
  private:
   using Range = std::pair<void*, size_t>;
@@ -25,6 +36,8 @@ class Registrations {
   mutable std::mutex mutex_;
   std::map<const void*, Range> ranges_;
   std::map<Range, int> uses_;
+  std::map<const void*, Window> windows_;
+  uint32_t last_window_ = 0;
 };
 
 }  // namespace tutti::comm

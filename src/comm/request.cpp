@@ -83,14 +83,6 @@ void resolve_operator(const Communicator& comm, int op, Call& call) {
   call.scalar = user->scalar;
 }
 
-void check_stream(const Communicator& comm, void* stream) {
-  const bool on_host = comm.kind() == Kind::Host;
-  if (!host::names_a_stream(stream) || host::is_stream(stream) == on_host) return;
-  comm.refuse(ncclInvalidArgument, "stream {} is {} host stream, and this {} communicator takes {}",
-              stream, on_host ? "no live" : "a", name_of(comm.kind()),
-              on_host ? "NULL or one from tuttiStreamCreate" : "a CUDA stream");
-}
-
 void check_buffer(const Communicator& comm, const Call& call, const void* buffer, size_t bytes,
                   const char* argument) {
   if (buffer == nullptr) {
@@ -178,6 +170,14 @@ DataType check_type(const Communicator& comm, int type) {
     comm.refuse(ncclInvalidArgument, "datatype {} is outside 0 to {}", type, kDataTypeCount - 1);
   }
   return DataType(type);
+}
+
+void check_stream(const Communicator& comm, void* stream) {
+  const bool on_host = comm.kind() == Kind::Host;
+  if (!host::names_a_stream(stream) || host::is_stream(stream) == on_host) return;
+  comm.refuse(ncclInvalidArgument, "stream {} is {} host stream, and this {} communicator takes {}",
+              stream, on_host ? "no live" : "a", name_of(comm.kind()),
+              on_host ? "NULL or one from tuttiStreamCreate" : "a CUDA stream");
 }
 
 CheckedCall check_request(Communicator& comm, const Request& request) {

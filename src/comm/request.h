@@ -30,8 +30,9 @@ struct CheckedCall {
   bool has_work() const noexcept { return call.count > 0 || call.kind >= Collective::Barrier; }
 };
 
-// Both throw ncclInvalidArgument, and touch no buffer.
+// These throw ncclInvalidArgument, and touch no buffer.
 DataType check_type(const Communicator& comm, int type);
+void check_stream(const Communicator& comm, void* stream);
 CheckedCall check_request(Communicator& comm, const Request& request);
 
 }  // namespace tutti::comm

@@ -58,6 +58,11 @@ class Executor {
   virtual void register_buffer(void* buffer, size_t bytes) = 0;
   virtual void deregister_buffer(void* buffer, size_t bytes) = 0;
 
+  // Lets peers put data in a registered buffer. Numbers ascend from 1. Once remove_window() has
+  // returned, no put writes there.
+  virtual void add_window(uint32_t /*number*/, void* /*buffer*/, size_t /*bytes*/) {}
+  virtual void remove_window(uint32_t /*number*/) {}
+
   // Give back and retake the staging memory. All ranks call these together.
   virtual void suspend() = 0;
   virtual void resume() = 0;

@@ -1,7 +1,7 @@
 // A tagged message, as the program asks for it.
 #pragma once
 
-#include "base/types.h"
+#include "base/call.h"
 
 namespace tutti::host {
 
@@ -17,6 +17,7 @@ struct MessageRequest {
   int64_t tag = 0;
   bool is_synchronous = false;  // A send that ends only once a receive has taken it.
   bool may_be_shorter = false;  // A receive that takes a message of fewer bytes.
+  OneSided put{};               // Makes a send a put, which has no tag.
 };
 
 struct MessageStatus {

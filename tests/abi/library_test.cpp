@@ -123,7 +123,7 @@ TEST(Library, HasEverySymbolInItsManual) {
 
 TEST(Library, SaysWhatItDoesNotSupport) {
   const auto unsupported =
-      testing::ContainsRegex("Signal$|^DevComm|Requirement$|DevicePointer$|LeInfo$|^SetEncryption");
+      testing::ContainsRegex("^DevComm|Requirement$|DevicePointer$|LeInfo$|^SetEncryption");
   int refused = 0;
   for (const std::string name : kNcclSymbols) {
     if (!testing::Value(name, unsupported)) continue;
@@ -131,7 +131,7 @@ TEST(Library, SaysWhatItDoesNotSupport) {
     EXPECT_THAT(ENTRY(ncclGetLastError)(nullptr), testing::StartsWith("nccl" + name + ": Tutti "));
     ++refused;
   }
-  EXPECT_EQ(refused, 18);
+  EXPECT_EQ(refused, 15);
   const ncclEncryptionConfig_t plain = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
   EXPECT_EQ(ENTRY(ncclSetEncryption)(&plain), ncclSuccess);
 }

@@ -31,6 +31,8 @@ struct Frame {
   uint64_t bytes = 0;
   uint64_t address = 0;       // Of an Offer's bytes,
   uint64_t seal_address = 0;  // and of the word that says that they are still on offer.
+  uint32_t window = 0;  // These two are OneSided's. A put's offset takes the place of the tag.
+  int32_t signal = -1;
 };
 
 }  // namespace tutti::host

@@ -34,6 +34,10 @@ Fault message_mismatch(int64_t tag, MessageEnd send, MessageEnd receive) {
 }
 
 Fault message_departure(const Message& message) {
+  if (message.put.signal >= 0 || message.offer.signal >= 0) {
+    return {ncclRemoteError, message.peer,
+            fmt::format("rank {} has left, and is missing from a put", message.peer)};
+  }
   return {ncclRemoteError, message.peer,
           fmt::format("rank {} has left, and is missing from a transfer (tag {})", message.peer,
                       message.tag)};
@@ -65,6 +69,10 @@ uint64_t MessageTable::add(const MessageRequest& request) {
     end(message, closure_);
     return message.id;
   }
+  if (request.put.signal >= 0) {
+    begin_send(message);
+    return message.id;
+  }
   message.number = ++peers_[request.peer].messages[request.sends ? 1 : 0];
   if (request.peer != kAnySource) {
     context_.whole.record_message(request.sends ? Collective::Send : Collective::Recv,
@@ -72,6 +80,22 @@ uint64_t MessageTable::add(const MessageRequest& request) {
   }
   request.sends ? begin_send(message) : begin_receive(message);
   return message.id;
+}
+
+uint64_t MessageTable::take_put(int peer, const Frame& frame, const std::byte* payload,
+                                std::byte* data) {
+  Message& receive = messages_[++last_id_];
+  static_cast<MessageRequest&>(receive) = {.data = data, .bytes = frame.bytes, .peer = peer};
+  receive.id = last_id_;
+  ++unfinished_;
+  if (data != nullptr) {
+    accept(receive, peer, frame, payload);
+  } else {
+    receive.offer = frame;
+    answer(receive, FrameKind::Taken);
+    end(receive);
+  }
+  return receive.id;
 }
 
 Message* MessageTable::find(uint64_t id) noexcept {
@@ -94,6 +118,11 @@ void MessageTable::end(Message& message, std::optional<Fault> fault) noexcept {
 void MessageTable::begin_send(Message& send) {
   if (end_if_hopeless(send)) return;
   Frame frame{.type = send.type, .send = send.id, .tag = send.tag, .bytes = send.bytes};
+  if (send.put.signal >= 0) {
+    frame.tag = int64_t(send.put.offset);
+    frame.window = send.put.window;
+    frame.signal = send.put.signal;
+  }
   if (send.bytes > links_.most_payload_bytes(send.peer)) {
     frame.kind = FrameKind::Offer;
     if (context_.in_island(send.peer) >= 0) {
@@ -144,6 +173,7 @@ void MessageTable::on_frame(int peer, const Frame& frame, const std::byte* paylo
 }
 
 void MessageTable::on_arrival(int peer, const Frame& frame, const std::byte* payload) {
+  if (frame.signal >= 0) return puts_.on_put(peer, frame, payload);
   const auto [first, last] = receives_.equal_range(frame.tag);
   const auto found = std::find_if(first, last, [&](const auto& entry) {
     return entry.second->peer == kAnySource || entry.second->peer == peer;
@@ -289,12 +319,14 @@ bool MessageTable::advance() {
     moved = true;
   }
   if (!on_network_.empty()) moved |= advance_network();
-  return moved;
+  return puts_.advance() || moved;
 }
 
 bool MessageTable::end_if_hopeless(Message& message) {
   if (departed_.contains(message.peer)) {
-    end(message, message_departure(message));
+    // A rank need not wait for its last signals, such as those that say that a buffer is free.
+    const bool is_bare_signal = message.put.signal >= 0 && message.bytes == 0;
+    end(message, is_bare_signal ? std::nullopt : std::optional(message_departure(message)));
   } else if (message.peer == kAnySource && !departed_.empty() &&
              departed_.size() == size_t(context_.all_ranks) - 1) {
     end(message, Fault{ncclRemoteError, *departed_.begin(),

@@ -7,6 +7,7 @@
 
 #include "host/message.h"
 #include "host/messages/frame_links.h"
+#include "host/messages/put_inbox.h"
 
 namespace tutti::host {
 
@@ -47,6 +48,12 @@ class MessageTable final : private FrameLinks::Listener {
   std::vector<int> awaited_by(const Message& message) const;
   FrameLinks& links() noexcept { return links_; }
 
+  PutInbox& puts() noexcept { return puts_; }
+  // Makes the receive for a put that has arrived. With null `data` its bytes are dropped.
+  uint64_t take_put(int peer, const Frame& frame, const std::byte* payload, std::byte* data);
+  bool has_departed(int peer) const noexcept { return departed_.contains(peer); }
+  bool is_closed() const noexcept { return closure_.has_value(); }
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -84,6 +91,7 @@ class MessageTable final : private FrameLinks::Listener {
 
   Context& context_;
   FrameLinks links_;
+  PutInbox puts_{*this, context_.whole.rank()};
   // A peer that has read an Offer's bytes trusts them only if this word is still intact.
   std::atomic<uint64_t> seal_;
   std::unordered_map<uint64_t, Message> messages_;

@@ -16,9 +16,57 @@ Messenger::~Messenger() {
   if (thread_.joinable()) thread_.join();
 }
 
+void Messenger::start_serving() {
+  if (!thread_.joinable()) thread_ = start_thread([this] { serve(); });
+}
+
+void Messenger::expect_puts() {
+  if (expects_puts_) return;
+  start_serving();
+  expects_puts_ = true;
+  standby_.note_work();
+}
+
+void Messenger::add_window(uint32_t number, std::span<std::byte> memory) {
+  const Lock lock(mutex_);
+  expect_puts();
+  table_.puts().add_window(number, memory);
+  advance();  // Puts may be waiting for it.
+}
+
+void Messenger::remove_window(uint32_t number) {
+  Lock lock(mutex_);
+  advance();
+  table_.puts().remove_window(number);
+  wait_for(
+      lock, [&] { return table_.puts().find_writer(number); }, Clock::time_point::max());
+}
+
+bool Messenger::poll() {
+  const Lock lock(mutex_);
+  expect_puts();
+  was_polled_ = true;
+  return advance();
+}
+
+bool Messenger::take_signals(int peer, int32_t signal, uint64_t count) {
+  const Lock lock(mutex_);
+  return table_.puts().take_signals(peer, signal, count);
+}
+
+bool Messenger::has_last_signal_of(int peer) {
+  const Lock lock(mutex_);
+  return table_.has_departed(peer) && !table_.puts().has_puts_from(peer);
+}
+
+std::optional<uint32_t> Messenger::window_awaited_by(int peer) {
+  const Lock lock(mutex_);
+  return table_.puts().window_awaited_by(peer);
+}
+
 uint64_t Messenger::post(const MessageRequest& request) {
   const Lock lock(mutex_);
-  if (!thread_.joinable()) thread_ = start_thread([this] { serve(); });
+  start_serving();
   try {
     const uint64_t id = table_.add(request);
     if (table_.has_work()) standby_.note_work();
@@ -53,6 +101,8 @@ bool Messenger::advance() noexcept {
     const ReserveAccess reserve;
     table_.close(context_.whole.fault().value_or(Fault{ncclInternalError, -1, "a message failed"}));
   }
+  // A sleeper announces itself before it takes the mutex for its last look.
+  if (moved && expects_puts_) context_.bells.wake_self();
   return moved || failed;
 }
 
@@ -181,8 +231,8 @@ void Messenger::serve() noexcept {
   pthread_setname_np(pthread_self(), "tutti-messages");
   Lock lock(mutex_);
   while (!is_closed_) {
-    standby_.pause(lock, table_.has_work() && waiters_ == 0, std::chrono::hours(1));
-    while (!is_closed_ && waiters_ == 0 && table_.has_work()) {
+    standby_.pause(lock, has_work() && (waiters_ == 0 || expects_puts_), std::chrono::hours(1));
+    while (!is_closed_ && waiters_ == 0 && !std::exchange(was_polled_, false) && has_work()) {
       if (!advance()) sleep(lock, kMessageReportInterval);
       lock.unlock();  // So that the program's threads get their turn between two long copies.
       std::this_thread::yield();

@@ -23,6 +23,19 @@ class Messenger {
   std::optional<MessageStatus> wait(uint64_t id, std::optional<std::chrono::milliseconds> limit);
   void cancel(uint64_t id);
 
+  // Puts may come at any time once a rank has a window, or has made a one-sided call.
+  void add_window(uint32_t number, std::span<std::byte> memory);
+  // On return no put writes to the window.
+  void remove_window(uint32_t number);
+  // For a thread that waits elsewhere, and is woken by the rank's bell. Says whether anything
+  // moved.
+  bool poll();
+  // False if they have yet to come.
+  bool take_signals(int peer, int32_t signal, uint64_t count);
+  // The peer has left, and all its signals have been counted.
+  bool has_last_signal_of(int peer);
+  std::optional<uint32_t> window_awaited_by(int peer);
+
   // Ends the unfinished messages, and all later ones. Those that the network has begun to move
   // finish first, unless the session has failed.
   void close() noexcept;
@@ -33,6 +46,11 @@ class Messenger {
   using Lock = std::unique_lock<std::mutex>;
 
   Message& find(uint64_t id);
+  void start_serving();
+  void expect_puts();
+  bool has_work() const noexcept {
+    return table_.has_work() || (expects_puts_ && !table_.is_closed());
+  }
   bool advance() noexcept;
   // Until `awaited` gives null. False at the deadline.
   template <typename Awaited>
@@ -50,6 +68,8 @@ class Messenger {
   Clock::time_point next_look_for_departures_;
   Standby standby_;
   bool is_closed_ = false;
+  bool expects_puts_ = false;
+  bool was_polled_ = false;
   std::thread thread_;
 };
 

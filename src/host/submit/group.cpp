@@ -122,6 +122,7 @@ class Group::Waiter {
 
 void record_calls(std::span<const Task> tasks) noexcept {
   for (const Task& task : tasks) {
+    if (task.call.is_one_sided()) continue;  // No call of the peer's has to match it.
     HostExecutor::of(task).session().record_call(task.call.kind, stamp_of(task.call),
                                                  task.call.root);
   }

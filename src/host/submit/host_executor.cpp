@@ -26,6 +26,7 @@ void log_terms(const Context& context) {
 
 HostExecutor::HostExecutor(Session& session, const Settings& settings, const Connect& connect)
     : lane_(session, settings, connect, statistics()) {
+  lane_.one_sided().attach(messenger_);
   lane_.context().session.set_observer(this);
 }
 
@@ -156,12 +157,13 @@ Executor* submit(std::span<const Task> tasks) {
   bool is_queued = false;
   bool only_transfers = !tasks.empty();
   for (const Task& task : tasks) {
-    only_transfers &= is_point_to_point(task.call.kind) && task.executor == tasks[0].executor;
+    only_transfers &= is_point_to_point(task.call.kind) && !task.call.is_one_sided() &&
+                      task.executor == tasks[0].executor;
     is_queued |= names_a_stream(task.call.stream) || !HostExecutor::of(task).line().is_empty();
   }
   if (is_queued) return enqueue(tasks);
   if (only_transfers) return Group::run_transfers(tasks);
-  if (tasks.size() == 1) return Group::run_alone(tasks[0]);
+  if (tasks.size() == 1 && !tasks[0].call.is_one_sided()) return Group::run_alone(tasks[0]);
   record_calls(tasks);
   return Group(tasks).run();
 }

@@ -32,6 +32,10 @@ class HostExecutor final : public Executor, private SessionObserver {
   // Only a network cares: memory that peers can map is shown to them on first use.
   void register_buffer(void* buffer, size_t bytes) override;
   void deregister_buffer(void* buffer, size_t bytes) override;
+  void add_window(uint32_t number, void* buffer, size_t bytes) override {
+    messenger_.add_window(number, {static_cast<std::byte*>(buffer), bytes});
+  }
+  void remove_window(uint32_t number) override { messenger_.remove_window(number); }
   void suspend() override;
   void resume() override;
   MemoryUse memory_use() const noexcept override;

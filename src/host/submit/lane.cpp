@@ -49,6 +49,8 @@ void Lane::add(const Call& call) noexcept {
   try {
     if (!is_point_to_point(call.kind)) {
       calls_.push_back(&call);
+    } else if (call.is_one_sided()) {
+      one_sided_.add(call);
     } else if (const int peer = context_.in_island(call.root); peer >= 0) {
       transfers_.add(call, peer);
     } else {
@@ -114,7 +116,10 @@ Progress Lane::advance_collectives(bool failed) {
 Progress Lane::advance_all(bool failed) {
   const Progress collectives = advance_collectives(failed);
   const Progress transfers = transfers_.finished() ? Progress::Done : transfers_.advance();
-  const Progress progress = both(collectives, transfers);
+  Progress progress = both(collectives, transfers);
+  if (!one_sided_.finished()) [[unlikely]] {
+    progress = both(progress, one_sided_.advance(failed));
+  }
   return context_.remote ? advance_network(progress, failed) : progress;
 }
 
@@ -138,7 +143,8 @@ bool Lane::awaits_network() const noexcept {
 
 bool Lane::awaits_memory() noexcept {
   const bool in_collective = next_call_ < calls_.size();
-  return settles_ || !transfers_.finished() || (in_collective && collectives_.awaits_memory());
+  return settles_ || !transfers_.finished() || !one_sided_.finished() ||
+         (in_collective && collectives_.awaits_memory());
 }
 
 bool Lane::may_yet_finish() noexcept {
@@ -176,6 +182,7 @@ void Lane::give_up() noexcept {
     spoil_output(*calls_[next_call_], context_.all_ranks);
   transfers_.abandon();
   remote_transfers_.abandon();
+  one_sided_.abandon();
 }
 
 void Lane::raise_current_exception() noexcept {
@@ -190,6 +197,7 @@ void Lane::report_wait(std::chrono::steady_clock::time_point since) noexcept {
     if (settles_) transfers_.report_unmatched_send(since);
     if (!transfers_.finished()) transfers_.report_wait(since);
     if (!remote_transfers_.finished()) remote_transfers_.report_wait(since);
+    if (!one_sided_.finished()) one_sided_.report_wait(since);
   } catch (...) {
     raise_current_exception();
   }

@@ -7,6 +7,7 @@
 
 #include "control/executor.h"
 #include "control/stopwatch.h"
+#include "host/messages/one_sided_calls.h"
 #include "host/ops/collectives.h"
 #include "host/ops/remote_transfers.h"
 #include "host/ops/transfers.h"
@@ -55,6 +56,7 @@ class Lane {
   const Context& context() const noexcept { return context_; }
   PeerMemory& peer_memory() noexcept { return peer_memory_; }
   Stopwatch& stopwatch() noexcept { return stopwatch_; }
+  OneSidedCalls& one_sided() noexcept { return one_sided_; }
   Board& board() noexcept { return collectives_.board(); }
   const Tuner& tuner() const noexcept { return collectives_.tuner(); }
   std::optional<Algorithm> algorithm_for(const Call& call) const noexcept {
@@ -75,6 +77,7 @@ class Lane {
   Collectives collectives_;
   Transfers transfers_;
   RemoteTransfers remote_transfers_;
+  OneSidedCalls one_sided_{context_.whole};
 
   std::vector<const Call*> calls_;  // The collectives.
   size_t next_call_ = 0;
