@@ -22,6 +22,7 @@ set_target_properties(described_gpus PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
 add_dependencies(test_network described_gpus)
-target_compile_definitions(test_network PRIVATE DESCRIBED_GPUS="$<TARGET_FILE:described_gpus>")
+target_compile_definitions(test_network PRIVATE DESCRIBED_GPUS="$<TARGET_FILE:described_gpus>"
+  STRICT_PLUGIN="$<TARGET_FILE:nccl-net-strict>")
 
 tutti_fuzzer(messages fuzz/fuzz_messages.cpp tutti_control)

@@ -50,7 +50,7 @@ void on_gpu_hosts(std::string_view devices, const std::vector<std::string>& vari
 
 const strict::Counts& plugin_counts() {
   return *static_cast<const strict::Counts*>(
-      dlsym(dlopen("libnccl-net-strict.so", RTLD_NOW), "ncclNetPluginCounts"));
+      dlsym(dlopen(STRICT_PLUGIN, RTLD_NOW), "ncclNetPluginCounts"));
 }
 
 TEST(PluginCards, UseGpuMemoryAndFlushItByNcclsRules) {
