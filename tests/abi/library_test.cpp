@@ -122,8 +122,7 @@ TEST(Library, HasEverySymbolInItsManual) {
 }
 
 TEST(Library, SaysWhatItDoesNotSupport) {
-  const auto unsupported =
-      testing::ContainsRegex("^DevComm|Requirement$|DevicePointer$|LeInfo$|^SetEncryption");
+  const auto unsupported = testing::ContainsRegex("^DevComm|Requirement$|DevicePointer$|LeInfo$");
   int refused = 0;
   for (const std::string name : kNcclSymbols) {
     if (!testing::Value(name, unsupported)) continue;
@@ -131,7 +130,7 @@ TEST(Library, SaysWhatItDoesNotSupport) {
     EXPECT_THAT(ENTRY(ncclGetLastError)(nullptr), testing::StartsWith("nccl" + name + ": Tutti "));
     ++refused;
   }
-  EXPECT_EQ(refused, 15);
+  EXPECT_EQ(refused, 14);
   const ncclEncryptionConfig_t plain = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
   EXPECT_EQ(ENTRY(ncclSetEncryption)(&plain), ncclSuccess);
 }
