@@ -70,6 +70,7 @@ TEST(Verbs, DeliverWhatWasSentBeforeTheSenderLeft) {
       if (actor.rank == 0) {
         EXPECT_TRUE(peer.send(kToSecond, label_of(2), seeded_bytes(100, 2)));
         peer.network.reset();
+        peer.session.reset();
       }
       actor.barrier();
       if (actor.rank == 0) return actor.barrier();

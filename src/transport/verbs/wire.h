@@ -74,8 +74,9 @@ template <typename Record>
 class alignas(64) Sealed {
  public:
   void write(const Record& record, uint64_t serial) noexcept {
-    words_ = std::bit_cast<Words>(record);
-    checksum_ = checksum_of(words_, serial);
+    const auto words = std::bit_cast<Words>(record);
+    for (size_t i = 0; i < words.size(); ++i) store(words_[i], words[i]);
+    store(checksum_, checksum_of(words, serial));
   }
 
   std::optional<Record> read(uint64_t serial) noexcept {
@@ -89,6 +90,9 @@ class alignas(64) Sealed {
  private:
   using Words = std::array<uint64_t, sizeof(Record) / sizeof(uint64_t)>;
 
+  static void store(uint64_t& word, uint64_t value) noexcept {
+    std::atomic_ref(word).store(value, std::memory_order_relaxed);
+  }
   static uint64_t load(uint64_t& word) noexcept {
     return std::atomic_ref(word).load(std::memory_order_acquire);
   }

@@ -22,30 +22,32 @@ sockaddr_un address_of(int process) {
 
 int open_socket() { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); }
 
+// A small record may be in use at either end meanwhile. Relaxed ordering lets its end go first.
+void copy_bytes(std::byte* to, const std::byte* from, size_t bytes) {
+  if (bytes > 64 || (uintptr_t(to) | uintptr_t(from) | bytes) % 8 != 0) {
+    return void(std::memcpy(to, from, bytes));
+  }
+  for (size_t word = bytes / 8; word-- > 0;) {
+    __atomic_store_n(
+        reinterpret_cast<uint64_t*>(to) + word,
+        __atomic_load_n(reinterpret_cast<const uint64_t*>(from) + word, __ATOMIC_RELAXED),
+        __ATOMIC_RELEASE);
+  }
+}
+
 // The CPU's own loads and stores cannot reach a virtual GPU's memory, but the kernel's can.
 void load(const Registration& from, uint64_t address, std::byte* to, size_t bytes) {
   std::byte* const source = from.bytes + (address - from.address);
-  if (from.kind != Registration::Kind::PeerMemory) return void(std::memcpy(to, source, bytes));
+  if (from.kind != Registration::Kind::PeerMemory) return copy_bytes(to, source, bytes);
   const iovec near{to, bytes}, far{source, bytes};
   require(process_vm_readv(getpid(), &near, 1, &far, 1, 0) == ssize_t(bytes), "unreadable memory");
 }
 
 void store(const Registration& to, uint64_t address, const std::byte* from, size_t bytes) {
   std::byte* const target = to.bytes + (address - to.address);
-  if (to.kind == Registration::Kind::PeerMemory) {
-    const iovec near{const_cast<std::byte*>(from), bytes}, far{target, bytes};
-    require(process_vm_writev(getpid(), &near, 1, &far, 1, 0) == ssize_t(bytes),
-            "unwritable memory");
-  } else if (bytes <= 64 && (uintptr_t(target) | bytes) % 8 == 0) {
-    // Such a record may be read meanwhile. Relaxed ordering lets its end arrive first.
-    for (size_t at = bytes; at != 0; at -= 8) {
-      uint64_t word = 0;
-      std::memcpy(&word, from + at - 8, 8);
-      __atomic_store_n(reinterpret_cast<uint64_t*>(target + at - 8), word, __ATOMIC_RELEASE);
-    }
-  } else {
-    std::memcpy(target, from, bytes);
-  }
+  if (to.kind != Registration::Kind::PeerMemory) return copy_bytes(target, from, bytes);
+  const iovec near{const_cast<std::byte*>(from), bytes}, far{target, bytes};
+  require(process_vm_writev(getpid(), &near, 1, &far, 1, 0) == ssize_t(bytes), "unwritable memory");
 }
 
 void complete(ibv_cq* queue, const QueuePair& pair, uint64_t id, ibv_wc_status status,

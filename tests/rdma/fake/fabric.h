@@ -146,7 +146,7 @@ class Fabric {
   std::array<std::vector<Held>, 8> lagging_;
   std::map<int, int> socket_to_;  // By process.
   std::vector<int> sockets_;
-  std::array<std::byte, Packet::kMostBytes> outgoing_, incoming_;
+  alignas(8) std::array<std::byte, Packet::kMostBytes> outgoing_, incoming_;
   int bell_ = -1;
   std::thread thread_;
 };

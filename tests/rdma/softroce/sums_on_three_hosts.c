@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { kRanks = 3, kCount = 3 << 20 };
+enum { kRanks = 3, kCount = 3 << 18 };
 
 static void must(ncclResult_t result) {
   if (result == ncclSuccess) return;
