@@ -104,7 +104,7 @@ void Connection::hear(const Note& note, std::span<std::byte> body) {
 void Connection::begin(uint32_t epoch, bool forgives) {
   if (epoch > 1) {
     for (Card& card : commons_.cards) card.refresh(commons_.settings);
-    link_.check_rails(0);
+    link_.check_rails();
   }
   note_failures();
   link_.drain();
@@ -248,7 +248,7 @@ std::pair<Direction, MessageHeader> Connection::first_waiting() noexcept {
 }
 
 void Connection::audit() {
-  link_.check_rails(commons_.settings.unreachable_seconds / 2);
+  link_.check_rails();
   if (std::exchange(has_moved_since_audit_, !has_work()) || !has_work()) return;
   sender_.ask_to_be_woken();
   const auto [direction, header] = first_waiting();

@@ -1,5 +1,6 @@
 #include "transport/verbs/link.h"
 
+#include <cmath>
 #include <thread>
 
 #include "base/error.h"
@@ -83,13 +84,20 @@ void Link::close() noexcept {
 }
 
 // A card's own retries take half a minute by default. That is too long for finding out that a path
-// has never worked, or what a port's state already shows.
-void Link::check_rails(double patience_seconds) {
+// has never worked, or what a port's state already shows. And Soft-RoCE's may never end.
+void Link::check_rails() {
+  constexpr double kLeastPatienceSeconds = 60;
+  const Settings& settings = commons_.settings;
+  const double retries = std::ldexp(4.096e-6, settings.ib_timeout) * (settings.ib_retries + 1);
   for (const auto& pair : pairs_) {
+    const double silence = pair->measure_silence().count();
     if (!pair->card.port.is_usable()) {
       fail_rail(pair->rail, pair->card.port.obstacle.c_str());
-    } else if (patience_seconds > 0 && pair->silence().count() > patience_seconds) {
+    } else if (!pair->has_had_answer() && settings.unreachable_seconds > 0 &&
+               silence > settings.unreachable_seconds / 2) {
       fail_rail(pair->rail, "nothing gets through; check the GID, the routes and the MTU");
+    } else if (settings.ib_timeout != 0 && silence > std::max(kLeastPatienceSeconds, 2 * retries)) {
+      fail_rail(pair->rail, "the card has long had no answer");
     }
   }
 }

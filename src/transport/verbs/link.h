@@ -78,7 +78,7 @@ class Link final : private QueuePair::Listener {
   uint32_t epoch() const noexcept { return epoch_; }
   const std::vector<Rail>& rails() const noexcept { return rails_; }
   bool has_failed() const noexcept { return has_failed_; }
-  void check_rails(double patience_seconds);
+  void check_rails();
 
   bool is_tcp() const noexcept { return rails_.empty(); }
   size_t paths() const noexcept { return std::max<size_t>(1, pairs_.size()); }

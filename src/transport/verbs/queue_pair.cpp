@@ -156,11 +156,11 @@ void QueuePair::post(const WorkRequest& request) noexcept {
     last->imm_data = htonl(request.signal->word);
   }
   if (request.ticket) last->wr_id |= kHasTicket | uint64_t{*request.ticket} << kTicketShift;
-  if (request.ticket || !first_post_ || uint16_t(posted_ - last_reported_) >= kMostUnreported) {
+  if (request.ticket || request.signal || !has_answer_ ||
+      uint16_t(posted_ - last_reported_) >= kMostUnreported) {
     last->send_flags |= IBV_SEND_SIGNALED;
     last_reported_ = posted_;
   }
-  if (!first_post_) first_post_ = std::chrono::steady_clock::now();
   ibv_send_wr* refused = nullptr;
   if (ibv_post_send(handle_.get(), &first, &refused) != 0) break_down("the card refuses a write");
 }
@@ -175,6 +175,7 @@ void QueuePair::complete(const ibv_wc& completion) noexcept {
     post_receives();
   } else {
     has_answer_ = true;
+    silent_since_.reset();
     retired_ = uint16_t(completion.wr_id);
     if ((completion.wr_id & kHasTicket) != 0) {
       listener_.completed(*this, uint8_t(completion.wr_id >> kTicketShift));
@@ -182,9 +183,11 @@ void QueuePair::complete(const ibv_wc& completion) noexcept {
   }
 }
 
-std::chrono::duration<double> QueuePair::silence() const noexcept {
-  if (has_answer_ || !first_post_) return {};
-  return std::chrono::steady_clock::now() - *first_post_;
+std::chrono::duration<double> QueuePair::measure_silence() noexcept {
+  if (retired_ == last_reported_) return {};
+  const auto now = std::chrono::steady_clock::now();
+  if (!silent_since_) silent_since_ = now;
+  return now - *silent_since_;
 }
 
 void QueuePair::break_down(const char* cause) noexcept {

@@ -51,8 +51,9 @@ class QueuePair {
   bool has_room() const noexcept { return uint16_t(posted_ - retired_) + 2 <= kSendDepth; }
   void post(const WorkRequest& request) noexcept;
   void complete(const ibv_wc& completion) noexcept;
-  // How long it has waited for the answer to its very first request.
-  std::chrono::duration<double> silence() const noexcept;
+  // How long a request has gone unanswered, as far as the calls of this show.
+  std::chrono::duration<double> measure_silence() noexcept;
+  bool has_had_answer() const noexcept { return has_answer_; }
 
   // After this the card no longer works on it. Once it is drained, every signal that the card has
   // acknowledged to the peer has been handed on.
@@ -83,7 +84,7 @@ class QueuePair {
   int receives_ = 0;
   bool has_answer_ = false;
   bool is_broken_ = false;
-  std::optional<std::chrono::steady_clock::time_point> first_post_;
+  std::optional<std::chrono::steady_clock::time_point> silent_since_;
 };
 
 }  // namespace tutti::verbs
