@@ -22,6 +22,12 @@ class SharedNetwork final : public Network {
                                 int dma_buffer) override {
     return Turn(*this)->register_memory(data, bytes, place, dma_buffer);
   }
+  void register_buffer(std::byte* data, size_t bytes) override {
+    network_->register_buffer(data, bytes);
+  }
+  void deregister_buffer(std::byte* data, size_t bytes) noexcept override {
+    network_->deregister_buffer(data, bytes);
+  }
   uint64_t send(Route route, Label label, Payload payload) noexcept override {
     return Turn(*this)->send(route, label, payload);
   }
