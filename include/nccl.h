@@ -158,7 +158,7 @@ typedef struct ncclConfig_v23100 {
   const char* netName;
   int splitShare;
   int trafficClass;
-  const char* commName; /* Shown in the log. */
+  const char* commName; /* Shown in the log, and by `tutti status`. */
   int collnetEnable;
   int CTAPolicy;
   int shrinkShare;

@@ -165,6 +165,8 @@ ncclResult_t tuttiCommGetStatistics(ncclComm_t comm, tuttiStatistics_t* rows, in
 const char* tuttiGetThreadError(int* culprit);
 /* TUTTI_TIMEOUT for this rank of this communicator. The shorter of the two holds, and 0 is none. */
 ncclResult_t tuttiCommSetTimeout(ncclComm_t comm, double seconds);
+/* As config.commName, for `tutti status` and the log's faults and stalls. 256 bytes of it count. */
+ncclResult_t tuttiCommSetName(ncclComm_t comm, const char* name);
 /* While the process's main thread waits in a collective, a transfer, tuttiCommSynchronize or
  * Destroy, it calls `check` about every 50 ms. Any answer but 0 ends the wait as ncclCommAbort
  * would, though the handle stays open. `check` must make no call on `comm`, and may be NULL. */

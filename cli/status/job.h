@@ -12,6 +12,8 @@ struct Communicator {
   // For a rank of which nothing is known too.
   RankReport report_on(int rank) const;
   uint64_t most_collectives() const;
+  // Empty where the program has given none, and in a dump.
+  std::string name() const { return activity.empty() ? "" : activity.begin()->second.name; }
 
   uint64_t id = 0;
   int size = 0;

@@ -108,6 +108,7 @@ Json communicator_json(const Communicator& communicator) {
   }
   return Json::object(
       {{"id", id_text(communicator.id)},
+       {"name", communicator.name().empty() ? Json() : Json(communicator.name())},
        {"size", communicator.size},
        {"fault", communicator.fault ? fault_json(*communicator.fault) : Json()},
        {"statistics", communicator.activity.empty()

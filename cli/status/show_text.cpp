@@ -153,7 +153,8 @@ class Page {
 
   void write_communicator(const Communicator& communicator) {
     line("");
-    line(fmt::format("Communicator {}, {}{}", id_text(communicator.id),
+    line(fmt::format("Communicator {}, {}{}{}", id_text(communicator.id),
+                     communicator.name().empty() ? "" : communicator.name() + ", ",
                      count_of(size_t(communicator.size), "rank", "ranks"),
                      communicator.fault ? ", failed" : ""));
     std::vector<Row> rows;

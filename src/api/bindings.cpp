@@ -61,6 +61,12 @@ ncclResult_t tuttiCommSetTimeout(ncclComm_t handle, double seconds) {
   });
 }
 
+ncclResult_t tuttiCommSetName(ncclComm_t handle, const char* name) {
+  return with_own_rank(__func__, handle, [&](comm::Communicator& own) {
+    own.session().set_name({name, strnlen(&required(name, "name"), comm::kMaxNameLength)});
+  });
+}
+
 ncclResult_t tuttiCommSetInterruptCheck(ncclComm_t handle, tuttiInterruptCheck_t check) {
   return with_own_rank(__func__, handle,
                        [&](comm::Communicator& own) { own.session().set_interrupt_check(check); });

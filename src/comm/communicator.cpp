@@ -59,6 +59,7 @@ void Communicator::establish(std::unique_ptr<Membership> session, Meeting& meeti
   executor_ = std::move(executor);
   if (kind() == Kind::Host) session_->ask_at_exit(executor_.get());  // CUDA may be gone by then.
   session_->show_statistics(&executor_->statistics());
+  session_->set_name(setup_.config.name);
   clear(Starting);
   // Not before now: abort() must find the session either in the meeting or here.
   meeting.watch(nullptr);

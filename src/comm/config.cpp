@@ -10,7 +10,6 @@ namespace {
 
 constexpr int kUnset = NCCL_CONFIG_UNDEF_INT;
 constexpr unsigned kSimInfoMagic = 0x74685283;
-constexpr size_t kMaxNameLength = 256;
 
 struct ConfigField {
   int ncclConfig_t::*member;

@@ -9,6 +9,8 @@
 namespace tutti::comm {
 
 // The part of ncclConfig_t that Tutti acts on.
+inline constexpr size_t kMaxNameLength = 256;
+
 struct Config {
   std::optional<bool> blocking;
   std::optional<int> min_ctas;

@@ -91,6 +91,7 @@ struct RankActivity {
   std::array<TimeWindow, kWindowSeconds.size()> windows{};
   std::vector<LinkFigures> links;
   Recording recording;
+  std::string name = {};  // Of the communicator, where the program has given one.
 };
 
 }  // namespace tutti

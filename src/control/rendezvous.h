@@ -87,6 +87,7 @@ class Membership : public Session {
   virtual void note_failed_shrink() noexcept = 0;
 
   // As tutti.h describes them. Any thread may call these.
+  virtual void set_name(std::string_view name) noexcept = 0;
   virtual void set_timeout(double seconds) noexcept = 0;
   virtual void set_interrupt_check(int (*check)()) noexcept = 0;
   // For a wait that is no executor's: runs the interrupt check, and aborts if that says so.

@@ -30,7 +30,8 @@ inline constexpr const char* kTuttiSymbols[] = {
     "AllGatherv", "ReduceScatterv", "AlltoAllv", "Barrier", "StreamCreate", "StreamDestroy",
     "StreamSynchronize", "StreamQuery", "StreamAddCallback", "CommGetFailedRanks", "CommSynchronize",
     "GetThreadError", "CommSetTimeout", "CommSetInterruptCheck", "CommPostNote", "CommTakeNote",
-    "CommInitFromEnv", "CommGetStatistics", "MessageSend", "MessageRecv", "MessageWait", "MessageCancel",};
+    "CommInitFromEnv", "CommGetStatistics", "CommSetName",
+    "MessageSend", "MessageRecv", "MessageWait", "MessageCancel",};
 // clang-format on
 
 }  // namespace tutti::abi_test

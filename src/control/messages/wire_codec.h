@@ -55,7 +55,7 @@ inline auto members(TimelineEvent& v) {
 }
 inline auto members(Recording& v) { return std::tie(v.is_taken, v.dropped, v.events); }
 inline auto members(RankActivity& v) {
-  return std::tie(v.communicator, v.rank, v.figures, v.windows, v.links, v.recording);
+  return std::tie(v.communicator, v.rank, v.figures, v.windows, v.links, v.recording, v.name);
 }
 inline auto members(AskStatus& v) { return std::tie(v.recorder, v.goes_on_recording); }
 inline auto members(Status& v) { return std::tie(v.report, v.contacts, v.activity, v.clock); }

@@ -227,6 +227,10 @@ void RankSession::wait_for_receivers(const std::function<void(std::vector<int>&)
   });
 }
 
+void RankSession::set_name(std::string_view name) noexcept {
+  under_control([&] { site_.set_name(name); });
+}
+
 void RankSession::set_timeout(double seconds) noexcept {
   under_control([&] { stall_watch_.set_own_timeout(seconds); });
 }

@@ -48,6 +48,7 @@ class RankSession final : public Membership {
   std::vector<int> failed_ranks() override;
   void note_failed_shrink() noexcept override { ++failed_shrinks_; }
 
+  void set_name(std::string_view name) noexcept override;
   void set_timeout(double seconds) noexcept override;
   void set_interrupt_check(int (*check)()) noexcept override { interrupt_check_ = check; }
   void check_for_interrupt() noexcept override;

@@ -117,10 +117,14 @@ void Site::stop_rank(int rank, Presence how, bool idle) {
   hub_.wake();
 }
 
+void Site::alert(const std::string& text) const noexcept {
+  log::alert("{}{}{}", text, name_.empty() ? "" : "; the communicator is ", name_);
+}
+
 void Site::announce_fault() {
   const auto fault = announced_ ? std::nullopt : block_.fault();
   if (!fault) return;
-  log::alert("{}", fault->message);
+  alert(fault->message);
   announced_ = true;
   for (const auto& [rank, seat] : seats_) {
     for (const CallRecord& call : block_.slot_of(rank)->journal.recent_calls()) {

@@ -34,6 +34,10 @@ class Site final : public Resident {
 
   // One of its ranks waits, or has news for the control thread.
   void rouse() { hub_.rouse({roster_->id, origin_.host_key}); }
+  void set_name(std::string_view name) { name_ = name; }
+  // Prints a fault or a stall, with the communicator's name if it has one.
+  void alert(const std::string& text) const noexcept;
+
   void raise(const Fault& fault);
   // Raises the fault for a rank that has died, if one has. True if there is a fault now.
   bool blame_the_dead();
@@ -92,6 +96,7 @@ class Site final : public Resident {
   Inquiries inquiries_;
   std::map<int, std::shared_ptr<Seat>> seats_;
 
+  std::string name_;
   uint64_t ticks_ = 0;
   uint64_t calls_seen_ = 0;
   Moment busy_until_;

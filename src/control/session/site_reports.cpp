@@ -54,6 +54,7 @@ void Site::add_activity(std::vector<RankActivity>& all, uint64_t recorder, size_
     RankActivity& activity = all.emplace_back();
     activity.communicator = roster_->id;
     activity.rank = rank;
+    activity.name = name_;
     const uint64_t calls = block_.slot_of(rank)->journal.count();
     activity.figures = statistics->figures(roster_->size());
     for (size_t i = 0; i < kWindowSeconds.size(); ++i) {

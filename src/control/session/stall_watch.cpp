@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "base/log.h"
 #include "control/messages/wording.h"
 
 namespace tutti {
@@ -150,7 +149,7 @@ void StallWatch::judge(const Wait& wait, const CallRecord& call) {
   HostBlock& block = site_.block();
   if (block.claim_stall_report(diagnosis.root_cause, wait.since, stall_seconds_)) {
     const std::string report = "stall: " + describe(wait, call, graph, diagnosis);
-    log::alert("{}", report);
+    site_.alert(report);
     site_.note_stall(report);
   }
   next_report_ = block.next_stall_report(diagnosis.root_cause, wait.since, stall_seconds_);

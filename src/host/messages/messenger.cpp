@@ -9,6 +9,10 @@ namespace {
 
 constexpr std::chrono::milliseconds kMessageReportInterval{50};
 
+constexpr Collective kind_of(const MessageRequest& message) noexcept {
+  return message.sends ? Collective::Send : Collective::Recv;
+}
+
 }  // namespace
 
 Messenger::~Messenger() {
@@ -68,6 +72,7 @@ uint64_t Messenger::post(const MessageRequest& request) {
   const Lock lock(mutex_);
   start_serving();
   try {
+    statistics_.row(kind_of(request), request.bytes).count(request.bytes);
     const uint64_t id = table_.add(request);
     if (table_.has_work()) standby_.note_work();
     return id;
@@ -126,7 +131,7 @@ void Messenger::report_wait(Lock& lock, const Message& message, bool has_limit) 
   const std::vector<int> absent = table_.awaited_by(message);
   const std::string advice = fmt::format("the message has tag {}{}", message.tag,
                                          message.peer == kAnySource ? ", and any source" : "");
-  const Wait wait{message.sends ? Collective::Send : Collective::Recv,
+  const Wait wait{kind_of(message),
                   message.number,
                   stamp_of(message),
                   *message.awaited_since,
@@ -150,11 +155,15 @@ bool Messenger::wait_for(Lock& lock, Awaited awaited, Clock::time_point deadline
   const Patience& patience = context_.terms.patience;
   const bool has_limit = deadline != Clock::time_point::max();
   Clock::time_point moved_at;
-  for (int64_t pauses = 0; awaited() != nullptr;) {
+  Clock::time_point now = Clock::now();
+  for (int64_t pauses = 0; Message* message = awaited();) {
+    Statistics::Row& row = statistics_.row(kind_of(*message), message->bytes);
     if (advance()) pauses = 0;
-    Message* const message = awaited();
-    if (message == nullptr) break;
-    const Clock::time_point now = Clock::now();
+    const Clock::time_point before = std::exchange(now, Clock::now());
+    const Nanoseconds waited = std::chrono::nanoseconds(now - before).count();
+    row.waiting.fetch_add(waited, std::memory_order_relaxed);
+    statistics_.add_time_in_calls(waited);
+    if ((message = awaited()) == nullptr) break;
     if (pauses++ == 0) moved_at = now;
     if (!message->awaited_since) message->awaited_since = now;
     if (now >= next_report_ && now - *message->awaited_since >= kMessageReportInterval) {

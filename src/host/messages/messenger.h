@@ -7,13 +7,15 @@
 #include <thread>
 
 #include "base/standby.h"
+#include "control/statistics.h"
 #include "host/messages/message_table.h"
 
 namespace tutti::host {
 
 class Messenger {
  public:
-  explicit Messenger(Context& context) : context_(context), table_(context) {}
+  Messenger(Context& context, Statistics& statistics)
+      : context_(context), statistics_(statistics), table_(context) {}
   Messenger(const Messenger&) = delete;
   ~Messenger();
 
@@ -60,6 +62,7 @@ class Messenger {
   void serve() noexcept;
 
   Context& context_;
+  Statistics& statistics_;
   std::mutex mutex_;  // Guards the members below.
   MessageTable table_;
   YieldRecord yields_;

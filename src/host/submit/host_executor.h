@@ -55,7 +55,7 @@ class HostExecutor final : public Executor, private SessionObserver {
 
   Lane lane_;
   Line line_;
-  Messenger messenger_{lane_.context()};
+  Messenger messenger_{lane_.context(), statistics()};
   driver::MemoryProbe probe_;
   HostExecutor* next_in_group_ = nullptr;
 };
