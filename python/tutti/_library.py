@@ -45,6 +45,7 @@ _SIGNATURES = {
     "ncclCommDestroy": "p",
     "ncclCommAbort": "p",
     "tuttiGetThreadError": "p",
+    "tuttiCommSetName": "pp",
     "tuttiCommSetTimeout": "pd",
     "tuttiCommSetInterruptCheck": "pp",
 }

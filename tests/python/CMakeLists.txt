@@ -1,5 +1,5 @@
 # These use the package as it lies in the build. scripts/test-wheel runs them on the wheel.
-foreach(suite api_arrays api_faults api_requests torch gpu)
+foreach(suite api_arrays api_faults api_requests api_streams torch gpu)
   set(name python_${suite})
   if(NOT TUTTI_TEST_PYTHON OR NOT TARGET tutti_native)
     add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped=1: needs the Python package")

@@ -235,7 +235,7 @@ def futures(rank: int, size: int) -> None:
 
 
 def subgroups(rank: int, size: int) -> None:
-    check.assertEqual(dist.get_backend(), "tutti")
+    check.assertEqual((dist.get_backend(), dist.group.WORLD.name()), ("tutti", "tutti"))
     outer, lone = dist.new_group([0, 2]), dist.new_group([1])
     group = lone if rank == 1 else outer
     dist.all_reduce(total := torch.tensor([rank + 1]), group=group)

@@ -1,14 +1,17 @@
 """What the profiler, the flight recorder and errors show, and going on after a lost rank."""
 
+import importlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import tutti
 from forked_groups import dist, run_group, same, torch
@@ -73,6 +76,23 @@ class Observed(unittest.TestCase):
 
         run_group(3, body, killed=2)
 
+    def test_status_sees_a_stuck_receive_and_names_its_group(self) -> None:
+        def body(rank: int, size: int) -> None:
+            pair = dist.new_group([1, 2], group_desc="pipeline")
+            if rank == 1:
+                dist.recv(torch.ones(5), 2, pair, tag=9)
+            if rank != 2:
+                return
+            command = [sys.executable, "-m", "tutti", "status", str(os.getpid())]
+            deadline, text = time.monotonic() + DEADLINE_SECONDS / 2, ""
+            while "Recv of 20 bytes" not in text and time.monotonic() < deadline:
+                text = subprocess.run(command, capture_output=True, text=True).stdout
+            dist.send(torch.ones(5), 1, pair, tag=9)
+            check.assertRegex(text, "waiting .* transfer 1 .Recv of 20 bytes")
+            check.assertRegex(text, r'group ".+" \(global ranks 1, 2,')
+
+        run_group(3, body)
+
     def test_a_store_that_crashed_ranks_left_behind(self) -> None:
         def join(rank: int, seconds: float) -> None:
             store, timeout = dist.FileStore(f"{folder}/store", -1), timedelta(seconds=seconds)
@@ -95,8 +115,7 @@ class Observed(unittest.TestCase):
 
     @needs_2_16
     def test_ddp_goes_on_after_a_kill(self) -> None:
-        example = Path(__file__).parents[2] / "examples/ddp_survive.py"
-        job = subprocess.run(
-            [sys.executable, example], capture_output=True, text=True, timeout=DEADLINE_SECONDS
-        )
-        self.assertEqual((job.returncode, job.stdout.count("of 2")), (0, 2), job.stderr)
+        importlib.import_module("torch._dynamo")  # Once here, and not by each rank.
+        with mock.patch("sys.path", [*sys.path, str(Path(__file__).parents[2] / "examples")]):
+            example = importlib.import_module("ddp_survive")
+        run_forked(1, lambda _: check.assertEqual(example.main(), 0))

@@ -23,11 +23,11 @@ def _has_python_backends() -> bool:
 
 def _create(options: Any, _backend_options: object) -> Any:
     if _has_python_backends():
-        from tutti._torch.backend import TuttiBackend, create_engine
+        from tutti._torch.backend import create_backend
         from tutti._torch.flight_recorder import dump_own_trace_by_default
 
         dump_own_trace_by_default()
-        return TuttiBackend(create_engine(options))
+        return create_backend(options)
     from tutti._torch.older_pytorch import allow_monitored_barrier
     from tutti._torch.process_group import create_process_group
 

@@ -1,16 +1,19 @@
 """Tutti as the CPU's backend within one of PyTorch's own process groups."""
 
 import functools
+import inspect
 from datetime import timedelta
 from typing import Any
 
 import torch
-from torch._C._distributed_c10d import Backend, PrefixStore
+import torch.distributed as dist
+from torch._C._distributed_c10d import Backend, PrefixStore, ProcessGroup
 from torch.distributed import distributed_c10d
 
 from tutti._torch import NAME
 from tutti._torch.calls import Calls
 from tutti._torch.engine import Engine
+from tutti._torch.monitored_barrier import monitored_barrier
 from tutti._torch.naming import GroupName
 
 _SHRINK_ABORT = 1
@@ -64,7 +67,7 @@ class TuttiBackend(Calls, Backend):
         """Ranks outside a new group have no part in making it."""
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
-        self.engine.monitored_barrier(getattr(opts, "timeout", opts), wait_all_ranks)
+        monitored_barrier(self.engine, getattr(opts, "timeout", opts), wait_all_ranks)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.engine.set_timeout(timeout)
@@ -83,6 +86,39 @@ class TuttiBackend(Calls, Backend):
 
     def abort(self) -> None:
         self.engine.handle.abort()
+
+
+class NamedGroup(ProcessGroup):
+    """PyTorch's own group, which would give its backend's name as "custom"."""
+
+    def __init__(self, store: Any, backend: TuttiBackend) -> None:
+        super().__init__(store, backend.rank(), backend.size())
+        self._backend = backend
+        self._register_backend(torch.device("cpu"), self.BackendType.CUSTOM, backend)
+        self._set_default_backend(self.BackendType.CUSTOM)
+
+    def getBackendName(self) -> str:
+        return NAME
+
+
+def variables_of_creator() -> dict[str, Any]:
+    """Those of PyTorch's function that is making a group, which tells a backend too little."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "_new_process_group_helper":
+        frame = frame.f_back
+    return {} if frame is None else dict(frame.f_locals)
+
+
+def create_backend(options: Any) -> TuttiBackend | NamedGroup:
+    """A group takes the place of PyTorch's, so it must hold no other backend or debug wrapper."""
+    backend = TuttiBackend(create_engine(options))
+    config = variables_of_creator().get("backend_config")
+    is_alone = getattr(config, "device_backend_map", None) == {"cpu": NAME}
+    if not is_alone or dist.get_debug_level() == dist.DebugLevel.DETAIL:
+        return backend
+    group = NamedGroup(options.process_group.get_group_store(), backend)
+    group.bound_device_id = options.process_group.bound_device_id
+    return group
 
 
 def create_engine(options: Any) -> Engine:

@@ -1,7 +1,6 @@
 """One rank of a process group, from its start to its end."""
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -12,13 +11,13 @@ from torch import Tensor
 from tutti._communicator import failed_ranks_of, join, shrink
 from tutti._errors import TimedOutError, TuttiError
 from tutti._handle import Handle
+from tutti._library import library
 from tutti._native import Action, Job
-from tutti._stopwatch import Stopwatch
-from tutti._torch.meeting import Meeting, absence_error, list_ranks
+from tutti._torch.meeting import Meeting, absence_error
 from tutti._torch.naming import GroupName
 from tutti._torch.staging import AddSteps, run_on_copies
 from tutti._torch.tensors import Reducer, is_plain
-from tutti._torch.transfer import ANY_SOURCE, RECV, SEND, Transfer
+from tutti._torch.transfer import ANY_SOURCE, SEND, Transfer
 from tutti._torch.work import PendingWork, Work, seconds_of
 
 _is_profiling = torch.autograd._profiler_enabled
@@ -40,8 +39,9 @@ class Engine:
         self.name = name
         self.timeout = timeout
         self.calls_made = 0
-        self._monitored_barriers = 0
+        self.monitored_barriers = 0
         handle.reword = name.reword
+        handle.check(library().tuttiCommSetName(handle.pointer, name.label().encode()))
 
     @classmethod
     def meet(
@@ -82,12 +82,13 @@ class Engine:
         *details: Any,
     ) -> Work:
         """`add_steps` gets a job and the rest. A reduction's first detail is its Reducer."""
-        is_direct = all(map(is_plain, sources)) and (
-            targets is sources or all(map(is_plain, targets))
-        )
-        if details and type(how := details[0]) is Reducer:
-            for source in sources:
-                is_direct &= how.takes_as_it_is(source.dtype)
+        is_direct = True
+        how = details[0] if details and type(details[0]) is Reducer else None
+        for source in sources:  # A reduction that is not defined raises here.
+            is_direct &= (how is None or how.takes_as_it_is(source.dtype)) and is_plain(source)
+        if targets is not sources:
+            for target in targets:
+                is_direct &= is_plain(target)
         job, function = Job(self.handle), None
         if is_direct:
             add_steps(job, targets, sources, *details)
@@ -132,42 +133,8 @@ class Engine:
             transfer.profile(name, [tensor])
         return transfer.post()
 
-    def monitored_barrier(self, timeout: timedelta | None, wait_all_ranks: bool) -> None:
-        """Rank 0 tells every rank who did not report in time. The group stays usable."""
-        self._monitored_barriers += 1
-        tag = -self._monitored_barriers  # A program's own tags are never negative.
-        group_seconds = seconds_of(self.timeout) or threading.TIMEOUT_MAX
-        seconds = seconds_of(timeout) or group_seconds
-        is_late = torch.zeros(self.handle.size, dtype=torch.bool, device="cpu")
-        if self.handle.rank == 0:
-            self._take_attendance(is_late, tag, seconds)
-        else:
-            self.transfer(SEND, is_late[:0], 0, tag)
-            self.transfer(RECV, is_late, 0, tag).wait(timedelta(0, seconds + group_seconds))
-        if late := is_late.nonzero().flatten().tolist():
-            named = list_ranks(late if wait_all_ranks else late[:1]).capitalize()
-            text = f"{named} failed to pass monitoredBarrier in {seconds * 1000:.0f} ms"
-            error = TimedOutError(f"[Rank {self.handle.rank}]: {text}", rank=late[0])
-            raise self.name.reword(error)
-
     def shutdown(self) -> None:
         try:
             self.handle.close()
         finally:
             self.handle.abort()
-
-    def _take_attendance(self, is_late: Tensor, tag: int, seconds: float) -> None:
-        stopwatch = Stopwatch()
-        others = range(1, self.handle.size)
-        reports = {rank: self.transfer(RECV, is_late[:0], rank, tag) for rank in others}
-        for rank, report in reports.items():
-            try:
-                report.ends_within(stopwatch, seconds)
-                report.wait(timedelta(milliseconds=1))
-            except TuttiError:
-                self.handle.raise_fault()
-                is_late[rank] = True
-        verdicts = [self.transfer(SEND, is_late, rank, tag) for rank in others]
-        if not is_late.any():
-            for verdict in verdicts:
-                verdict.wait()

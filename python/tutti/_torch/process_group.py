@@ -13,9 +13,10 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 from tutti._torch import NAME, torch_release
-from tutti._torch.backend import TuttiBackend, create_engine
+from tutti._torch.backend import TuttiBackend, create_engine, variables_of_creator
 from tutti._torch.calls import Calls
 from tutti._torch.engine import Engine
+from tutti._torch.monitored_barrier import monitored_barrier
 
 _CPU = torch.device("cpu")
 
@@ -137,7 +138,7 @@ class TuttiProcessGroup(dist.ProcessGroup):
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
-        self._cpu.engine.monitored_barrier(timeout, wait_all_ranks)
+        monitored_barrier(self._cpu.engine, timeout, wait_all_ranks)
 
     def send(self, tensors: list[torch.Tensor], dstRank: int, tag: int) -> Any:
         return self._target(tensors).send(tensors, dstRank, tag)
@@ -239,15 +240,7 @@ for _call, (_, _, _other_names) in _CALLS.items():
         setattr(TuttiProcessGroup, _name, _routed(_call, _name))
 
 
-def _variables_of_creator() -> dict[str, Any]:
-    """Those of PyTorch's function that is making a group, which tells a backend too little."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_name != "_new_process_group_helper":
-        frame = frame.f_back
-    return {} if frame is None else dict(frame.f_locals)
-
-
 def create_process_group(options: Any) -> TuttiProcessGroup:
     # PyTorch passes its own group from 2.14.
-    others = getattr(options, "process_group", None) or _variables_of_creator()["pg"]
+    others = getattr(options, "process_group", None) or variables_of_creator()["pg"]
     return TuttiProcessGroup(options.store, create_engine(options), others)

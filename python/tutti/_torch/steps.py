@@ -21,11 +21,13 @@ Tensors = Sequence[Tensor]
 
 
 def _are_worth_joining(tensors: Tensors) -> bool:
-    return len(tensors) > 1 and sum(tensor.nbytes for tensor in tensors) <= _JOIN_BYTES
+    return sum(tensor.nbytes for tensor in tensors) <= _JOIN_BYTES
 
 
 def _are_equal_and_small(tensors: Tensors) -> bool:
-    return len({tensor.nbytes for tensor in tensors}) == 1 and _are_worth_joining(tensors)
+    return len({tensor.nbytes for tensor in tensors}) == 1 < len(tensors) and _are_worth_joining(
+        tensors
+    )
 
 
 def _joined(job: Job, tensors: Tensors) -> int:
@@ -73,13 +75,17 @@ def barrier(job: Job, _targets: Tensors, _sources: Tensors) -> None:
 
 
 def all_reduce(job: Job, targets: Tensors, sources: Tensors, how: Reducer) -> None:
-    if _are_worth_joining(sources) and len({each.dtype for each in sources}) == 1:
+    if (
+        len(sources) > 1
+        and _are_worth_joining(sources)
+        and len({each.dtype for each in sources}) == 1
+    ):
         parts, code, op = how[sources[0].dtype]
         whole, count = _joined(job, sources), sum(each.numel() for each in sources) * parts
         job.add(_ALL_REDUCE, whole, whole, count, code, op)
         return _deal(job, whole, targets)
-    for target, source in zip(targets, sources, strict=True):
-        _add_reducing(job, _ALL_REDUCE, source.data_ptr(), target.data_ptr(), source, how)
+    for index, source in enumerate(sources):
+        _add_reducing(job, _ALL_REDUCE, source.data_ptr(), targets[index].data_ptr(), source, how)
 
 
 def reduce(job: Job, targets: Tensors, sources: Tensors, how: Reducer, root: int) -> None:

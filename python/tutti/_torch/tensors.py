@@ -13,20 +13,15 @@ from tutti._elements import Reduction, copy_of, reduction_of
 from tutti._errors import ArgumentError
 
 _OPS = {
-    int(getattr(dist.ReduceOp, theirs)): ours
-    for theirs, ours in {
-        "SUM": "sum",
-        "PREMUL_SUM": "sum",
-        "PRODUCT": "prod",
-        "MAX": "max",
-        "MIN": "min",
-        "AVG": "avg",
-        "BAND": "and",
-        "BOR": "or",
-        "BXOR": "xor",
-    }.items()
+    "SUM": "sum",
+    "PRODUCT": "prod",
+    "MAX": "max",
+    "MIN": "min",
+    "AVG": "avg",
+    "BAND": "and",
+    "BOR": "or",
+    "BXOR": "xor",
 }
-_PREMUL_SUM = int(dist.ReduceOp.PREMUL_SUM)
 _WIDER = {torch.int16: torch.int32, torch.uint16: torch.int32}
 
 
@@ -61,7 +56,7 @@ def require(tensor: Tensor, name: str, length: int | None, like: Tensor) -> Tens
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether its memory holds its elements in order."""
-    return bool(tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg())
+    return not (tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous())
 
 
 @contextlib.contextmanager
@@ -130,13 +125,16 @@ class Reducer(dict[Any, Reduction]):
         return scaled.to(self.dtype_for(tensor.dtype))
 
 
-_REDUCERS = {code: Reducer(op) for code, op in _OPS.items() if code != _PREMUL_SUM}
+# A ReduceOp's hash is its operator's number, and much quicker to get than its `op`.
+_REDUCERS = {
+    hash(dist.ReduceOp(getattr(dist.ReduceOp, theirs))): Reducer(ours)
+    for theirs, ours in _OPS.items()
+}
 
 
 def reducer_of(reduce_op: Any) -> Reducer:
-    code = int(reduce_op.op)
-    if code in _REDUCERS:
-        return _REDUCERS[code]
-    if code != _PREMUL_SUM:
-        raise ArgumentError(f"the tutti backend does not know ReduceOp {code}")
+    if (known := _REDUCERS.get(hash(reduce_op))) is not None:
+        return known
+    if reduce_op != dist.ReduceOp.PREMUL_SUM:
+        raise ArgumentError(f"the tutti backend does not know {reduce_op.op}")
     return Reducer("sum", reduce_op.__getstate__()[1])

@@ -33,13 +33,16 @@ def _completed(value: object) -> Any:
     return future
 
 
+_SUCCEEDED = _completed(_SUCCESS)
+
+
 class Work(dist.Work):
     """A call that has succeeded already."""
 
     error: BaseException | None = None
 
     def __init__(self, outputs: Sequence[Tensor]) -> None:
-        super().__init__()
+        dist.Work.__init__(self)
         self.outputs = outputs
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -63,7 +66,7 @@ class Work(dist.Work):
 
     def get_future_result(self) -> Any:
         """The flight recorder asks for it, to mark the call as completed."""
-        return _completed(_SUCCESS)
+        return _SUCCEEDED
 
 
 class PendingWork(Work):
@@ -76,8 +79,7 @@ class PendingWork(Work):
     _outcome: Any = None
 
     def __init__(self, outputs: Sequence[Tensor], job: Job) -> None:
-        dist.Work.__init__(self)
-        self.outputs = outputs
+        Work.__init__(self, outputs)
         self.job = job
 
     def run_function(self, function: Callable[[], None]) -> None:
@@ -99,11 +101,13 @@ class PendingWork(Work):
         self._event_end = Future()
         with outside_modes():
             event = torch.autograd._record_function_with_args_enter(f"{NAME}:{name}", *inputs)
-            torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(event, self._event_end)
+            torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(
+                event, self._event_end
+            )
         self.end_when_done()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        limit = seconds_of(timeout)
+        limit = seconds_of(timeout) if timeout else None
         if limit is None:
             while not self.job.wait(SLICE_SECONDS, self._event_end is None):
                 pass
