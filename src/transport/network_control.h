@@ -37,7 +37,7 @@ class Connector {
  public:
   struct Opened {
     Route route;
-    std::shared_ptr<Stream> stream;  // Whoever takes it closes it.
+    std::shared_ptr<Stream> stream;  // The connector closes it, when that is destroyed.
   };
 
   virtual ~Connector() = default;

@@ -26,7 +26,8 @@ class TcpConnection {
   // Finishes the sends that only wait to be acknowledged, at the price of a copy.
   bool finish_early() noexcept;
   bool can_finish_early() const noexcept {
-    return wants_to_write() && handed_ == sends.pushed() && may_write;
+    return write_error_ == 0 && sends.finished() < handed_ && !stream->has_backlog() &&
+           stream->fd() >= 0;
   }
   // Serves receives from what has been read ahead.
   bool deliver() noexcept;

@@ -37,12 +37,7 @@ class TcpNetwork final : public Network {
         routes_(ranks) {
     waits_.reserve(1);
   }
-  ~TcpNetwork() override {
-    linger();
-    for (const auto& state : routes_.all()) {
-      if (state->stream) state->stream->close();
-    }
-  }
+  ~TcpNetwork() override { linger(); }
 
   const char* name() const noexcept override { return "Socket"; }
   bool reaches_gpu_memory() const noexcept override { return false; }
@@ -73,7 +68,9 @@ class TcpNetwork final : public Network {
   // The sockets stay open: peers should hear of the fault, not of a broken connection.
   void stop() noexcept override {
     stopped_ = true;
-    for (TcpRoute* state : busy_) state->stream->abandon_parts();
+    for (const auto& state : routes_.all()) {
+      if (state->stream) state->stream->abandon_parts();
+    }
     busy_.clear();
   }
 

@@ -138,6 +138,29 @@ TEST(Sockets, OutlastAReaderThatIsLongerAwayThanAHostMayBe) {
   });
 }
 
+TEST(Sockets, CountAMessageAsSentThoughTheNextIsNotRead) {
+  for (const bool encrypts : {false, true}) {
+    run_job({2, 1, 2}, [&](Actor& actor) {
+      actor.settings.encrypt = encrypts;
+      Bytes bytes(kMoreThanBuffersHold);
+      const Peer peer(actor);
+      for (int lane = 0; lane < 4; ++lane) {
+        const size_t size = (size_t{2} << 20) * size_t(lane) + 100'001;
+        const Route route{1 - actor.rank, lane};
+        if (actor.rank == 1) {
+          EXPECT_TRUE(peer.receive(route, label_of(1), size));
+          continue;
+        }
+        peer.network->send(route, label_of(1), {bytes.data(), size});
+        peer.network->send(route, label_of(2), payload_of(bytes));
+        EXPECT_TRUE(peer.drive([&] { return peer.network->sent(route) == 1; }));
+      }
+      actor.barrier();
+      peer.network->stop();
+    });
+  }
+}
+
 TEST(Sockets, BlameTheDeadAndNotThoseWhoLeaveOverIt) {
   run_job({3, 1, 3}, [](Actor& actor) {
     const Peer peer(actor);

@@ -62,6 +62,8 @@ class Clerk {
       doorway_.advance(set);
       visitors_.remove_if([this](Visitor& visitor) { return is_done_with(visitor); });
     }
+    doorway_.close();
+    listeners_.clear();
   }
 
  private:
@@ -72,6 +74,7 @@ class Clerk {
     Stream stream;
     Moment since = ControlClock::now();
     Incoming<Request> request;
+    bool has_reply = false;
   };
 
   Doorway open_doorway() try {
@@ -99,17 +102,23 @@ class Clerk {
 
   bool has_served_all() const noexcept { return served_.size() + 1 == size_t(launch_.size); }
 
+  // A rank whose reply is lost calls again, so it counts as served only once its kernel has that.
   bool is_done_with(Visitor& visitor) {
-    if (!visitor.request.read_from(visitor.stream)) return true;
-    if (!visitor.request.is_whole()) return seconds_since(visitor.since) > kRequestSeconds;
-    const int64_t rank = visitor.request.message.rank;
-    if (rank > 0 && rank < launch_.size) served_.insert(rank);
-    if (has_served_all()) {  // Before the last reply, so that no rank's next call finds this desk.
-      doorway_.close();
-      listeners_.clear();
+    if (visitor.has_reply && visitor.stream.unacknowledged_bytes() == 0) {
+      const int64_t rank = visitor.request.message.rank;
+      if (rank > 0 && rank < launch_.size) served_.insert(rank);
+      return true;
     }
-    say(visitor.stream, reply_);
-    return true;
+    if (visitor.has_reply) {
+      Incoming<std::byte> end;
+      if (!end.read_from(visitor.stream)) return true;
+    } else if (!visitor.request.read_from(visitor.stream)) {
+      return true;
+    } else if (visitor.request.is_whole()) {
+      visitor.has_reply = say(visitor.stream, reply_);
+      return !visitor.has_reply || is_done_with(visitor);
+    }
+    return seconds_since(visitor.since) > kRequestSeconds;
   }
 
   const Launch launch_;
@@ -190,7 +199,6 @@ class Applicant {
     if (!connection) return std::nullopt;
     Stream stream(std::move(connection), Encryption::ForControl);
     if (!say(stream, Request{is_glance_ ? 0 : launch_.rank})) return std::nullopt;
-    // Rank 0 may count this rank as served, so a new call might find no desk.
     return hear<Reply>(stream, std::max(kRequestSeconds, settings_.unreachable_seconds));
   }
 

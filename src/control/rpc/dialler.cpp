@@ -50,6 +50,12 @@ std::optional<LinkEnd::Cause> Dialler::failure_at_first_address() const noexcept
   return failure ? std::optional(failure->cause) : std::nullopt;
 }
 
+bool Dialler::is_being_answered() const noexcept {
+  return std::any_of(attempts_.begin(), attempts_.end(), [](const Attempt& attempt) {
+    return attempt.handshake && !attempt.handshake->is_connecting();
+  });
+}
+
 void Dialler::add_to(PollSet& set) const {
   for (const Attempt& attempt : attempts_) {
     const auto& handshake = attempt.handshake;
@@ -117,6 +123,8 @@ void Dialler::watch_for_silence(Attempt& attempt) {
       attempt.handshake->socket().state().seconds_unanswered == 0) {
     answered_at_ = attempt.quiet_since = ControlClock::now();
   } else if (seconds_since(attempt.quiet_since) > redial_seconds(unreachable_seconds_)) {
+    if (!attempt.handshake->is_connecting())
+      attempt.unanswered.push_back(std::move(*attempt.handshake));
     attempt.handshake.reset();
   }
   if (is_unreachable(answered_at_.value_or(started_), unreachable_seconds_)) {
@@ -153,7 +161,10 @@ void Dialler::sum_up_failures() {
   for (const Attempt& attempt : attempts_) {
     if (!attempt.failure) continue;
     // Any answer says more than silence does.
-    if (sum.cause == LinkEnd::Cause::Unreachable) sum.cause = attempt.failure->cause;
+    if (sum.cause == LinkEnd::Cause::Unreachable) {
+      sum.cause = attempt.failure->cause;
+      sum.error = attempt.failure->error;
+    }
     sum.detail += (sum.detail.empty() ? "" : ", ") + attempt.failure->detail;
   }
   failure_ = std::move(sum);

@@ -32,12 +32,15 @@ class Dialler {
 
   // When a kernel last answered, as that of a stopped process does too.
   std::optional<Moment> answered_at() const noexcept { return answered_at_; }
+  bool is_being_answered() const noexcept;
   std::optional<LinkEnd::Cause> failure_at_first_address() const noexcept;
 
  private:
   struct Attempt {
     std::optional<SocketAddress> address;  // None for the Unix socket.
     std::optional<Handshake> handshake;
+    // Hanging up on a listener that has heard a knock would tell it that this rank has died.
+    std::vector<Handshake> unanswered;
     Moment quiet_since;
     int refusals = 0;
     int foreign_answers = 0;

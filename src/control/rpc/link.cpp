@@ -64,7 +64,8 @@ Fd own_copy_of(const SharedFd& fd) { return fd ? duplicate_descriptor(fd->get())
 LinkEnd LinkEnd::from_errno(int error, std::string_view address) {
   const std::string detail = fmt::format("{}: {}", address, describe_stream_error(error));
   if (is_local_failure(error)) {
-    return {Cause::Local, describe_errno(fmt::format("a connection with {}", address), error)};
+    return {Cause::Local, describe_errno(fmt::format("a connection with {}", address), error),
+            error};
   }
   switch (error) {
     case ECONNABORTED:

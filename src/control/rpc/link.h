@@ -42,6 +42,7 @@ struct LinkEnd {
 
   Cause cause = Cause::Closed;
   std::string detail;
+  int error = 0;  // The errno value, for Cause::Local.
 };
 
 // Wakes the control thread. wake() needs no mutex.

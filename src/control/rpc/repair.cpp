@@ -89,6 +89,7 @@ bool Repair::hear(Candidate& candidate) {
   }
   stream_->attach(std::move(candidate.socket), candidate.heard.received);
   is_resending_ = true;
+  if (stuck_) ++stuck_->connections;
   trouble_.reset();
   return true;
 }
@@ -112,12 +113,16 @@ Repair::Need Repair::advance() {
   if (!condition.is_broken) {
     // Only a repeat that we have seen counts, as an idle connection is silent too.
     const Moment answered = seconds_after(ControlClock::now(), -condition.seconds_unanswered);
-    trouble.began = std::max(trouble.began, answered);
+    // Under one-way loss the peer goes on sending, and still acknowledges nothing.
+    const auto owed = condition.oldest_unacknowledged;
+    if (std::exchange(trouble.oldest_unacknowledged, owed) != owed || !owed) {
+      trouble.began = std::max(trouble.began, answered);
+    }
     trouble.unanswered_since = std::max(trouble.unanswered_since, answered);
   }
   if (!candidates_.empty()) {
     trouble.dialler.reset();
-  } else if (condition.is_broken ||
+  } else if (condition.is_broken || trouble.has_dialled ||
              seconds_since(trouble.began) > redial_seconds(condition.patience_seconds)) {
     if (!std::exchange(trouble.has_dialled, true) && loses_large_packets(condition)) {
       stream_->end(kStreamLosesLargePackets);
@@ -132,7 +137,12 @@ Repair::Need Repair::advance() {
 
 void Repair::dial(Trouble& trouble, const Stream::Condition& condition) {
   if (addresses_.empty()) return;
-  if (!trouble.dialler || trouble.dialler->failure()) {
+  // While the other addresses are silent, the first must be asked whether it still refuses.
+  const bool is_stale = trouble.dialler && trouble.refused_since &&
+                        trouble.dialler->failure_at_first_address() &&
+                        !trouble.dialler->is_being_answered() &&
+                        seconds_since(trouble.dialled_at) > kLastingRefusalSeconds / 2;
+  if (!trouble.dialler || trouble.dialler->failure() || is_stale) {
     if (seconds_since(trouble.dialled_at) < kPauseBetweenDialsSeconds) return;
     trouble.dialled_at = ControlClock::now();
     trouble.dialler.emplace(Endpoint{1, 0, peers_token_, addresses_},
@@ -142,13 +152,20 @@ void Repair::dial(Trouble& trouble, const Stream::Condition& condition) {
   trouble.unanswered_since = std::max(
       trouble.unanswered_since,
       connection ? ControlClock::now() : trouble.dialler->answered_at().value_or(Moment{}));
-  const auto cause = trouble.dialler->failure_at_first_address();
-  if (cause && says_stream_is_unknown(*cause) && !trouble.refused_since) {
-    trouble.refused_since = ControlClock::now();
-  }
+  note_refusal(trouble, *trouble.dialler);
   if (!connection) return;
   trouble.dialler.reset();
   offer(std::move(connection.socket));
+}
+
+void Repair::note_refusal(Trouble& trouble, const Dialler& dialler) {
+  const auto cause = dialler.failure_at_first_address();
+  if (cause && says_stream_is_unknown(*cause) && !dialler.is_being_answered()) {
+    trouble.refused_at = ControlClock::now();
+    if (!trouble.refused_since) trouble.refused_since = trouble.refused_at;
+  } else if (seconds_since(trouble.refused_at) > kLastingRefusalSeconds) {
+    trouble.refused_since.reset();
+  }
 }
 
 // A path with a wrong MTU passes handshakes, so it would be repaired for ever.
@@ -157,7 +174,7 @@ bool Repair::loses_large_packets(const Stream::Condition& condition) {
   if (!stuck_ || stuck_->offset != *condition.oldest_unacknowledged) {
     stuck_ = Stuck{*condition.oldest_unacknowledged};
   }
-  return stuck_->connections++ >= kConnectionsThatMustFail && condition.patience_seconds > 0 &&
+  return stuck_->connections >= kConnectionsThatMustFail && condition.patience_seconds > 0 &&
          seconds_since(stuck_->since) > 2 * condition.patience_seconds;
 }
 
@@ -172,7 +189,8 @@ int Repair::judge(Trouble& trouble, const Stream::Condition& condition) const {
     const bool is_sure =
         failure != nullptr && (was_closed || failure->cause == LinkEnd::Cause::Rejected);
     if (trouble.refused_since &&
-        (is_sure || seconds_since(*trouble.refused_since) > kLastingRefusalSeconds)) {
+        (is_sure ||
+         trouble.refused_at > seconds_after(*trouble.refused_since, kLastingRefusalSeconds))) {
       return ECONNRESET;
     }
     if (addresses_.empty() && (was_closed || silence > kPatienceWithoutAddressSeconds)) {
@@ -184,7 +202,7 @@ int Repair::judge(Trouble& trouble, const Stream::Condition& condition) const {
     return is_unreachable(trouble.began, condition.patience_seconds) ? ECONNRESET : 0;
   }
   if (!is_unreachable(trouble.unanswered_since, condition.patience_seconds)) return 0;
-  return failure != nullptr && failure->cause == LinkEnd::Cause::Local ? EMFILE : ETIMEDOUT;
+  return failure != nullptr && failure->cause == LinkEnd::Cause::Local ? failure->error : ETIMEDOUT;
 }
 
 }  // namespace tutti

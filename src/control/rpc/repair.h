@@ -46,6 +46,8 @@ class Repair {
     std::optional<Moment> refused_since = {};
     std::optional<Dialler> dialler = {};
     Moment dialled_at = {};
+    Moment refused_at = {};
+    std::optional<uint64_t> oldest_unacknowledged = {};
     bool has_dialled = false;
   };
 
@@ -53,6 +55,7 @@ class Repair {
   bool hear(Candidate& candidate);
   void prefer_address(const SocketAddress& peer);
   void dial(Trouble& trouble, const Stream::Condition& condition);
+  static void note_refusal(Trouble& trouble, const Dialler& dialler);
   bool loses_large_packets(const Stream::Condition& condition);
   // An errno value, or 0 while there is hope.
   int judge(Trouble& trouble, const Stream::Condition& condition) const;

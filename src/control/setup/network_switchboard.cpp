@@ -27,11 +27,12 @@ Switchboard::~Switchboard() {
   if (generation_ != fork_generation()) return;
   const ControlLock lock = lock_control();
   std::erase(hub_.annexes(), static_cast<Annex*>(this));
-  std::erase_if(session_.seat().connections,
-                [this](const auto& each) { return each.opener == this; });
+  std::erase_if(session_.seat().connections, [this](const auto& each) {
+    if (each.opener == this) each.stream->close();
+    return each.opener == this;
+  });
   for (const Incoming& call : incoming_) close_if_any(call.stream);
   for (const Outgoing& call : outgoing_) close_if_any(call.stream);
-  for (const Opened& each : opened_) close_if_any(each.stream);
 }
 
 void Switchboard::need(Route route, Direction direction, MessageHeader message) {
@@ -172,8 +173,8 @@ void Switchboard::hand_over(Route route, std::shared_ptr<Stream> stream) {
     set_has_opened(true);
     bell().ring();
   };
-  stream->on_change(ring);
   session_.seat().connections.push_back({this, route.peer, stream});
+  stream->on_change(ring);
   opened_.push_back({route, std::move(stream)});
   ring();
 }

@@ -42,10 +42,7 @@ class Stream::Access {
     const bool has_backlog = s.socket_ && s.written_ < s.log_.end();
     const bool has_bytes =
         s.opener_ ? s.opener_->bytes_missing(s.arrived_) == 0 : !s.arrived_.empty();
-    // A sealed record holds no part, but counts as sent only once the kernel has it.
-    if (!s.sealer_ || s.written_ == s.log_.end()) {
-      s.released_.store(s.sealer_ ? s.accepted_ : s.log_.copied_until(), std::memory_order_release);
-    }
+    s.released_.store(s.count_released(), std::memory_order_release);
     s.has_backlog_.store(has_backlog, std::memory_order_release);
     s.has_input_.store(has_bytes || s.error_ != 0, std::memory_order_release);
     const bool has_changed = s.fd() != s.socket_.fd();
@@ -70,6 +67,18 @@ Stream::Stream(Connection connection, Encryption encryption)
   };
   sealer_ = cipher_of(connection.is_caller);
   opener_.emplace(cipher_of(!connection.is_caller));
+}
+
+uint64_t Stream::count_released() noexcept {
+  if (!sealer_) return log_.copied_until();
+  // A sealed record holds no part, but counts as sent only once the kernel has it.
+  const auto unwritten =
+      std::find_if(records_.begin(), records_.end(),
+                   [this](const Record& record) { return record.end > written_; });
+  const uint64_t count =
+      unwritten == records_.begin() ? released() : std::prev(unwritten)->accepted;
+  records_.erase(records_.begin(), unwritten);
+  return count;
 }
 
 Transfer Stream::send(std::span<const iovec> parts) noexcept {
@@ -112,6 +121,7 @@ Transfer Stream::send_sealed(std::span<const iovec> parts) {
     if (log_.end() - asked_at_ > kTrimEveryBytes) forget_acknowledged();
     while (!plain.empty() && log_.end() - written_ < kSealedBytesPerWrite) {
       seal_record(*sealer_, plain, log_);
+      records_.push_back({log_.end(), accepted_ + plain.passed()});
     }
     error = write_backlog();
   }
@@ -223,6 +233,7 @@ void Stream::drop_connection(bool was_closed_by_peer) noexcept {
 void Stream::release_all() noexcept {
   if (is_local_) return;
   const Access access(*this);
+  if (log_.borrows()) forget_acknowledged();
   if (log_.borrows()) log_.copy_borrowed();
 }
 

@@ -95,6 +95,7 @@ class Stream {
  private:
   class Access;
 
+  uint64_t count_released() noexcept;
   Transfer send_plain(std::span<const iovec> parts) noexcept;
   Transfer send_sealed(std::span<const iovec> parts);
   Transfer receive_sealed(Parts& plain);
@@ -131,6 +132,11 @@ class Stream {
   uint64_t asked_at_ = 0;  // The end of the log when the kernel was last asked about it.
   uint64_t examined_at_ = 0;
   std::unique_ptr<Cipher> sealer_;
+  struct Record {
+    uint64_t end;
+    uint64_t accepted;
+  };
+  std::vector<Record> records_;  // Those that have yet to be written whole.
 
   ByteQueue arrived_;  // Taken from a socket, and not yet by the user.
   uint64_t received_ = 0;
