@@ -79,6 +79,9 @@ void run_named_job() {
 TEST(Profiler, GetsNcclsHierarchyOfEvents) {
   const Recording recording("recorder-v7", kAllEvents);
   run_named_job();
+  const char* const collective =
+      ".Coll in CollApi seq=0 count=3 root=0 in_place=1 AllReduce "
+      "ncclFloat32 channels=1 OneShot/[A-Z128]+ group=1 tag=42";
   std::vector<testing::Matcher<std::string>> expected;
   for (const char* pattern : {"init mine hosts=1 ranks=2",
                               ".GroupApi depth=1",
@@ -87,8 +90,7 @@ TEST(Profiler, GetsNcclsHierarchyOfEvents) {
                               "-CollApi",
                               "state 24",
                               ".Group",
-                              ".Coll in CollApi seq=0 count=3 root=0 in_place=1 AllReduce "
-                              "ncclFloat32 channels=1 OneShot/[A-Z128]+ group=1 tag=42",
+                              collective,
                               ".Kernel in Coll",
                               "took [1-9][0-9]*",
                               "-Kernel",
