@@ -1,13 +1,13 @@
 """`tutti status` on real jobs that run, but slowly."""
 
 import json
-import os
 import signal
 import socket
 import subprocess
 import urllib.error
 import urllib.request
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from scripted import BUILD, ScriptCase, can_isolate, find, main
@@ -122,8 +122,8 @@ class SlowJobs(StatusCase):
         self.start_paced(1000, 1000)
         path = self.folder / "job.json"
         recorder = self.start_status(self.pids[0], "--trace", path, "--duration", "100s")
-        # It starts a thread to ask the job, once it is ready for the signal.
-        while len(os.listdir(f"/proc/{recorder.pid}/task")) == 1:
+        blocks_interrupts = "SigBlk:\t0000000000004002"  # As it does while it asks the job.
+        while blocks_interrupts not in Path(f"/proc/{recorder.pid}/status").read_text():
             self.assertIsNone(recorder.poll())
         recorder.send_signal(signal.SIGINT)
         self.assertIn("of 2 ranks", recorder.communicate(timeout=60)[0])
