@@ -59,7 +59,7 @@ void kill_in_a_loop(Worker& worker, int victim, size_t count, bool replay) {
 
 }  // namespace
 
-SCENARIO(F5_KilledInLargeCalls, kDeaths) {
+SCENARIO(F5_KilledInLargeCalls, kDeaths | kNetVerbs4) {
   kill_in_a_loop(worker, 2, bulk((options().full ? 16 : 4) * kMiB), false);
 }
 

@@ -28,6 +28,7 @@ struct Layout {
   bool spans_hosts() const { return (id & (kEveryNet | kNet8 | kNet11)) != 0; }
 };
 
+constexpr uint32_t kVerbsScenarios = kEveryNet | kProcesses4 | kNetVerbs4;
 const Environment usual_queues{{"CUDA_DEVICE_MAX_CONNECTIONS", ""}};
 const Environment no_shared_memory{{"NCCL_SHM_DISABLE", "1"}, {"NCCL_P2P_DISABLE", "1"}};
 
@@ -51,7 +52,7 @@ const std::vector<Layout> layouts{
     {kEveryNet, "NetGrouped2x2", 2, 1, 2, 0.08, 0.03, 0.01, {0, 1}},
     {kEveryNet, "NetNoShm3", 1, 3, 1, 0.08, 0.1, 0.02, {}, no_shared_memory},
     {kEveryNet, "NetPlugin4", 4, 1, 1, 0.08, 0.02, 0.01, {0, 1, 2, 1}, with_strict_plugin()},
-    {kEveryNet | kProcesses4, "NetVerbs4", 4, 1, 1, 0.08, 0.02, 0.01, {0, 1, 2, 1}, with_verbs()},
+    {kVerbsScenarios, "NetVerbs4", 4, 1, 1, 0.08, 0.02, 0.01, {0, 1, 2, 1}, with_verbs()},
     {kNet8, "Net8", 8, 1, 1, 0.1, 0.02, 0.01, {0, 1, 2, 1, 0, 3, 1, 2}},
     {kNet11, "Net11x2", 11, 2, 1, 0.04, 0, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}},
 };

@@ -28,7 +28,8 @@ inline constexpr uint32_t kMixed64 = 1U << 10;
 // Processes4, but for the ones marked kOneHost.
 inline constexpr uint32_t kEveryNet = 1U << 11;  // All but Net8 and Net11x2.
 inline constexpr uint32_t kNet8 = 1U << 12;
-inline constexpr uint32_t kNet11 = 1U << 13;  // More hosts than one level of a sum combines.
+inline constexpr uint32_t kNet11 = 1U << 13;      // More hosts than one level of a sum combines.
+inline constexpr uint32_t kNetVerbs4 = 1U << 14;  // It also runs the scenarios of Processes4.
 inline constexpr uint32_t kCore =
     kThreads2 | kThreads5 | kGrouped3 | kProcesses2 | kProcesses4 | kMixed8 | kEveryNet;
 // One of each sort, for scenarios that make many communicators.

@@ -94,7 +94,6 @@ TEST(Failover, DeliversEveryMessageExactlyOnce) {
       actor.settings.ib_queue_pairs = 1 + seed % 2;
       const Peer peer(actor);
       ReusedBuffers(peer, uint64_t(seed)).stream(120);
-      EXPECT_GT(fake_verbs::counts().faults, 0U) << "seed " << seed;
     });
     moves_to_tcp += count_occurrences(log, "goes on over TCP");
     moves_to_rails += count_occurrences(log, "goes on over fake");

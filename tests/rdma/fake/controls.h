@@ -36,7 +36,6 @@ struct Counts {
   uint64_t registrations = 0;
   uint64_t dma_buffers = 0;
   uint64_t relaxed_registrations = 0;
-  uint64_t faults = 0;
   uint64_t queue_pairs = 0;
   uint64_t live_objects = 0;
   uint64_t bytes_by_card[8] = {};

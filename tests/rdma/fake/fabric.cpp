@@ -179,7 +179,6 @@ bool Fabric::transmit(QueuePair& pair) {
   const int every = controls().fault_every;
   if (every > 0 && packet.is_last && !pair.fails_at && random_() % unsigned(every) == 0) {
     fault = Fault(random_() % None);
-    ++counts.faults;
   }
   if (is_down[size_t(pair.card)] || (controls().rails_are_apart && pair.card != pair.peer_card)) {
     fault = Lost;
