@@ -249,7 +249,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId);
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank);
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t* config);
-/* All ranks pass the same `nId` ids in the same order. */
+/* All ranks pass the same `nId` ids in the same order. Each id's maker greets a run of ranks. */
 ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myrank, int nId,
                                       ncclUniqueId* commIds, ncclConfig_t* config);
 /* Creates all ranks in this process: rank i on devlist[i], or on device i if devlist is NULL. */

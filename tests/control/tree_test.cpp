@@ -30,11 +30,12 @@ std::unique_ptr<Membership> join_patiently(Actor& actor) {
   return actor.join();
 }
 
-bool stderr_has(const std::string& part) {
+std::string read_stderr() {
   std::string text(size_t(lseek(STDERR_FILENO, 0, SEEK_END)), ' ');
-  return pread(STDERR_FILENO, text.data(), text.size(), 0) > 0 &&
-         text.find(part) != std::string::npos;
+  return pread(STDERR_FILENO, text.data(), text.size(), 0) > 0 ? text : "";
 }
+
+bool stderr_has(const std::string& part) { return read_stderr().find(part) != std::string::npos; }
 
 bool is_stopped(pid_t pid) {
   std::string line;
@@ -110,31 +111,40 @@ void let_rank_5_come_first(Actor& actor) {
   EXPECT_TRUE(eventually([&] { return actor.rank == 5 || stderr_has("on rank 5 for"); }));
 }
 
-TEST(LargeJoin, TellsAllRanksWhichRelayDied) {
-  run_job(kLarge, [](Actor& actor) {
-    const ncclUniqueId id = actor.next_id();
-    let_rank_5_come_first(actor);
-    if (actor.rank == 5) {
-      std::thread([&] {
+TEST(LargeJoin, TellsAllRanksWhichRelayDiedOrAborted) {
+  for (const bool dies : {true, false}) {
+    run_job(kLarge, [&](Actor& actor) {
+      const ncclUniqueId id = actor.next_id();
+      let_rank_5_come_first(actor);
+      Cancellation cancellation;
+      const std::jthread mishap([&] {
+        if (actor.rank != 5) return;
         EXPECT_TRUE(eventually([] { return stderr_has("for rank 70;"); }));
-        actor.die();
-      }).detach();
-    }
-    EXPECT_THAT(error_of([&] { join(id, actor.rank, actor.size + 1, actor.settings); }),
-                is_error(ncclRemoteError, "rank 5 (host", "died"));
-  });
+        dies ? actor.die() : cancellation.cancel();
+      });
+      const std::string error =
+          error_of([&] { join(id, actor.rank, actor.size + 1, actor.settings, cancellation); });
+      if (actor.rank == 5) return;
+      EXPECT_THAT(error, is_error(ncclRemoteError, "rank 5 (host", dies ? "died" : "aborted"));
+    });
+  }
+}
+
+// Rank 6 stops rank 5, and goes on only when the root's report has settled on those two.
+void stop_the_first_relay(Actor& actor) {
+  let_rank_5_come_first(actor);
+  if (actor.rank == 6) kill(actor.pid_of(5), SIGSTOP);
+  const auto is_reported = [] { return stderr_has("on rank 0 for ranks 5, 6;"); };
+  EXPECT_TRUE(eventually([&] {
+    return actor.rank == 5 || is_reported() || (actor.rank != 6 && is_stopped(actor.pid_of(5)));
+  }));
 }
 
 TEST(LargeJoin, NamesAStoppedRelayAndNotTheRanksBehindIt) {
   run_job(kLarge, [](Actor& actor) {
     const ncclUniqueId id = actor.next_id();
-    let_rank_5_come_first(actor);
-    if (actor.rank == 6) kill(actor.pid_of(5), SIGSTOP);
-    EXPECT_TRUE(eventually([&] {
-      return actor.rank == 5 || is_stopped(actor.pid_of(5)) || stderr_has("for ranks 5, 6;");
-    }));
+    stop_the_first_relay(actor);
     if (actor.rank == 6) {
-      EXPECT_TRUE(eventually([] { return stderr_has("on rank 0 for ranks 5, 6;"); }));
       EXPECT_TRUE(stderr_has(fmt::format("pid {}), which does not answer", actor.pid_of(5))));
       kill(actor.pid_of(5), SIGCONT);
     }
@@ -142,26 +152,44 @@ TEST(LargeJoin, NamesAStoppedRelayAndNotTheRanksBehindIt) {
   });
 }
 
-TEST(LargeJoin, NamesRanksThatDisagreeOrGiveUp) {
+TEST(LargeJoin, NamesARankThatDiesOnItsWayToAStoppedRelay) {
+  run_job(kLarge, [](Actor& actor) {
+    const ncclUniqueId id = actor.next_id();
+    stop_the_first_relay(actor);
+    if (actor.rank != 6) {
+      EXPECT_THAT(error_of([&] { join(id, actor.rank, actor.size, actor.settings); }),
+                  is_error(ncclRemoteError, "died or exited during init"));
+      // The id's maker stays, to tell those that the relay held up.
+      for (int other = 1; actor.rank == 0 && other < actor.size; ++other) {
+        EXPECT_TRUE(eventually([&] { return kill(actor.pid_of(other), 0) != 0; }));
+      }
+      return;
+    }
+    int victim = 1;
+    while (!stderr_has(fmt::format("on rank {} for rank 5 (", victim))) ASSERT_LT(++victim, 70);
+    kill(actor.pid_of(victim), SIGKILL);
+    EXPECT_TRUE(
+        eventually([&] { return stderr_has(fmt::format("pid {}) died", actor.pid_of(victim))); }));
+    kill(actor.pid_of(5), SIGCONT);
+  });
+}
+
+TEST(LargeJoin, NamesRanksThatDisagree) {
   run_job(kLarge, [](Actor& actor) {
     actor.settings.stall_seconds = 0;
     const bool is_odd_one = actor.rank == 50;
-    const auto error_with = [&](int rank, int size, bool cancels) {
+    const auto error_with = [&](int rank, int size) {
       const std::array ids{actor.next_id(), actor.next_id()};
-      Cancellation cancellation;
-      if (cancels) cancellation.cancel();
-      std::string error = error_of([&] { join(ids, rank, size, actor.settings, cancellation); });
+      std::string error = error_of([&] { join(ids, rank, size, actor.settings, {}); });
       actor.barrier();
       return error;
     };
     EXPECT_THAT(
-        error_with(is_odd_one ? 51 : actor.rank, actor.size, false),
+        error_with(is_odd_one ? 51 : actor.rank, actor.size),
         is_error(ncclInvalidUsage, "duplicate rank", fmt::format("pid {})", actor.pid_of(50)),
                  fmt::format("pid {})", actor.pid_of(51))));
-    EXPECT_THAT(error_with(actor.rank, actor.size + (is_odd_one ? 1 : 0), false),
+    EXPECT_THAT(error_with(actor.rank, actor.size + (is_odd_one ? 1 : 0)),
                 is_error(ncclInvalidUsage, "rank count", "passed 70", "passed 71"));
-    EXPECT_THAT(error_with(actor.rank, actor.size + 1, is_odd_one),
-                testing::HasSubstr(is_odd_one ? "was aborted" : "rank 50 (host"));
   });
 }
 

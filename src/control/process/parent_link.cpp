@@ -100,17 +100,22 @@ void ParentLink::receive(wire::Message& message, const SharedFd& fd) {
 }
 
 void ParentLink::lose(const LinkEnd& end) {
-  // The next node up takes the place of a relay that was not there. If the relay has hung up, the
-  // meeting is over, and that node knows whether the relay is the cause or has left because of it.
-  const bool has_hung_up = end.cause == LinkEnd::Cause::Closed;
-  const bool was_not_there = end.cause == LinkEnd::Cause::Refused ||
-                             end.cause == LinkEnd::Cause::Rejected ||
-                             end.cause == LinkEnd::Cause::Foreign;
-  if ((has_hung_up || was_not_there) && !has_reached_node_ && path_.size() > 1) {
-    if (has_hung_up) {
+  // The next node up takes the place of a relay that was not there. After any other loss the
+  // meeting is over. That node must hear of it, and knows if the relay has left over an earlier
+  // failure.
+  using enum LinkEnd::Cause;
+  if (!has_reached_node_ && path_.size() > 1 && end.cause != Local && end.cause != Incompatible) {
+    if (end.cause == Closed) {
       excuse_with(loss_fault(node().rank, node().name, end, ticket_.purpose));
-      may_have_handed_in_ = true;
+    } else if (end.cause == Unreachable) {
+      excuse_with({ncclRemoteError, node().rank,
+                   fmt::format("{} cannot reach {} during {}: {}; check NCCL_SOCKET_IFNAME and "
+                               "firewalls",
+                               ticket_.relay ? ticket_.relay->name
+                                             : introduce(ticket_.rank, ticket_.member),
+                               node().name, ticket_.purpose, end.detail)});
     }
+    may_have_handed_in_ |= end.cause == Closed || end.cause == Unreachable;
     path_.erase(path_.begin());
     return connect();
   }

@@ -57,7 +57,7 @@ class ParentLink {
   std::shared_ptr<Link> link_;
   std::shared_ptr<Link> link_to_root_;
   bool has_reached_node_ = false;
-  bool may_have_handed_in_ = false;  // At a relay that has hung up since.
+  bool may_have_handed_in_ = false;  // At a relay that has been lost since.
 
   // With all parts of this round.
   wire::Attend ticket_;
