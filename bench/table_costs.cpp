@@ -5,6 +5,7 @@
 #include <tutti.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -133,6 +134,21 @@ double allocation_beside_others(int count) {
   return micros;
 }
 
+// A rank spins while its peer has no core, which can only add to its time.
+double least_of_tries(const std::function<double(int)>& measure, int size) {
+  constexpr int kMostTries = 9;
+  constexpr float kSecondsForTries = 3;
+  const std::time_t start = std::time(nullptr);
+  double least = measure(size);
+  for (int tries = 1; tries < kMostTries; ++tries) {
+    auto seconds = float(std::time(nullptr) - start);
+    must(ncclAllReduce(&seconds, &seconds, 1, ncclFloat32, ncclMax, world, nullptr));
+    if (seconds > kSecondsForTries) break;
+    least = std::min(least, measure(size));
+  }
+  return least;
+}
+
 struct Table {
   const char* name;
   int size;
@@ -169,8 +185,8 @@ int main(int count, char** arguments) {
   if (rank == 0)
     printf("%-46s %6s %10s %10s %6s\n", "CPU time of", "N", "us at N", "at 10 N", "ratio");
   for (const auto& [name, size, measure] : tables) {
-    const double small = measure(size);
-    const double large = measure(10 * size);
+    const double small = least_of_tries(measure, size);
+    const double large = least_of_tries(measure, 10 * size);
     if (rank == 0)
       printf("%-46s %6d %10.2f %10.2f %6.1f\n", name, size, small, large, large / small);
     fflush(stdout);

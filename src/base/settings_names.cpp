@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 namespace tutti {
@@ -26,14 +27,24 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return previous.back();
 }
 
+// The same bit stands for both cases of a letter. An edit flips two bits at most.
+uint32_t letters_of(std::string_view word) noexcept {
+  uint32_t letters = 0;
+  for (const char each : word) letters |= 1U << (each & 31);
+  return letters;
+}
+
 std::string nearest_within(std::string_view word, std::span<const std::string_view> candidates,
                            size_t most_edits) {
   const std::string wanted = upper_case(word);
+  const uint32_t letters = letters_of(word);
   std::string_view nearest;
   size_t to_beat = most_edits + 1;
   for (const std::string_view candidate : candidates) {
     const auto sizes = std::minmax({wanted.size(), candidate.size()});
     if (sizes.second - sizes.first >= to_beat) continue;
+    // Each new communicator checks every variable of the environment, so this has to be cheap.
+    if (size_t(std::popcount(letters ^ letters_of(candidate))) >= 2 * to_beat - 1) continue;
     if (const size_t edits = edit_distance(wanted, upper_case(candidate)); edits < to_beat) {
       to_beat = edits;
       nearest = candidate;
