@@ -56,6 +56,7 @@ TEST(Sockets, EncryptDataUnderAPreSharedKey) {
     set_pre_shared_key("sesame");
     const Peer peer(actor);
     exchange_at_random(peer, 3);
+    actor.barrier();
     // What rank 1's kernel holds of a message that it has yet to receive.
     if (actor.rank == 0) {
       EXPECT_TRUE(peer.send({1, 1}, label_of(1), Bytes(1000, std::byte{'a'})));

@@ -2,14 +2,30 @@
 
 #include <sodium.h>
 
+#include <cstring>
 #include <initializer_list>
 
 namespace tutti {
 namespace {
 
+// sodium_init() draws random bytes for an allocator that Tutti does not use, and aborts the process
+// if the system gives none. This copy of libsodium is Tutti's alone and makes no key or nonce, so
+// it gets zeros.
+int start_sodium() noexcept {
+  static randombytes_implementation zeros{
+      [] { return "zeros"; },
+      [] { return 0U; },
+      nullptr,
+      nullptr,
+      [](void* bytes, size_t size) { std::memset(bytes, 0, size); },
+      nullptr};
+  randombytes_set_implementation(&zeros);
+  return sodium_init();
+}
+
 Key blake2b(std::span<const std::byte> key,
             std::initializer_list<std::span<const std::byte>> parts) noexcept {
-  [[maybe_unused]] static const int started = sodium_init();
+  [[maybe_unused]] static const int started = start_sodium();
   const auto raw = [](std::span<const std::byte> bytes) {
     return reinterpret_cast<const unsigned char*>(bytes.data());
   };
