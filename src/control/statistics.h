@@ -36,7 +36,7 @@ class Statistics {
   };
 
   Row& row(Collective kind, size_t segment_bytes) noexcept {
-    return rows_[size_t(kind) * kSizes + size_t(std::countl_zero(2 * segment_bytes + 1) ^ 63)];
+    return rows_[index_of(kind, segment_bytes)];
   }
   bool count(const Call& call) noexcept {
     return row(call.kind, call.segment_bytes()).count(call.segment_bytes());
@@ -47,6 +47,12 @@ class Statistics {
 
   void add_time_in_calls(Nanoseconds time) noexcept {
     in_calls_.fetch_add(time, std::memory_order_relaxed);
+  }
+  Nanoseconds time_in_calls() const noexcept { return in_calls_.load(std::memory_order_relaxed); }
+  // Tagged messages run beside the calls, so they have counters of their own.
+  void count_message(Collective kind, size_t bytes) noexcept;
+  void add_time_in_messages(Nanoseconds time) noexcept {
+    in_messages_.fetch_add(time, std::memory_order_relaxed);
   }
   // For calls that the journal misses, because they run in a graph replay.
   void note_calls_seen_running(uint64_t calls) noexcept {
@@ -79,11 +85,20 @@ class Statistics {
     size_t count = 0;
   };
 
+  struct MessageCount {
+    std::atomic<uint64_t> messages{0}, bytes{0};
+  };
+  static constexpr size_t kFirstMessageRow = size_t(Collective::Send) * kSizes;
+
+  static size_t index_of(Collective kind, size_t segment_bytes) noexcept {
+    return size_t(kind) * kSizes + size_t(std::countl_zero(2 * segment_bytes + 1) ^ 63);
+  }
   Mark present_mark(uint64_t calls, Nanoseconds now) const noexcept;
   Mark mark_nearest(Nanoseconds time, const Mark& present) const noexcept;
 
   std::array<Row, kRows> rows_;
-  std::atomic<Nanoseconds> in_calls_{0};
+  std::array<MessageCount, kRows - kFirstMessageRow> messages_;
+  std::atomic<Nanoseconds> in_calls_{0}, in_messages_{0};
   std::atomic<uint64_t> calls_seen_running_{0};
 
   Marks each_tick_, each_second_;

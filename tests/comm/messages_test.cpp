@@ -80,6 +80,33 @@ TEST_P(Messages, MeetByTagInAnyOrderBesideCollectives) {
   for (const Planned& each : plan) EXPECT_TRUE(each.received == each.sent) << "tag " << each.tag;
 }
 
+TEST_P(Messages, MoveOnAfterAWaitHasGivenUp) {
+  Ranks ranks(2);
+  const Words sent = words_from(3, kLongMessage);
+  Words received(sent.size());
+  const tuttiMessage_t receive = post_receive(received, 0, 7, ranks[1]);
+  EXPECT_EQ(await_message(ranks[1], receive, 100), ncclInProgress);
+  EXPECT_OK(await_message(ranks[0], post_send(sent, 1, 7, ranks[0])));
+  EXPECT_OK(await_message(ranks[1], receive));
+  EXPECT_TRUE(received == sent);
+}
+
+TEST(MessageTimeout, LeavesOutTheTimeInWhichNobodyWaited) {
+  Ranks ranks(2);
+  const Words sent{7};
+  Words received(1);
+  const tuttiMessage_t receive = post_receive(received, 0, 7, ranks[1]);
+  ASSERT_OK(tuttiCommSetTimeout(ranks[1], 2));
+  EXPECT_EQ(await_message(ranks[1], receive, 1), ncclInProgress);
+  std::this_thread::sleep_for(std::chrono::milliseconds(2100));
+  on_threads(2, [&](int rank) {
+    if (rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds(120));
+    EXPECT_OK(
+        await_message(ranks[rank], rank == 0 ? post_send(sent, 1, 7, ranks[0]) : receive, -1));
+  });
+  EXPECT_EQ(received, sent);
+}
+
 TEST_P(Messages, OfOneTagKeepTheirOrderAndMoveWhileNobodyWaits) {
   Ranks ranks(2);
   std::vector<Words> sent;

@@ -23,19 +23,30 @@ std::vector<CallFigures> Statistics::figures(int ranks) const {
   std::vector<CallFigures> all;
   for (size_t index = 0; index < rows_.size(); ++index) {
     const Row& row = rows_[index];
-    if (row.calls == 0 && row.waiting == 0) continue;
+    uint64_t calls = row.calls;
+    uint64_t bytes = row.bytes;
+    if (index >= kFirstMessageRow) {
+      calls += messages_[index - kFirstMessageRow].messages;
+      bytes += messages_[index - kFirstMessageRow].bytes;
+    }
+    if (calls == 0 && row.waiting == 0) continue;
     const auto kind = Collective(index / kSizes);
     const uint64_t segments = segments_of(kind, ranks);
     const Nanoseconds moving = row.moving;
-    all.push_back({kind, segments * (uint64_t{1} << index % kSizes >> 1), row.calls,
-                   segments * row.bytes, row.waiting,
-                   moving > 0 ? std::optional(moving) : std::nullopt, row.algorithm});
+    all.push_back({kind, segments * (uint64_t{1} << index % kSizes >> 1), calls, segments * bytes,
+                   row.waiting, moving > 0 ? std::optional(moving) : std::nullopt, row.algorithm});
   }
   return all;
 }
 
+void Statistics::count_message(Collective kind, size_t bytes) noexcept {
+  MessageCount& count = messages_[index_of(kind, bytes) - kFirstMessageRow];
+  count.messages.fetch_add(1, std::memory_order_relaxed);
+  count.bytes.fetch_add(bytes, std::memory_order_relaxed);
+}
+
 Statistics::Mark Statistics::present_mark(uint64_t calls, Nanoseconds now) const noexcept {
-  return {now, in_calls_, calls, calls_seen_running_};
+  return {now, in_calls_ + in_messages_, calls, calls_seen_running_};
 }
 
 bool Statistics::take_tick(uint64_t calls, Nanoseconds now) noexcept {

@@ -157,6 +157,7 @@ void MessageTable::begin_receive(Message& receive) {
   if (found != last) {
     const auto taken = arrivals_.extract(found);
     accept(receive, taken.mapped().peer, taken.mapped().frame, taken.mapped().payload.data());
+    if (!receive.has_ended) links_.doorbell().ring();  // A thread that sleeps has work now.
   } else if (!end_if_hopeless(receive)) {
     receives_.emplace(receive.tag, &receive);
   }

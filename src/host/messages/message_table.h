@@ -17,6 +17,7 @@ struct Message : MessageRequest {
   bool has_ended = false;
   std::optional<Fault> fault;
   std::optional<std::chrono::steady_clock::time_point> awaited_since;
+  std::chrono::steady_clock::time_point next_report;
 
   // Once it is matched. A receive's `bytes` and `peer` are then those of the send.
   Frame offer;

@@ -8,6 +8,7 @@ namespace tutti::host {
 namespace {
 
 constexpr std::chrono::milliseconds kMessageReportInterval{50};
+constexpr std::chrono::seconds kLongestGapInAWait{1};
 
 constexpr Collective kind_of(const MessageRequest& message) noexcept {
   return message.sends ? Collective::Send : Collective::Recv;
@@ -72,7 +73,7 @@ uint64_t Messenger::post(const MessageRequest& request) {
   const Lock lock(mutex_);
   start_serving();
   try {
-    statistics_.row(kind_of(request), request.bytes).count(request.bytes);
+    statistics_.count_message(kind_of(request), request.bytes);
     const uint64_t id = table_.add(request);
     if (table_.has_work()) standby_.note_work();
     return id;
@@ -156,18 +157,25 @@ bool Messenger::wait_for(Lock& lock, Awaited awaited, Clock::time_point deadline
   const bool has_limit = deadline != Clock::time_point::max();
   Clock::time_point moved_at;
   Clock::time_point now = Clock::now();
+  const Nanoseconds in_other_calls = statistics_.time_in_calls();
   for (int64_t pauses = 0; Message* message = awaited();) {
     Statistics::Row& row = statistics_.row(kind_of(*message), message->bytes);
-    if (advance()) pauses = 0;
+    const bool moved = advance();
+    if (moved) pauses = 0;
     const Clock::time_point before = std::exchange(now, Clock::now());
     const Nanoseconds waited = std::chrono::nanoseconds(now - before).count();
     row.waiting.fetch_add(waited, std::memory_order_relaxed);
-    statistics_.add_time_in_calls(waited);
+    // A thread that waits beside the rank's calls does not hold the rank up.
+    if (statistics_.time_in_calls() == in_other_calls)
+      statistics_.add_time_in_messages(waited / waiters_);
     if ((message = awaited()) == nullptr) break;
     if (pauses++ == 0) moved_at = now;
-    if (!message->awaited_since) message->awaited_since = now;
-    if (now >= next_report_ && now - *message->awaited_since >= kMessageReportInterval) {
-      next_report_ = now + kMessageReportInterval;
+    if (!message->awaited_since) message->next_report = now + kMessageReportInterval;
+    // A message that the network is moving has not stalled, however long it takes.
+    if (!message->awaited_since || (moved && message->network_number != 0))
+      message->awaited_since = now;
+    if (now >= message->next_report) {
+      message->next_report = now + kMessageReportInterval;
       table_.links().look_for_departures();
       report_wait(lock, *message, has_limit);
     } else if (now >= deadline) {
@@ -195,12 +203,16 @@ std::optional<MessageStatus> Messenger::wait(uint64_t id,
     Message& message = find(id);  // Anew each time, as another thread may wait for it too.
     return message.has_ended ? nullptr : &message;
   };
-  if (unfinished() != nullptr) {
+  if (Message* const message = unfinished()) {
+    // Time in which nobody waited is no stall.
+    if (message->awaited_since && Clock::now() > message->next_report + kLongestGapInAWait)
+      message->awaited_since.reset();
     if (limit && limit->count() == 0) {  // A mere look does not count toward a stall.
       advance();
       if (unfinished() != nullptr) return std::nullopt;
     } else if (!wait_for(lock, unfinished,
                          limit ? Clock::now() + *limit : Clock::time_point::max())) {
+      standby_.note_work();  // The messenger's own thread has parked meanwhile.
       return std::nullopt;
     }
   }

@@ -67,7 +67,6 @@ class Messenger {
   MessageTable table_;
   YieldRecord yields_;
   int waiters_ = 0;
-  Clock::time_point next_report_;
   Clock::time_point next_look_for_departures_;
   Standby standby_;
   bool is_closed_ = false;
