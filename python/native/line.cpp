@@ -242,6 +242,7 @@ void Line::post(Job& job, nb::handle job_object) {
 
 bool Line::wait(Job& job, double seconds, bool may_run) {
   refuse_reentry(job.handle);
+  if (is_inherited_ && job.state != State::Done) raise_ending(job.handle);
   const bool is_done = job.envelope
                            ? wait_for_message(job, seconds < 0 ? -1 : int(std::ceil(seconds * 1e3)))
                            : wait_in_line(job, seconds, may_run);
@@ -315,7 +316,7 @@ void Line::disown_in_child() noexcept {
   std::construct_at(&unannounced_);
   std::construct_at(&retired_);
   messages_.clear();
-  has_ended = true;
+  has_ended = is_inherited_ = true;
   has_worker_ = is_in_function_ = has_main_threads_call_ = false;
   owner_ = {};
   turns_ = calls_ = 0;

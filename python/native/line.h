@@ -89,8 +89,9 @@ class Line {
   std::condition_variable changed_;
   Standby standby_;
   bool has_worker_ = false;
-  std::thread::id owner_;  // Whose turn it is.
-  int turns_ = 0;          // It may take them within each other.
+  bool is_inherited_ = false;  // By a forked child, in which its jobs never end.
+  std::thread::id owner_;      // Whose turn it is.
+  int turns_ = 0;              // It may take them within each other.
   bool is_in_function_ = false;
   uint64_t posted_ = 0;
   std::deque<Job*> queue_;

@@ -197,6 +197,9 @@ class Communicator(NonblockingCalls, ObjectCalls):
 
     def close(self) -> None:
         """Waits until this rank's calls are done, and leaves. Later calls do nothing."""
+        if self._handle.interrupts_synchronize():
+            self.abort()
+            return
         try:
             if self._gpu is not None and self._handle.ending is None:
                 with contextlib.suppress(TuttiError):  # Closing is how a program ends a fault.

@@ -29,6 +29,7 @@ class Handle(_native.Line):
         self.reword: Callable[[TuttiError], TuttiError] = lambda error: error
         self.has_posted = False
         self._is_revoked = False
+        self._synchronizing_threads: set[int] = set()
         self.rank = self.ask(library().ncclCommUserRank)
         self.size = self.ask(library().ncclCommCount)
         super().__init__(pointer, self.rank, self.size)
@@ -89,7 +90,16 @@ class Handle(_native.Line):
 
     def synchronize(self) -> None:
         """Waits until the calls on a GPU's streams have ended, or raises the fault."""
-        self.conclude(failure_of(library().tuttiCommSynchronize(self.pointer)))
+        self._synchronizing_threads.add(threading.get_ident())
+        try:
+            failure = failure_of(library().tuttiCommSynchronize(self.pointer))
+        finally:
+            self._synchronizing_threads.discard(threading.get_ident())
+        self.conclude(failure)
+
+    def interrupts_synchronize(self) -> bool:
+        """Whether the caller is a signal handler, and runs inside its own thread's wait."""
+        return threading.get_ident() in self._synchronizing_threads
 
     def holds_stream(self) -> bool:
         """Whether a failed call may be holding a GPU's stream, which ending the handle releases."""

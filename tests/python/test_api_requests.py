@@ -92,6 +92,24 @@ def waits_that_give_up(comm: tutti.Communicator) -> None:
         comm.send(b"hi", 0)
 
 
+def a_forked_child_cannot_wait(comm: tutti.Communicator) -> None:
+    if comm.rank != 0:
+        comm.recv(bytearray(), 0)
+        comm.barrier()
+        return
+    request = comm.ibarrier()
+    if (child := os.fork()) == 0:
+        try:
+            request.wait()
+        except tutti.UsageError:
+            os._exit(0)
+        os._exit(1)
+    check.assertEqual(os.waitpid(child, 0)[1], 0)
+    for other in range(1, comm.size):
+        comm.send(b"", other)
+    request.wait()
+
+
 def arrays_are_let_go(comm: tutti.Communicator) -> None:
     references = []
     for _ in range(200):
