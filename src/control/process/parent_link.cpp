@@ -57,6 +57,14 @@ void ParentLink::call_off(wire::Attend ticket, const Fault& fault) {
   link_ ? link_->send(wire::Failure{fault}) : connect();
 }
 
+bool ParentLink::turn_to_root() {
+  if (!is_open() || has_reached_node_ || path_.size() == 1) return false;
+  path_.erase(path_.begin(), path_.end() - 1);
+  may_have_handed_in_ = true;
+  connect();
+  return true;
+}
+
 // From now on, this child comes to a node only to give the reason why the meeting is over.
 void ParentLink::excuse_with(const Fault& fault) {
   if (!ticket_.excuse) ticket_.excuse = fault;

@@ -30,6 +30,8 @@ class ParentLink {
   // The first call of either opens the link.
   void hand_in(wire::Attend attend, SharedFd fd);
   void call_off(wire::Attend ticket, const Fault& fault);
+  // After call_off(). If the relay has not answered, this takes the reason to the root instead.
+  bool turn_to_root();
   // Dials anew, and repeats all that was handed in.
   void connect();
 

@@ -149,9 +149,11 @@ void SocketLink::finish_if_drained() noexcept {
     has_said_goodbye_ = stream_->is_local() || stream_->send(kGoodbye).bytes > 0;
   }
   const double waited = seconds_since(closed_at_);
-  // A stream that cannot reach its peer ends by itself, and until then may be repaired.
-  const bool has_hope = waited < kDrainSeconds || (stream_ && !stream_->is_local() &&
-                                                   waited < kDrainSeconds + unreachable_seconds_);
+  // A stream that cannot reach its peer ends by itself, and until then may be repaired. A peer that
+  // is merely slow gets all that was queued for it.
+  const bool has_hope =
+      waited < kDrainSeconds || !outbox_.empty() ||
+      (stream_ && !stream_->is_local() && waited < kDrainSeconds + unreachable_seconds_);
   if (!stream_ || !has_hope || (has_said_goodbye_ && stream_->unacknowledged_bytes() == 0)) {
     drop_stream();
     outbox_.clear();

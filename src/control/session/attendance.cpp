@@ -125,11 +125,13 @@ void Attendance::call_off(const Fault& fault) noexcept {
     if (parent_->is_open()) parent_->call_off(ticket_, fault);
     for (const wire::Node& node : path) hub_.meetings().call_off_relay(node.key, fault);
     // An answer shows that the reason has arrived, even over a link that was still dialling.
-    hub_.wait_until(lock, 2 * kControlTick, [&] {
+    const auto has_been_heard = [&] {
       return !parent_->is_open() && std::none_of(path.begin(), path.end(), [&](const auto& node) {
         return hub_.meetings().is_relaying(node.key);
       });
-    });
+    };
+    hub_.wait_until(lock, 2 * kControlTick, has_been_heard);
+    if (parent_->turn_to_root()) hub_.wait_until(lock, 2 * kControlTick, has_been_heard);
   } catch (const std::exception&) {  // The others then learn only that this guest has left.
   }
 }
