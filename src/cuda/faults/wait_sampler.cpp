@@ -97,7 +97,9 @@ SampledRank::~SampledRank() { sampler_->remove(this); }
 // A kernel that does not have the GPU to itself marks seldom. But between two marks of one wait, it
 // has been in that call all along.
 bool SampledRank::clear_marks(Nanoseconds previous, Nanoseconds now) noexcept {
+  calls_at_clearing_.reset();
   if (!sees_wait(now)) return false;
+  calls_at_clearing_ = calls_seen_;
   add_wait(first_seen_, previous);
   return true;
 }
@@ -107,7 +109,9 @@ bool SampledRank::sample(Nanoseconds previous, Nanoseconds now) noexcept {
     end_event();
     return false;
   }
-  add_wait(std::min(first_seen_, previous), now);
+  // A wait that began during the exposure does not stand for the time before it.
+  if (first_seen_ != now || calls_at_clearing_ == calls_seen_)
+    add_wait(std::min(first_seen_, previous), now);
   return true;
 }
 

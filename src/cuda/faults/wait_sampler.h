@@ -35,7 +35,8 @@ class SampledRank {
   Statistics& statistics_;
   const std::function<bool()> is_timed_elsewhere_;
   uint64_t calls_seen_ = 0;
-  WaitNote wait_{};  // The latest that was seen.
+  std::optional<uint64_t> calls_at_clearing_;  // Where clear_marks() saw a wait.
+  WaitNote wait_{};                            // The latest that was seen.
   Nanoseconds first_seen_ = 0;
   Nanoseconds counted_until_ = 0;
   std::optional<TimelineEvent> event_;
