@@ -77,6 +77,7 @@ struct Settings {
   std::optional<bool> ib_adaptive_routing;              // NCCL_IB_ADAPTIVE_ROUTING
   size_t ib_adaptive_bytes = 8192;                      // NCCL_IB_AR_THRESHOLD
   bool ib_relaxed_ordering = true;                      // NCCL_IB_PCI_RELAXED_ORDERING
+  bool dma_buffers = true;                              // NCCL_DMABUF_ENABLE
 };
 
 // Reads every setting, and puts the logging ones into effect. A bad value warns once and keeps its

@@ -39,7 +39,7 @@ std::optional<std::string> as_nccl_means_it(std::string_view name, const std::st
   }
   if (is("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE")) return number == 1 ? "1" : "0";
   if (is("NCCL_IB_DISABLE")) return number != 0 ? "1" : "0";
-  if (is("NCCL_NET_GDR_C2C", "NCCL_NET_FORCE_FLUSH", "NCCL_NVTX_DISABLE")) {
+  if (is("NCCL_NET_GDR_C2C", "NCCL_NET_FORCE_FLUSH", "NCCL_NVTX_DISABLE", "NCCL_DMABUF_ENABLE")) {
     return number != 0 ? "1" : "0";
   }
   if (is("NCCL_CROSS_NIC")) return unless_unset(number < 0 || number > 2, number);

@@ -176,6 +176,8 @@ constexpr SettingRow kSettingRows[] = {
      kPerRank, "8K", "The size above which adaptive routing applies."},
     {"NCCL_IB_PCI_RELAXED_ORDERING", kFlagForm, kField<&Settings::ib_relaxed_ordering>, kPerRank,
      "1", "0 forbids a card to reorder its writes to memory."},
+    {"NCCL_DMABUF_ENABLE", kFlagForm, kField<&Settings::dma_buffers>, kPerRank, "1",
+     "0 registers GPU memory with a card through nvidia-peermem alone."},
     {"NCCL_ALGO", kTextForm, kField<&Settings::algorithms>, kShared, "all",
      "The algorithms to choose from, such as ring,tree;allreduce:^tree."},
     {"NCCL_PROTO", kTextForm, kField<&Settings::protocols>, kShared, "all",

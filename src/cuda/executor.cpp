@@ -114,7 +114,8 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
   if (view_.spans_hosts) {
     uplink_ = std::make_unique<Uplink>(
         *island_, std::move(surroundings.network), *resources_, view_, placement_,
-        plan_site_of(*island_, surroundings.fabric.layout), surroundings.bus_id, statistics(),
+        plan_site_of(*island_, surroundings.fabric.layout), settings, surroundings.bus_id,
+        statistics(),
         [this, rank](const Wait* remote) { crew_.note_awaited(rank, watch_.tick(remote)); });
   }
   if (island_->size() > 1)

@@ -50,7 +50,7 @@ struct Payload {
 using GpuCopy = std::function<void(void* to, const void* from, size_t bytes)>;
 
 // One rank's end. One thread at a time may use it, but any may call wake(). Only sleep() waits, and
-// no function calls CUDA. Whatever goes wrong after registration becomes the session's fault.
+// only a GpuCopy calls CUDA. Whatever goes wrong after registration becomes the session's fault.
 class Network {
  public:
   virtual ~Network() = default;

@@ -40,6 +40,11 @@ TEST(Gpu_Direct, GivesWayToHostMemoryWhereTheCardHasNeither) {
                       {"no dma-buf", "slots for NET/IB in pinned host"});
 }
 
+TEST(Gpu_Direct, UsesNoDmaBufWhereToldNotTo) {
+  expect_of_gpu_ranks({{"NCCL_DMABUF_ENABLE", "0"}},
+                      {"NCCL_DMABUF_ENABLE is 0", "slots for NET/IB in pinned host"});
+}
+
 TEST(Gpu_Direct, GoesOnOverTcpWithSlotsInGpuMemory) {
   expect_of_gpu_ranks({{"FAKE_VERBS_FAULT_EVERY", "10"}, {"FAKE_VERBS_CARDS", "1"}},
                       {kSlotsOnGpu, "goes on over TCP"});

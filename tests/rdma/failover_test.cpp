@@ -127,19 +127,66 @@ TEST(Failover, NeedsNoHelpFromThePeersProgram) {
   }
 }
 
-TEST(Failover, LeavesAPortThatGoesDownAndReturnsToIt) {
-  const auto never_time_out = [](Controls& controls) { controls.retry_milliseconds = 1'000'000; };
+void never_time_out(Controls& controls) { controls.retry_milliseconds = 1'000'000; }
+
+// Passes a message, and says whether a card carried its share of it.
+auto card_probe(Actor& actor, const Peer& peer) {
+  return [&actor, &peer, call = uint64_t{0}](int card) mutable {
+    const uint64_t before = bytes_on(card);
+    actor.barrier();
+    pass_message(actor, peer, ++call, kBulk);
+    const bool has_used = bytes_on(card) - before >= kBulk / 4;
+    actor.barrier();
+    return has_used;
+  };
+}
+
+TEST(Failover, LeavesACardThatDiesWithoutAWord) {
   const std::string log = run_pair(never_time_out, [](Actor& actor) {
     const Peer peer(actor);
-    uint64_t call = 0;
-    const auto uses = [&](int card) {
-      const uint64_t before = bytes_on(card);
-      actor.barrier();
-      pass_message(actor, peer, ++call, kBulk);
-      const bool has_used = bytes_on(card) - before >= kBulk / 4;
-      actor.barrier();
-      return has_used;
-    };
+    auto uses = card_probe(actor, peer);
+    EXPECT_TRUE(uses(0));
+    if (actor.rank == 0) fake_verbs::kill_card(0);
+    uses(0);
+    EXPECT_TRUE(!uses(0) && uses(1));
+  });
+  EXPECT_THAT(log, HasSubstr("fake0:1: its card has failed; traffic goes on over fake1:1"));
+}
+
+TEST(Failover, OutlastsAFewLookupsThatTimeOut) {
+  const auto tune = [](Controls& controls) { controls.slow_lookups = 3; };
+  const std::string log = run_pair(tune, [](Actor& actor) {
+    const Peer peer(actor);
+    auto uses = card_probe(actor, peer);
+    EXPECT_TRUE(uses(0) && uses(1));
+  });
+  EXPECT_EQ(log, "");
+}
+
+TEST(Failover, ReturnsToAPortWhoseAddressComesBackLate) {
+  run_pair(never_time_out, [](Actor& actor) {
+    actor.settings.ib_hca = actor.rank == 0 ? "fake0" : "fake1";
+    const Peer peer(actor);
+    auto uses = card_probe(actor, peer);
+    EXPECT_TRUE(uses(0));
+    if (actor.rank == 0) fake_verbs::set_port(0, false);
+    uses(0);
+    if (actor.rank == 0) {
+      fake_verbs::set_address(0, false);
+      fake_verbs::set_port(0, true);
+    }
+    sleep_seconds(1.5);
+    EXPECT_FALSE(uses(0));
+    if (actor.rank == 0) fake_verbs::set_address(0, true);
+    for (int tries = 0; tries < 300 && !uses(0); ++tries) sleep_seconds(0.1);
+    EXPECT_TRUE(uses(0));
+  });
+}
+
+TEST(Failover, LeavesAPortThatGoesDownAndReturnsToIt) {
+  const std::string log = run_pair(never_time_out, [](Actor& actor) {
+    const Peer peer(actor);
+    auto uses = card_probe(actor, peer);
     const auto set_port = [&](int card, bool is_up) {
       if (actor.rank == 0) fake_verbs::set_port(card, is_up);
       uses(card);

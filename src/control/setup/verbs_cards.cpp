@@ -47,6 +47,7 @@ topology::GpuDirect judge_port(const verbs::Port& port, const Settings& settings
   topology::GpuDirect verdict = topology::judge_gpu_direct(
       gpu_bus_id, topology::nearest_nics(gpu_bus_id, {&place, 1}, settings), settings);
   if (!verdict.obstacle.empty() || verbs::has_peer_memory_module()) return verdict;
+  if (!settings.dma_buffers) return {"NCCL_DMABUF_ENABLE is 0, and nvidia-peermem is not loaded"};
   const std::optional<driver::GpuTraits> gpu = driver::traits_of_gpu(gpu_bus_id);
   const bool has_no_export = gpu && !gpu->exports_dma_buffers;
   if (has_no_export || !port.device->takes_dma_buffers()) {
@@ -101,6 +102,12 @@ VerbsCards choose_verbs_cards(const Settings& settings, std::string_view gpu_bus
     return {{}, fmt::format("it has failed in {}", error.what()), {}};
   }
   if (!gpu_bus_id.empty()) settle_gpu_reach(choice, settings, gpu_bus_id);
+  // Spares are tried in this order.
+  const auto merit = [](const verbs::CardChoice& card) {
+    return std::pair(card.reaches_gpu_memory, card.port.megabits_per_second());
+  };
+  std::stable_sort(choice.cards.begin() + std::ssize(nearest), choice.cards.end(),
+                   [&](const auto& a, const auto& b) { return merit(a) > merit(b); });
   return choice;
 }
 

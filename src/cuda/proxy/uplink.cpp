@@ -24,13 +24,14 @@ int affordable_threads(int island_ranks) {
 
 // Gives the GPU's address of the slots, or null.
 std::byte* provide_on_gpu(Network& network, Resources& resources, size_t bytes, SlotMemory& slots,
-                          int rank) {
+                          int rank, bool as_dma_buffer) {
   const int device = resources.context.device();
   try {
     driver::MappedMemory mapped(driver::PhysicalMemory::create_for_network(device, bytes),
                                 {&device, 1});
     std::byte* const base = mapped.range.get();
-    const Fd dma_buffer = driver::export_dma_buffer(base, bytes, network.needs_pcie_mapping());
+    const Fd dma_buffer =
+        as_dma_buffer ? driver::export_dma_buffer(base, bytes, network.needs_pcie_mapping()) : Fd();
     slots = {base, network.register_memory(base, bytes, MemoryPlace::Gpu, dma_buffer.get())};
     network.learn_gpu_copy([&context = resources.context](void* to, const void* from, size_t size) {
       const driver::ContextScope scope(context.handle());
@@ -41,8 +42,8 @@ std::byte* provide_on_gpu(Network& network, Resources& resources, size_t bytes, 
     resources.network_on_gpu.emplace(std::move(mapped));
     return base;
   } catch (const Error& error) {
-    log::info(log::Subsystem::Net, "Rank {}: the network cannot use GPU memory directly: {}", rank,
-              error.what());
+    log::info(log::Subsystem::Init | log::Subsystem::Net,
+              "Rank {}: the network cannot use GPU memory directly: {}", rank, error.what());
     return nullptr;
   }
 }
@@ -71,7 +72,7 @@ std::unique_ptr<Network> open_gpu_network(Island& island, Fabric& fabric, const 
 
 Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& resources,
                const View& view, const Placement& placement, PlanSite site,
-               std::string_view gpu_bus_id, Statistics& statistics,
+               const Settings& settings, std::string_view gpu_bus_id, Statistics& statistics,
                std::function<void(const Wait*)> tick)
     : network_(std::move(network)) {
   // The pages are touched here, and the proxy's threads inherit these cores.
@@ -82,9 +83,10 @@ Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& reso
   const size_t page_bytes =
       round_up(sizeof(ProxyPage) + area.slots * sizeof(SlotTags), driver::kPageBytes);
   SlotMemory slots;
-  std::byte* on_gpu = network_->reaches_gpu_memory()
-                          ? provide_on_gpu(*network_, resources, slot_bytes, slots, rank)
-                          : nullptr;
+  std::byte* on_gpu =
+      network_->reaches_gpu_memory()
+          ? provide_on_gpu(*network_, resources, slot_bytes, slots, rank, settings.dma_buffers)
+          : nullptr;
   log::info(log::Subsystem::Net, "Rank {}: {} MiB of slots for NET/{} in {}", rank,
             slot_bytes >> 20, network_->name(),
             on_gpu != nullptr ? "GPU memory (GDRDMA)" : "pinned host memory");

@@ -15,8 +15,9 @@ class Uplink {
  public:
   // The context must be current, and the rank's State clear.
   Uplink(Island& island, std::unique_ptr<Network> network, Resources& resources, const View& view,
-         const Placement& placement, PlanSite site, std::string_view gpu_bus_id,
-         Statistics& statistics, std::function<void(const Wait*)> tick);
+         const Placement& placement, PlanSite site, const Settings& settings,
+         std::string_view gpu_bus_id, Statistics& statistics,
+         std::function<void(const Wait*)> tick);
 
   Proxy& proxy() noexcept { return *proxy_; }
 

@@ -26,10 +26,11 @@ void Card::refresh(const Settings& settings) {
   const uint64_t changes = port.device->count_changes();
   if (std::exchange(changes_seen_, changes) == changes) return;
   const bool was_usable = port.is_usable();
+  const Gid old_address = port.address.gid;
   port.refresh(settings);
   if (!port.is_usable()) {
     usable_since.reset();
-  } else if (!was_usable) {
+  } else if (!was_usable || port.address.gid != old_address) {  // An address may come back late.
     usable_since = std::chrono::steady_clock::now();
   }
 }

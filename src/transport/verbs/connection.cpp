@@ -113,12 +113,18 @@ void Connection::begin(uint32_t epoch, bool forgives) {
   stage_ = Stage::Offered;
 
   const Settings& settings = commons_.settings;
-  own_offer_ = std::make_unique<Offer>(Offer{uint8_t(settings.ib_queue_pairs),
-                                             uint8_t(settings.ib_merge_nics ? kMostRails : 1),
-                                             settings.cross_nic != CrossNic::Never,
-                                             forgives,
-                                             uint32_t(commons_.cards.size()),
-                                             {}});
+  // Crossing rails costs less than copying from the GPU for a card that is too far from it.
+  const bool needs_near_cards =
+      commons_.eager_bytes == 0 &&
+      std::any_of(commons_.cards.begin(), commons_.cards.end(),
+                  [](const Card& card) { return !card.reaches_gpu_memory; });
+  own_offer_ =
+      std::make_unique<Offer>(Offer{uint8_t(settings.ib_queue_pairs),
+                                    uint8_t(settings.ib_merge_nics ? kMostRails : 1),
+                                    settings.cross_nic != CrossNic::Never || needs_near_cards,
+                                    forgives,
+                                    uint32_t(commons_.cards.size()),
+                                    {}});
   for (const Card& card : commons_.cards) {
     own_offer_->ports[card.index] = card.offer();
     own_offer_->ports[card.index].failed_with = peer_.failed_with[card.index];
@@ -174,8 +180,9 @@ void Connection::open(const Offer& theirs) {
 void Connection::run(const ResumePoint& point) {
   sender_.pause();
   if (!sender_.resume(point)) {
-    fail(ncclSystemError, "{} has lost a message that its network card had acknowledged",
-         commons_.name_of_rank(route.peer));
+    fail(ncclSystemError, "{} has lost a message that its network card had acknowledged{}",
+         commons_.name_of_rank(route.peer),
+         troubles_.empty() ? "" : "; " + troubles_.front().second);
   }
   sending_epoch_ = epoch_;
   stage_ = Stage::Running;

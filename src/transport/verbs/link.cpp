@@ -55,6 +55,7 @@ void Link::connect(const LinkAddress& peer) {
   for (size_t path = 0; path < pairs_.size(); ++path) {
     const size_t rail = pairs_[path]->rail;
     rails_[rail].mailbox_key = peer.keys[rail];
+    if (!rails_[rail].failure.empty()) continue;
     try {
       pairs_[path]->connect(rails_[rail].peer, peer.queue_pairs[path], commons_.settings);
     } catch (const Error& error) {
@@ -67,8 +68,11 @@ void Link::drain() noexcept {
   is_started_ = false;
   for (const auto& pair : pairs_) pair->halt();
   // A card that has died may never answer. If that loses a message, resuming will show it.
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  const auto start = std::chrono::steady_clock::now();
   for (const auto& pair : pairs_) {
+    const auto deadline =
+        start + std::chrono::milliseconds(pair->card.port.device->is_dead() ? 2 : 2000);
+    pair->card.poll();
     while (!pair->is_drained() && std::chrono::steady_clock::now() < deadline) {
       if (!pair->card.poll()) std::this_thread::sleep_for(std::chrono::microseconds(50));
     }

@@ -85,9 +85,13 @@ void QueuePair::create() {
   fail_on_card("making a queue pair", card.port);
 }
 
+// On RoCE the kernel looks up the peer's MAC address, which may time out on a busy fabric.
 void QueuePair::modify(ibv_qp_attr attributes, int mask) {
-  if ((errno = card.library().modify_qp(handle_.get(), &attributes, IBV_QP_STATE | mask)) != 0) {
-    fail_with_errno("connecting a queue pair");
+  constexpr int kMostTries = 5;
+  for (int tries = 1;; ++tries) {
+    errno = card.library().modify_qp(handle_.get(), &attributes, IBV_QP_STATE | mask);
+    if (errno == 0) return;
+    if (errno != ETIMEDOUT || tries == kMostTries) fail_with_errno("connecting a queue pair");
   }
 }
 

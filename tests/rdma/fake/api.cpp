@@ -125,6 +125,12 @@ int ask_for_event(ibv_cq* queue, int /*only_solicited*/) {
   return 0;
 }
 
+void announce(int card, ibv_event_type event) {
+  for (Context* context : fabric().contexts) {
+    if (context->card == card) context->events.push_back(event);
+  }
+}
+
 void learn_path(QueuePair& pair, const ibv_qp_attr& attributes) {
   const ibv_ah_attr& path = attributes.ah_attr;
   const uint8_t* const gid = path.grh.dgid.raw;
@@ -167,10 +173,19 @@ Counts counts() {
 void set_port(int card, bool is_up) {
   const auto lock = lock_fabric();
   fabric().is_down[size_t(card)] = !is_up;
-  for (Context* context : fabric().contexts) {
-    if (context->card != card) continue;
-    context->events.push_back(is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
-  }
+  announce(card, is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+}
+
+void set_address(int card, bool is_there) {
+  const auto lock = lock_fabric();
+  fabric().lacks_address[size_t(card)] = !is_there;
+  announce(card, IBV_EVENT_GID_CHANGE);
+}
+
+void kill_card(int card) {
+  const auto lock = lock_fabric();
+  fabric().is_down[size_t(card)] = fabric().is_dead[size_t(card)] = true;
+  announce(card, IBV_EVENT_DEVICE_FATAL);
 }
 
 }  // namespace fake_verbs
@@ -236,11 +251,13 @@ FAKE_VERB int ibv_query_port(ibv_context* context, uint8_t /*port*/,
 
 // An IPv4 address holds the card and the process.
 FAKE_VERB int ibv_query_gid(ibv_context* context, uint8_t /*port*/, int index, ibv_gid* gid) {
+  const auto lock = lock_fabric();
   const auto card = uint8_t(10 + card_of(context));
   const int process = getpid();
   *gid = {};
   if (index == 0) *gid = {{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, card, 0, 0, 1}};
-  if (index == kRoceGid && !controls().is_infiniband) {
+  if (index == kRoceGid && !controls().is_infiniband &&
+      !fabric().lacks_address[size_t(card_of(context))]) {
     *gid = {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, card, uint8_t(process >> 16),
              uint8_t(process >> 8), uint8_t(process)}};
   }
@@ -399,6 +416,10 @@ FAKE_VERB int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*
   Counts& counts = fabric().counts;
   const ibv_qp_state state = attributes->qp_state;
   require(state == IBV_QPS_ERR || state == pair.state + 1, "a queue pair skips a state");
+  if (state == IBV_QPS_RTR && controls().slow_lookups > 0) {
+    --controls().slow_lookups;
+    return ETIMEDOUT;
+  }
   pair.state = state;
   if (state == IBV_QPS_INIT) {
     pair.access = attributes->qp_access_flags;

@@ -23,6 +23,7 @@ struct Controls {
   // About one work request in so many loses a packet, loses its acknowledgement, or arrives long
   // after its sender has been told that it failed.
   std::atomic<int> fault_every = 0;
+  std::atomic<int> slow_lookups = 0;  // So many next attempts to connect time out.
   uint64_t seed = 1;
   int retry_milliseconds = 200;  // Until a sender hears of a loss.
 };
@@ -46,5 +47,9 @@ struct Counts {
 [[gnu::visibility("default")]] Controls& controls();
 [[gnu::visibility("default")]] Counts counts();
 [[gnu::visibility("default")]] void set_port(int card, bool is_up);
+// Without its IPv4 address, a RoCE port has only a link-local one.
+[[gnu::visibility("default")]] void set_address(int card, bool is_there);
+// It then completes nothing more, not even with errors.
+[[gnu::visibility("default")]] void kill_card(int card);
 
 }  // namespace fake_verbs

@@ -297,6 +297,7 @@ void Fabric::acknowledge(QueuePair& pair) {
 void Fabric::break_down(QueuePair& pair, ibv_wc_status first_status) {
   pair.state = IBV_QPS_ERR;
   pair.fails_at.reset();
+  if (is_dead[size_t(pair.card)]) return;
   for (; pair.acknowledged != pair.sends.tail; ++pair.acknowledged) {
     complete(pair.send_cq, pair, pair.sends.at(pair.acknowledged).request.wr_id,
              std::exchange(first_status, IBV_WC_WR_FLUSH_ERR));

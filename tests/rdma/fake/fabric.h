@@ -114,7 +114,7 @@ class Fabric {
   std::mutex mutex;
   Counts counts;
   uint64_t locked_bytes = 0;
-  std::array<bool, 8> is_down{};
+  std::array<bool, 8> is_down{}, is_dead{}, lacks_address{};
   std::vector<Context*> contexts;
   std::map<uint32_t, QueuePair*> pairs;
   std::map<uint32_t, Registration*> registrations;
