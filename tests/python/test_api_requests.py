@@ -153,6 +153,7 @@ class Requests(unittest.TestCase):
             every_collective,
             tags_and_any_source,
             waits_that_give_up,
+            a_forked_child_cannot_wait,
             arrays_are_let_go,
             objects,
             refusals,
