@@ -1,3 +1,4 @@
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -65,8 +66,10 @@ TEST(Sockets, EncryptDataUnderAPreSharedKey) {
     const auto peek = [&] {
       for (int fd = 0; fd < 100 && seen.size() < 1000; ++fd) {
         seen.resize(2000);
-        seen.resize(size_t(
-            std::max<ssize_t>(0, recv(fd, seen.data(), seen.size(), MSG_PEEK | MSG_DONTWAIT))));
+        // Not recv(), which ThreadSanitizer takes for a use of the control thread's descriptor.
+        const long bytes = syscall(SYS_recvfrom, fd, seen.data(), seen.size(),
+                                   MSG_PEEK | MSG_DONTWAIT, nullptr, nullptr);
+        seen.resize(size_t(std::max(0L, bytes)));
       }
       return seen.size() >= 1000;
     };

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -85,10 +86,11 @@ class Observed(unittest.TestCase):
                 return
             command = [sys.executable, "-m", "tutti", "status", str(os.getpid())]
             deadline, text = time.monotonic() + DEADLINE_SECONDS / 2, ""
-            while "Recv of 20 bytes" not in text and time.monotonic() < deadline:
+            waiting = "waiting .* transfer 1 .Recv of 20 bytes"
+            while not re.search(waiting, text) and time.monotonic() < deadline:
                 text = subprocess.run(command, capture_output=True, text=True).stdout
             dist.send(torch.ones(5), 1, pair, tag=9)
-            check.assertRegex(text, "waiting .* transfer 1 .Recv of 20 bytes")
+            check.assertRegex(text, waiting)
             check.assertRegex(text, r'group ".+" \(global ranks 1, 2,')
 
         run_group(3, body)

@@ -147,8 +147,13 @@ class PendingWork(Work):
             return self._outcome
 
     def end_when_done(self) -> None:
-        if not self.job.set_callback(self.end):
+        if self.job.set_callback(self.end):
+            return
+        if self._event_end is None:
             self.end()
+        else:  # The profiler calls an event asynchronous only if another thread ends it.
+            (ender := threading.Thread(target=self.end)).start()
+            ender.join()
 
     def end(self) -> None:
         """The job is done. This runs the futures' callbacks."""
@@ -158,8 +163,8 @@ class PendingWork(Work):
             if (failure := self.job.failure) is not None and self.error is None:
                 self.error = self.job.handle.error_of(failure)
             self.has_ended = True
-        if self._event_end is not None:  # First, as a future's waiter may stop the profiler.
-            self._event_end.set_result(None)
+            if self._event_end is not None:  # Under the lock, as a waiter may stop the profiler.
+                self._event_end.set_result(None)
         if self._outcome is not None:
             self._outcome.set_result(self._code())
         if self._promise is not None:
