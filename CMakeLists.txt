@@ -11,6 +11,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Options.cmake)
 include(cmake/Fmt.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Kernels.cmake)
 include(cmake/Precompiled.cmake)
 
 add_subdirectory(src)

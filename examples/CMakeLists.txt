@@ -49,6 +49,16 @@ else()
   tutti_example(overlap overlap.cpp)
 endif()
 
+# It uses CUDA's driver and not its runtime, so the suite of the virtual GPUs can run it.
+find_library(TUTTI_CUDA_STUB cuda HINTS ${TUTTI_CUDA_INCLUDE}/../lib64/stubs ${TUTTI_CUDA_INCLUDE}/../lib/stubs)
+if(TUTTI_HAS_CUDA AND TUTTI_CUDA_STUB)
+  tutti_kernel_library(fused_norm_kernels SOURCES fused_norm_kernels.cu FLAGS ${TUTTI_QUICK_KERNEL_FLAGS})
+  add_executable(example_fused_norm fused_norm.cpp)
+  # By name, as a full path would put the stub's folder on the program's search path.
+  get_filename_component(stubs ${TUTTI_CUDA_STUB} DIRECTORY)
+  target_link_libraries(example_fused_norm PRIVATE tutti_options nccl fused_norm_kernels -L${stubs} cuda)
+endif()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 if(MPI_CXX_FOUND AND MPIEXEC_EXECUTABLE)

@@ -376,6 +376,7 @@ ncclResult_t ncclMemFree(void* ptr);
 /* Promises that the buffer stays allocated until it is deregistered, which can save a copy. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle);
+/* On GPUs, all ranks call this together, and nccl_device.h lets kernels use the window. */
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
                                     int winFlags);
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
@@ -385,7 +386,7 @@ ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
 ncclResult_t ncclCommResume(ncclComm_t comm);
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value);
 
-/* ---- One-sided calls, on host communicators. Others get ncclInvalidUsage ----
+/* ---- One-sided calls. On GPUs they reach only the ranks of the LSA team ----
  * A put copies from a symmetric window to a byte offset in the peer's window, and then adds a
  * signal there. `peerWin` is the caller's own handle: all ranks register their windows in one
  * order. A wait takes opCnt more signals from each peer, after which their data is visible. */

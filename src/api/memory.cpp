@@ -5,6 +5,7 @@
 #include "comm/communicator.h"
 #include "comm/ending.h"
 #include "comm/handle.h"
+#include "comm/windows.h"
 #include "host/host.h"
 
 namespace tutti::api {
@@ -27,21 +28,15 @@ ncclResult_t allocate(const char* call, void** result, size_t bytes, int wanted)
   });
 }
 
-void* register_buffer(comm::Communicator& owner, void* buffer, size_t bytes,
-                      std::optional<int> window_flags = std::nullopt) {
+void check_registrable(const comm::Communicator& owner, void* buffer, size_t bytes) {
   owner.require_own();
   const auto address = reinterpret_cast<uintptr_t>(buffer);
   if (buffer == nullptr || bytes == 0 || address + bytes < address) {
     owner.refuse(ncclInvalidArgument, "buff {} of {} bytes is no buffer", buffer, bytes);
   }
   owner.executor().check_buffer(buffer, bytes, "buff", nullptr);
-  void* registration = window_flags ? owner.registrations().add_window(
-                                          owner.executor(), buffer, bytes,
-                                          (*window_flags & NCCL_WIN_COLL_SYMMETRIC) != 0)
-                                    : owner.registrations().add(owner.executor(), buffer, bytes);
-  log::info(log::Subsystem::Reg, "comm {} registered {} bytes at {}",
+  log::info(log::Subsystem::Reg, "comm {} registers {} bytes at {}",
             static_cast<void*>(owner.handle()), bytes, buffer);
-  return registration;
 }
 
 [[noreturn]] void refuse_registration(const comm::Communicator& owner, const void* registration) {
@@ -112,7 +107,9 @@ ncclResult_t ncclCommRegister(ncclComm_t handle, void* buffer, size_t bytes, voi
     const comm::Visit owner(handle);
     required(registration, "handle") = nullptr;
     owner->require_started();
-    if (bytes > 0) *registration = register_buffer(*owner, buffer, bytes);
+    if (bytes == 0) return;
+    check_registrable(*owner, buffer, bytes);
+    *registration = owner->registrations().add(owner->executor(), buffer, bytes);
   });
 }
 
@@ -122,7 +119,6 @@ ncclResult_t ncclCommDeregister(ncclComm_t handle, void* registration) {
   return deregister(__func__, handle, registration);
 }
 
-// It waits for no other rank: a put that comes too early waits for the window instead.
 TUTTI_WITH_TWIN(ncclCommWindowRegister)
 ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* buffer, size_t bytes,
                                     ncclWindow_t* window, int flags) {
@@ -135,7 +131,8 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* buffer, size_t byte
       owner->refuse(ncclInvalidArgument, "winFlags {:#x} has bits that are no NCCL_WIN_ flag",
                     flags);
     }
-    *window = static_cast<ncclWindow_t>(register_buffer(*owner, buffer, bytes, flags));
+    check_registrable(*owner, buffer, bytes);
+    return comm::register_window(*owner, buffer, bytes, flags, window);
   });
 }
 

@@ -3,6 +3,7 @@
 #include "comm/communicator.h"
 #include "comm/group.h"
 #include "comm/tracing.h"
+#include "comm/windows.h"
 #include "plugin/nvtx.h"
 
 namespace tutti::api {
@@ -10,7 +11,37 @@ namespace {
 
 // Above any use, and small enough for both to share a word.
 constexpr int kMostSignalContexts = 1 << 15;
-constexpr int kMostSignalsPerContext = 1 << 16;
+
+void check_gpu_reach(const comm::Communicator& own, int peer, int index, int context) {
+  const SymmetricMemory* const memory = own.executor().symmetric_memory();
+  if (memory == nullptr || peer / memory->team_size() != own.rank() / memory->team_size()) {
+    own.refuse(ncclInvalidUsage,
+               "on GPUs, one-sided calls stay within an LSA team, and this rank shares none with "
+               "rank {}; use ncclSend and ncclRecv",
+               peer);
+  }
+  if (!memory->has_signals()) {
+    own.refuse(ncclInvalidUsage,
+               "signals on GPUs need shared memory; first register a window from ncclMemAlloc");
+  }
+  if (index >= kGpuSignalsPerContext || context >= kGpuSignalContexts) {
+    own.refuse(ncclInvalidArgument, "sigIdx {} and ctx {} must be below {} and {} on GPUs", index,
+               context, kGpuSignalsPerContext, kGpuSignalContexts);
+  }
+}
+
+// A GPU writes straight to the peer's window, whose size this rank knows.
+void aim_at_peer(const comm::Communicator& own, Call& put, ncclWindow_t handle) {
+  const comm::DeviceWindow window = comm::find_device_window(handle);
+  const int member = put.root % window.lsa_size;
+  const size_t bytes = window.memory.bytes[member];
+  if (put.one_sided.offset + put.segment_bytes() > bytes) {
+    own.refuse(ncclInvalidArgument,
+               "a put of {} bytes at offset {} ends outside rank {}'s window, which has {} bytes",
+               put.segment_bytes(), put.one_sided.offset, put.root, bytes);
+  }
+  put.output = window.memory.address(member, put.one_sided.offset);
+}
 
 // Checks what all three calls have.
 Call one_sided_call(const comm::Communicator& own, Collective kind, int peer, int index,
@@ -24,15 +55,16 @@ Call one_sided_call(const comm::Communicator& own, Collective kind, int peer, in
                end);
   };
   const comm::Config& config = own.setup().config;
-  check_below("sigIdx", index, std::min(config.signals_per_context, kMostSignalsPerContext),
+  check_below("sigIdx", index, std::min(config.signals_per_context, OneSided::kSignalsPerContext),
               "numRmaSig");
   check_below("ctx", context, std::min(config.signal_contexts, kMostSignalContexts), "numRmaCtx");
+  if (own.kind() == comm::Kind::Device) check_gpu_reach(own, peer, index, context);
   comm::check_stream(own, stream);
   Call call;
   call.kind = kind;
   call.root = peer;
   call.stream = stream;
-  call.one_sided.signal = context * kMostSignalsPerContext + index;
+  call.one_sided.signal = context * OneSided::kSignalsPerContext + index;
   return call;
 }
 
@@ -69,19 +101,15 @@ void add_payload(comm::Communicator& own, Call& put, const void* source, size_t 
                "localbuff {} of {} bytes is not inside a window with NCCL_WIN_COLL_SYMMETRIC",
                source, put.segment_bytes());
   }
+  if (own.kind() == comm::Kind::Device) aim_at_peer(own, put, handle);
 }
 
 // `body` checks and issues the calls.
 template <typename Body>
-ncclResult_t on_host_rank(const char* name, ncclComm_t handle, const Body& body) noexcept {
+ncclResult_t on_usable_rank(const char* name, ncclComm_t handle, const Body& body) noexcept {
   return at_c_boundary(name, Role::Work, [&] {
     const comm::Visit own(handle);
     own->require_usable();
-    if (own->kind() != comm::Kind::Host) {
-      own->refuse(
-          ncclInvalidUsage,
-          "Tutti has one-sided calls only on host communicators; use ncclSend and ncclRecv");
-    }
     const nvtx::Range range(own->tracer() && own->tracer()->has_ranges ? name : nullptr, 0);
     body(*own);
   });
@@ -97,7 +125,7 @@ ncclResult_t ncclPutSignal(const void* source, size_t count, ncclDataType_t type
                            unsigned flags, ncclComm_t handle, cudaStream_t stream) {
   TUTTI_HAND_BACK(ncclPutSignal, source, count, type, peer, window, offset, index, context, flags,
                   handle, stream);
-  return on_host_rank(__func__, handle, [&](comm::Communicator& own) {
+  return on_usable_rank(__func__, handle, [&](comm::Communicator& own) {
     check_no_flags(own, flags);
     Call put = one_sided_call(own, Collective::Send, peer, index, context, stream);
     add_payload(own, put, source, count, type, window, offset);
@@ -109,7 +137,7 @@ TUTTI_WITH_TWIN(ncclSignal)
 ncclResult_t ncclSignal(int peer, int index, int context, unsigned flags, ncclComm_t handle,
                         cudaStream_t stream) {
   TUTTI_HAND_BACK(ncclSignal, peer, index, context, flags, handle, stream);
-  return on_host_rank(__func__, handle, [&](const comm::Communicator& own) {
+  return on_usable_rank(__func__, handle, [&](const comm::Communicator& own) {
     check_no_flags(own, flags);
     const Call signal = one_sided_call(own, Collective::Send, peer, index, context, stream);
     comm::issue_checked(own, {&signal, 1});
@@ -120,7 +148,7 @@ TUTTI_WITH_TWIN(ncclWaitSignal)
 ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t* descriptors, ncclComm_t handle,
                             cudaStream_t stream) {
   TUTTI_HAND_BACK(ncclWaitSignal, count, descriptors, handle, stream);
-  return on_host_rank(__func__, handle, [&](const comm::Communicator& own) {
+  return on_usable_rank(__func__, handle, [&](const comm::Communicator& own) {
     if (count < 1) own.refuse(ncclInvalidArgument, "nDesc is {}; give 1 or more", count);
     std::vector<Call> waits;
     for (const ncclWaitSignalDesc_t& each :

@@ -1,129 +1,127 @@
-// The device API's questions. They get true answers, from which a client learns to fall back: no
-// kernel of its own can reach another rank.
+// Entry points that say what a communicator can do, and which ranks reach each other.
+#include <nccl_device.h>
+
 #include <cstring>
 
 #include "api/boundary.h"
-#include "comm/communicator.h"
+#include "comm/dev_comm_layouts.h"
 #include "comm/handle.h"
+#include "comm/windows.h"
 
 namespace tutti::api {
-
-// ncclTeam_t: ranks that are `stride` apart in the communicator.
-struct Team {
-  int size;
-  int rank;
-  int stride;
-};
-
-// How every version of ncclCommProperties_t opens. Zero says "no" for each feature after it.
-struct Properties {
-  size_t size;
-  unsigned magic;
-  unsigned version;
-  int rank;
-  int rank_count;
-  int cuda_device;
-  int nvml_device;
-};
-
 namespace {
 
-constexpr size_t kMaxPropertiesBytes = 4096;
-constexpr size_t kHostRmaSupportOffset = 44;  // From NCCL 2.29.7 on.
-constexpr Team kOnlyTheCaller{1, 0, 1};
+constexpr size_t kLeastPropertiesBytes = offsetof(ncclCommProperties, deviceApiSupport);
+constexpr size_t kMostPropertiesBytes = 4096;
+constexpr ncclTeam kOnlyTheCaller{1, 0, 1};
 
-// For a bad handle, an empty team and a message.
-Team world_of(const char* call, ncclComm_t handle) noexcept {
-  Team world{0, -1, 1};
+struct Teams {
+  ncclTeam world, lsa, rail;
+};
+
+// For a bad handle, empty teams and a message.
+Teams teams_of(const char* call, ncclComm_t handle) noexcept {
+  constexpr ncclTeam kNobody{0, -1, 1};
+  Teams teams{kNobody, kNobody, kNobody};
   at_c_boundary(call, Role::Query, [&] {
     const comm::Visit asked(handle);
     asked->require_started();
-    world = {asked->size(), asked->rank(), 1};
+    const int size = asked->size();
+    const int rank = asked->rank();
+    const int run = comm::lsa_size(*asked);
+    teams = {{size, rank, 1}, {run, rank % run, 1}, {size / run, rank / run, run}};
   });
-  return world;
+  return teams;
+}
+
+// `to` has a stride of 1.
+int renumber(ncclTeam from, int rank, ncclTeam to) noexcept {
+  const int64_t found = to.rank + (int64_t{rank} - from.rank) * from.stride;
+  return found >= 0 && found < to.nRanks ? int(found) : -1;
+}
+
+// Zero says "no" for every feature that this leaves alone.
+void describe(const comm::Communicator& asked, ncclCommProperties& properties) {
+  properties.rank = asked.rank();
+  properties.nRanks = asked.size();
+  properties.cudaDev = properties.nvmlDev = asked.setup().binding.device;
+  const bool has_symmetric_memory = asked.executor().symmetric_memory() != nullptr;
+  properties.deviceApiSupport = has_symmetric_memory && comm::knows_dev_comm_of(properties.version);
+  properties.nLsaTeams = asked.size() / comm::lsa_size(asked);
+  properties.hostRmaSupport =
+      asked.setup().config.signal_contexts > 0 &&
+      (asked.kind() == comm::Kind::Host || (has_symmetric_memory && properties.nLsaTeams == 1));
+  properties.commHash = asked.session().id();
+  properties.devCommRuntimeVersionSize = sizeof(ncclDevComm);
 }
 
 }  // namespace
 
 extern "C" {
 
-ncclResult_t ncclCommQueryProperties(ncclComm_t handle, Properties* properties);
-Team ncclTeamWorld(ncclComm_t handle);
-Team ncclTeamRail(ncclComm_t handle);
-Team ncclTeamLsa(ncclComm_t handle);
-Team ncclTeamCft(ncclComm_t handle, int mode);
-Team ncclTeamCftMultimem(ncclComm_t handle);
-int ncclTeamRankToWorld(ncclComm_t handle, Team team, int rank);
-int ncclTeamRankToLsa(ncclComm_t handle, Team team, int rank);
+ncclTeam ncclTeamCft(ncclComm_t handle, int mode);
+ncclTeam ncclTeamCftMultimem(ncclComm_t handle);
 
+// Each release's structure begins with that of the one before.
 TUTTI_WITH_TWIN(ncclCommQueryProperties)
-ncclResult_t ncclCommQueryProperties(ncclComm_t handle, Properties* properties) {
+ncclResult_t ncclCommQueryProperties(ncclComm_t handle, ncclCommProperties* properties) {
   TUTTI_HAND_BACK(ncclCommQueryProperties, handle, properties);
   return at_c_boundary(__func__, Role::Query, [&] {
     const comm::Visit asked(handle);
-    const size_t size = required(properties, "props").size;
+    ncclCommProperties own{};
+    std::memcpy(&own, &required(properties, "props"), offsetof(ncclCommProperties, rank));
     asked->require_started();
-    if (properties->magic != NCCL_API_MAGIC || size < sizeof(Properties) ||
-        size > kMaxPropertiesBytes) {
+    if (own.magic != NCCL_API_MAGIC || own.size < kLeastPropertiesBytes ||
+        own.size > kMostPropertiesBytes) {
       fail(ncclInvalidUsage,
            "props is not initialized; start it from NCCL_COMM_PROPERTIES_INITIALIZER");
     }
-    std::memset(properties + 1, 0, size - sizeof(Properties));
-    if (size > kHostRmaSupportOffset) {
-      const bool has_puts =
-          asked->kind() == comm::Kind::Host && asked->setup().config.signal_contexts > 0;
-      std::memcpy(reinterpret_cast<std::byte*>(properties) + kHostRmaSupportOffset, &has_puts,
-                  sizeof has_puts);
-    }
-    properties->rank = asked->rank();
-    properties->rank_count = asked->size();
-    properties->cuda_device = properties->nvml_device = asked->setup().binding.device;
+    describe(*asked, own);
+    std::memset(properties, 0, own.size);
+    std::memcpy(properties, &own, std::min(own.size, sizeof own));
   });
 }
 
 TUTTI_WITH_TWIN(ncclTeamWorld)
-Team ncclTeamWorld(ncclComm_t handle) {
+ncclTeam ncclTeamWorld(ncclComm_t handle) {
   TUTTI_HAND_BACK(ncclTeamWorld, handle);
-  return world_of(__func__, handle);
+  return teams_of(__func__, handle).world;
 }
 
-// A rail takes one rank from each load-store team, and each of those is a single rank.
 TUTTI_WITH_TWIN(ncclTeamRail)
-Team ncclTeamRail(ncclComm_t handle) {
+ncclTeam ncclTeamRail(ncclComm_t handle) {
   TUTTI_HAND_BACK(ncclTeamRail, handle);
-  return world_of(__func__, handle);
+  return teams_of(__func__, handle).rail;
 }
 
 TUTTI_WITH_TWIN(ncclTeamLsa)
-Team ncclTeamLsa(ncclComm_t handle) {
+ncclTeam ncclTeamLsa(ncclComm_t handle) {
   TUTTI_HAND_BACK(ncclTeamLsa, handle);
-  return kOnlyTheCaller;
+  return teams_of(__func__, handle).lsa;
 }
 
 TUTTI_WITH_TWIN(ncclTeamCft)
-Team ncclTeamCft(ncclComm_t handle, int mode) {
+ncclTeam ncclTeamCft(ncclComm_t handle, int mode) {
   TUTTI_HAND_BACK(ncclTeamCft, handle, mode);
   return kOnlyTheCaller;
 }
 
 TUTTI_WITH_TWIN(ncclTeamCftMultimem)
-Team ncclTeamCftMultimem(ncclComm_t handle) {
+ncclTeam ncclTeamCftMultimem(ncclComm_t handle) {
   TUTTI_HAND_BACK(ncclTeamCftMultimem, handle);
   return kOnlyTheCaller;
 }
 
 TUTTI_WITH_TWIN(ncclTeamRankToWorld)
-int ncclTeamRankToWorld(ncclComm_t handle, Team team, int rank) {
+int ncclTeamRankToWorld(ncclComm_t handle, ncclTeam team, int rank) {
   TUTTI_HAND_BACK(ncclTeamRankToWorld, handle, team, rank);
-  const Team world = world_of(__func__, handle);
-  const int64_t found = world.rank + (int64_t{rank} - team.rank) * team.stride;
-  return found >= 0 && found < world.size ? int(found) : -1;
+  return renumber(team, rank, teams_of(__func__, handle).world);
 }
 
 TUTTI_WITH_TWIN(ncclTeamRankToLsa)
-int ncclTeamRankToLsa(ncclComm_t handle, Team team, int rank) {
+int ncclTeamRankToLsa(ncclComm_t handle, ncclTeam team, int rank) {
   TUTTI_HAND_BACK(ncclTeamRankToLsa, handle, team, rank);
-  return rank == team.rank ? 0 : -1;
+  return renumber(team, rank, teams_of(__func__, handle).lsa);
 }
 
 }  // extern "C"

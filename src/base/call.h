@@ -16,6 +16,8 @@ struct Scalar {
 // Makes a Send a put or a bare signal, which the peer need not receive, and a Recv a wait for
 // signals.
 struct OneSided {
+  static constexpr int kSignalsPerContext = 1 << 16;
+
   union {
     uint64_t offset = 0;  // Of a put, in bytes.
     uint64_t awaited_signals;
@@ -32,8 +34,8 @@ struct Call {
   ReduceOp op = ReduceOp::Sum;
   int root = 0;  // The peer, for Send and Recv; 0 where a call has neither.
   const void* input = nullptr;
-  void* output = nullptr;
-  size_t count = 0;  // Elements per segment, as NCCL counts them.
+  void* output = nullptr;  // For a put on a GPU, its place in the peer's window.
+  size_t count = 0;        // Elements per segment, as NCCL counts them.
   Scalar scalar;
   void* stream = nullptr;
   OneSided one_sided{};

@@ -24,6 +24,7 @@ struct Settings {
   bool deterministic = true;                 // TUTTI_DETERMINISTIC
   GpuWait gpu_wait = GpuWait::Auto;          // TUTTI_GPU_WAIT
   CpuIsa cpu_isa = CpuIsa::Auto;             // TUTTI_CPU_ISA
+  bool windows = true;                       // NCCL_WIN_ENABLE
   bool single_copy = true;                   // TUTTI_SINGLE_COPY
   std::optional<size_t> one_shot_bytes;      // TUTTI_ONE_SHOT_BYTES
   std::string dump_folder;                   // TUTTI_DUMP_DIR

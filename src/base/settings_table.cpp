@@ -115,6 +115,8 @@ constexpr SettingRow kSettingRows[] = {
      "Ranks with different values behave as if on different hosts."},
     {"NCCL_P2P_DISABLE", kFlagForm, kField<&Settings::p2p_disable>, kShared, "0",
      "1 turns off direct access to other ranks' memory."},
+    {"NCCL_WIN_ENABLE", kFlagForm, kField<&Settings::windows>, kShared, "1",
+     "0 turns off the device API. A GPU window is then a registered buffer."},
     {"NCCL_SHM_DISABLE", kFlagForm, kField<&Settings::shm_disable>, kShared, "0",
      "1 turns off the shared-memory transport."},
     {"NCCL_NET", kTextForm, kField<&Settings::net>, kPerRank, "a plugin's, else IB, else Socket",

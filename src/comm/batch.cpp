@@ -52,7 +52,8 @@ const Call* Batch::add(ncclComm_t handle, const Request& request) {
 
 void Batch::add_checked(const Communicator& comm, std::span<const Call> calls) {
   if (handles_.empty() || handles_.back() != comm.handle()) handles_.push_back(comm.handle());
-  for (const Call& call : calls) host_tasks_.push_back({&comm.executor(), call});
+  std::vector<Task>& tasks = comm.kind() == Kind::Device ? device_tasks_ : host_tasks_;
+  for (const Call& call : calls) tasks.push_back({&comm.executor(), call});
 }
 
 void Batch::pair_loop(const Communicator& comm, const Call& call) {

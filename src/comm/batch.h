@@ -17,7 +17,7 @@ class Batch {
  public:
   // Gives the checked call, until the next one is added, or null if it has nothing to do.
   const Call* add(ncclComm_t handle, const Request& request);
-  // For one-sided calls, which only host ranks have.
+  // For one-sided calls.
   void add_checked(const Communicator& comm, std::span<const Call> calls);
   // Both leave the batch empty, whether or not they throw.
   void run();

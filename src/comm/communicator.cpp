@@ -210,7 +210,8 @@ void Communicator::abort() noexcept {
   const std::lock_guard lock(mutex_);
   aborted_ = true;
   if (meeting_ != nullptr) meeting_->cancel();
-  if (!is(Starting)) session_->abort(executor_.get());
+  // Peers' own kernels may be waiting in an ncclDevComm's barriers, which no executor sees.
+  if (!is(Starting)) session_->abort(dev_comms_ > 0 ? nullptr : executor_.get());
 }
 
 void Communicator::revoke() noexcept {

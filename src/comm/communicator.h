@@ -85,6 +85,7 @@ class Communicator {
   Executor& executor() const noexcept { return *executor_; }
   const std::shared_ptr<Tracer>& tracer() const noexcept { return tracer_; }  // It may be null.
   Registrations& registrations() noexcept { return registrations_; }
+  void count_dev_comms(int change) noexcept { dev_comms_ += change; }
   // The fields that NCCL's Destroy, Abort and Finalize lines show. It works in any state.
   std::string describe() const;
 
@@ -140,6 +141,7 @@ class Communicator {
   std::shared_ptr<Tracer> tracer_;
   Operators operators_;
   Registrations registrations_;
+  std::atomic<int> dev_comms_ = 0;
   std::optional<ncclUniqueId> growth_id_;
 
   mutable std::mutex mutex_;  // Guards the members below.

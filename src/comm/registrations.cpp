@@ -4,12 +4,19 @@
 #include <atomic>
 
 #include "base/standard_descriptors.h"
+#include "comm/windows.h"
 
 namespace tutti::comm {
 
-void* Registrations::add(Executor& executor, void* buffer, size_t bytes) {
+Registrations::~Registrations() {
+  for (const auto& [handle, window] : windows_) {
+    if (window.is_on_device) unlist_device_window(handle);
+  }
+}
+
+void* Registrations::add(Executor& executor, void* buffer, size_t bytes, void* handle) {
   static constinit std::atomic<uintptr_t> last_handle{uintptr_t{6} << 44};
-  auto* handle = reinterpret_cast<void*>(last_handle += alignof(std::max_align_t));
+  if (handle == nullptr) handle = reinterpret_cast<void*>(last_handle += alignof(std::max_align_t));
   const Range range{buffer, bytes};
   const std::lock_guard lock(mutex_);
   const auto entry = ranges_.emplace(handle, range).first;
@@ -27,13 +34,16 @@ void* Registrations::add(Executor& executor, void* buffer, size_t bytes) {
   return handle;
 }
 
-void* Registrations::add_window(Executor& executor, void* buffer, size_t bytes, bool is_symmetric) {
-  void* const handle = add(executor, buffer, bytes);
+void* Registrations::add_window(Executor& executor, void* buffer, size_t bytes, bool is_symmetric,
+                                const DeviceWindow* device) {
+  void* const handle =
+      add(executor, buffer, bytes, device != nullptr ? device->memory.handle : nullptr);
   try {
     const std::lock_guard lock(mutex_);
     const Window window{last_window_ + 1, static_cast<const std::byte*>(buffer), bytes,
-                        is_symmetric};
+                        is_symmetric, device != nullptr};
     windows_.emplace(handle, window);
+    if (device != nullptr) list_device_window(handle, *device);
     executor.add_window(window.number, buffer, bytes);
     ++last_window_;
   } catch (...) {
@@ -62,11 +72,16 @@ bool Registrations::remove(Executor& executor, const void* handle) {
   const std::lock_guard lock(mutex_);
   const auto entry = ranges_.extract(handle);
   if (entry.empty()) return false;
-  if (const auto window = windows_.extract(handle)) executor.remove_window(window.mapped().number);
+  const auto window = windows_.extract(handle);
+  if (window) executor.remove_window(window.mapped().number);
+  if (window && window.mapped().is_on_device) unlist_device_window(handle);
   const Range range = entry.mapped();
   if (--uses_[range] == 0) {
     uses_.erase(range);
     executor.deregister_buffer(range.first, range.second);
+  }
+  if (SymmetricMemory* const symmetric = executor.symmetric_memory(); window && symmetric) {
+    symmetric->remove(static_cast<ncclWindow_t>(const_cast<void*>(handle)));
   }
   return true;
 }

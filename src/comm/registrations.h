@@ -8,15 +8,22 @@
 
 namespace tutti::comm {
 
+struct DeviceWindow;
+
 // One communicator's registered buffers and windows. Any thread may use it: PyTorch registers from
 // its allocator and deregisters from its watchdog. A buffer that is registered several times
 // reaches the executor once.
 class Registrations {
  public:
-  // Gives a handle that is unique in the process, and is no address.
-  void* add(Executor& executor, void* buffer, size_t bytes);
-  // Windows that ranks register as their nth belong together.
-  void* add_window(Executor& executor, void* buffer, size_t bytes, bool is_symmetric);
+  Registrations() = default;
+  Registrations(const Registrations&) = delete;
+  ~Registrations();
+
+  // Gives `handle`, or else one that is unique in the process and is no address.
+  void* add(Executor& executor, void* buffer, size_t bytes, void* handle = nullptr);
+  // Windows that ranks register as their nth belong together. `device` is null for a host rank.
+  void* add_window(Executor& executor, void* buffer, size_t bytes, bool is_symmetric,
+                   const DeviceWindow* device);
   // False if the handle is not one of these.
   bool remove(Executor& executor, const void* handle);
   std::optional<void*> buffer_of(const void* handle) const;
@@ -26,6 +33,7 @@ class Registrations {
     const std::byte* base;
     size_t bytes;
     bool is_symmetric;
+    bool is_on_device;
   };
   std::optional<Window> find_window(const void* handle) const;
   bool is_in_symmetric_window(const void* buffer, size_t bytes) const;

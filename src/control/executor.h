@@ -8,6 +8,7 @@
 
 #include "base/call.h"
 #include "control/statistics.h"
+#include "control/symmetric_memory.h"
 #include "tuning/choice.h"
 
 namespace tutti {
@@ -62,6 +63,8 @@ class Executor {
   // returned, no put writes there.
   virtual void add_window(uint32_t /*number*/, void* /*buffer*/, size_t /*bytes*/) {}
   virtual void remove_window(uint32_t /*number*/) {}
+  // Null on all ranks or on none.
+  virtual SymmetricMemory* symmetric_memory() noexcept { return nullptr; }
 
   // Give back and retake the staging memory. All ranks call these together.
   virtual void suspend() = 0;

@@ -20,6 +20,7 @@ class Island final : public Session {
   ~Island() override;
 
   Session& whole() const noexcept { return whole_; }
+  std::span<const int> ranks() const noexcept { return ranks_; }  // As the whole numbers them.
   int global(int local_rank) const noexcept { return ranks_[size_t(local_rank)]; }
   // Gives -1 for a rank of another island.
   int local(int global_rank) const noexcept { return locals_[size_t(global_rank)]; }

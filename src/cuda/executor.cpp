@@ -110,6 +110,11 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
                            placement_.delegates && rank != 0, settings.fault_grace);
   if (placement_.delegates)
     delegation_ = std::make_unique<Delegation>(view_, board, rank, regions_);
+  if (settings.windows && (surroundings.team_size > 1 || session_.size() == 1)) {
+    team_memory_ = std::make_unique<TeamMemory>(*island_, context, surroundings.team_size,
+                                                &view_.board->ranks[rank].stopped,
+                                                [this] { return calls_have_ended(); });
+  }
   prepare_memory(surroundings.resident_code);
   if (view_.spans_hosts) {
     uplink_ = std::make_unique<Uplink>(
@@ -129,6 +134,7 @@ GpuExecutor::~GpuExecutor() {
   island_->set_observer(nullptr);
   sampled_.reset();
   uplink_.reset();
+  team_memory_.reset();
   crew_.note_awaited(island_->rank(), 0);
   watch_.fail_waits();
   if (!stopped_ && order().used_by_graphs()) {
@@ -211,6 +217,7 @@ void GpuExecutor::drain() {
 
 void GpuExecutor::stop() noexcept {
   on_fault();
+  watch_.release_programs_kernels();
   hold().release();  // First, as a submission may be blocked behind a held kernel.
   const auto has_ended = [&] { return calls_have_ended(); };
   const Clock::time_point deadline = Clock::now() + kPatienceForKernels;

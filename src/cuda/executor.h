@@ -8,6 +8,7 @@
 #include "control/executor.h"
 #include "cuda/faults/wait_sampler.h"
 #include "cuda/memory/resources.h"
+#include "cuda/memory/team_memory.h"
 #include "cuda/proxy/uplink.h"
 #include "cuda/submit/delegation.h"
 #include "cuda/submit/encoder.h"
@@ -22,6 +23,7 @@ struct Surroundings {
   Placement placement;
   std::shared_ptr<Arena> arena;
   PlainBuffers plain_buffers = PlainBuffers::Unreachable;
+  int team_size = 1;  // Of an LSA team.
   std::string bus_id;
   std::unique_ptr<Network> network;  // Only where there are other islands.
   std::optional<Tuner> tuner;
@@ -49,6 +51,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   void note_fault_returned() noexcept override { hold().note_fault_returned(); }
   void register_buffer(void* buffer, size_t bytes) override;
   void deregister_buffer(void* buffer, size_t bytes) override;
+  SymmetricMemory* symmetric_memory() noexcept override { return team_memory_.get(); }
   void suspend() override;
   void resume() override;
   MemoryUse memory_use() const noexcept override;
@@ -63,6 +66,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   StreamOrder& order() const noexcept { return resources_->order; }
   Crew& crew() const noexcept { return crew_; }
   const Encoder& encoder() const noexcept { return encoder_; }
+  const TeamMemory& team_memory() const noexcept { return *team_memory_; }
   Delegation* delegation() const noexcept { return delegation_.get(); }
 
   // Brackets a submission, which stop() waits for. Beginning after stop() throws.
@@ -101,6 +105,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   OwnRegions regions_;
   const Encoder encoder_;
   std::unique_ptr<Delegation> delegation_;
+  std::unique_ptr<TeamMemory> team_memory_;
   std::unique_ptr<Uplink> uplink_;
   std::optional<SampledRank> sampled_;
   driver::MemoryProbe probe_;

@@ -24,6 +24,7 @@ namespace tutti::driver {
   X(cuMemsetD8Async) X(cuPointerGetAttributes) \
   X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease) X(cuMemAddressReserve) \
   X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
+  X(cuMemGetAddressRange) X(cuMemRetainAllocationHandle) X(cuDeviceTotalMem) \
   X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \
   X(cuMemGetHandleForAddressRange) X(cuStreamBatchMemOp) \
   X(cuFuncSetAttribute) X(cuStreamCreateWithPriority) \

@@ -63,6 +63,18 @@ PhysicalMemory PhysicalMemory::import_from(const Fd& fd, size_t bytes) {
   return {handle, bytes};
 }
 
+std::pair<std::byte*, PhysicalMemory> PhysicalMemory::find_mapped_at(std::byte* address) {
+  CUdeviceptr base = 0;
+  size_t bytes = 0;
+  CUmemGenericAllocationHandle handle = 0;
+  if (api().cuMemGetAddressRange(&base, &bytes, to_device(address)) != CUDA_SUCCESS ||
+      api().cuMemRetainAllocationHandle(&handle, from_device(base)) != CUDA_SUCCESS) {
+    fail(ncclInvalidArgument, "the memory at {} is not from ncclMemAlloc or cuMemCreate",
+         static_cast<void*>(address));
+  }
+  return {from_device(base), PhysicalMemory(handle, bytes)};
+}
+
 PhysicalMemory::PhysicalMemory(PhysicalMemory&& other) noexcept
     : handle_(other.handle_), bytes_(std::exchange(other.bytes_, 0)) {}
 

@@ -56,6 +56,8 @@ class PhysicalMemory {
   // Memory that a network card may reach.
   static PhysicalMemory create_for_network(int device, size_t bytes);
   static PhysicalMemory import_from(const Fd& fd, size_t bytes);
+  // The allocation that an address lies in, and where that begins.
+  static std::pair<std::byte*, PhysicalMemory> find_mapped_at(std::byte* address);
   PhysicalMemory(PhysicalMemory&& other) noexcept;
   PhysicalMemory& operator=(PhysicalMemory&&) = delete;
   ~PhysicalMemory();

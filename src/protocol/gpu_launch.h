@@ -94,6 +94,24 @@ struct TransferBatch {
   Transfer transfers[kInlineTransfers];
 };
 
+// A put or a bare signal, or a wait for signals.
+struct OneSidedStep {
+  std::byte *source, *target;
+  size_t bytes;
+  uint64_t* own_count;  // Of the signals that this rank has sent to the peer, or taken from it.
+  uint64_t* arrived;    // Their count where they arrive.
+  uint32_t signals;     // That a wait takes.
+  int peer;
+};
+
+struct OneSidedBatch {
+  View view;
+  Stamp stamp;
+  int rank;
+  uint32_t count;
+  OneSidedStep steps[kWarpThreads];
+};
+
 // Arguments are the one way to the GPU that needs no memory kept alive for a graph.
 struct Upload {
   static constexpr uint32_t kMostWords = 500;
@@ -120,6 +138,7 @@ struct EndHold {
 
 inline constexpr size_t kMaxArgumentBytes = 4096;
 static_assert(sizeof(Batch<kBatchCapacity>) <= kMaxArgumentBytes &&
-              sizeof(TransferBatch) <= kMaxArgumentBytes && sizeof(Upload) <= kMaxArgumentBytes);
+              sizeof(TransferBatch) <= kMaxArgumentBytes && sizeof(Upload) <= kMaxArgumentBytes &&
+              sizeof(OneSidedBatch) <= kMaxArgumentBytes);
 
 }  // namespace tutti::cuda

@@ -274,6 +274,9 @@ struct Mandate {
   WideGate given, done;
 };
 
+// In the call number of a wait for signals, beside the count that it waits for.
+inline constexpr uint64_t kSignalWaitMark = uint64_t{1} << 62;
+
 struct WaitNote {
   uint64_t id;  // Changes when the rank moves on.
   uint64_t call_number;
@@ -306,6 +309,7 @@ struct alignas(128) RankBoard {
   WaitNote wait;
   MismatchNote mismatch;
   uint8_t absent[kMaxRanks];  // A spinning kernel keeps setting these, and the CPU clears them.
+  uint32_t stopped;  // Ends the waits of the program's own kernels, as an ncclDevComm's abort flag.
 };
 
 struct Board {

@@ -122,7 +122,7 @@ TEST(Library, HasEverySymbolInItsManual) {
 }
 
 TEST(Library, SaysWhatItDoesNotSupport) {
-  const auto unsupported = testing::ContainsRegex("^DevComm|Requirement$|DevicePointer$|LeInfo$");
+  const auto unsupported = testing::ContainsRegex("^Gin.*Requirement$|LeInfo$");
   int refused = 0;
   for (const std::string name : kNcclSymbols) {
     if (!testing::Value(name, unsupported)) continue;
@@ -130,12 +130,12 @@ TEST(Library, SaysWhatItDoesNotSupport) {
     EXPECT_THAT(ENTRY(ncclGetLastError)(nullptr), testing::StartsWith("nccl" + name + ": Tutti "));
     ++refused;
   }
-  EXPECT_EQ(refused, 14);
+  EXPECT_EQ(refused, 6);
   const ncclEncryptionConfig_t plain = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
   EXPECT_EQ(ENTRY(ncclSetEncryption)(&plain), ncclSuccess);
 }
 
-TEST(Library, TellsClientsThatItHasNoDeviceApi) {
+TEST(Library, TellsClientsThatHostRanksHaveNoDeviceApi) {
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   ncclComm_t comms[2] = {};
   ASSERT_EQ(ENTRY(tuttiCommInitAll)(comms, 2, nullptr, tuttiKindHost, nullptr), ncclSuccess);

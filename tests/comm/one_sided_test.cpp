@@ -1,11 +1,11 @@
+#include <nccl_device.h>
+
 #include <cstring>
 #include <numeric>
 #include <random>
 #include <thread>
 
 #include "comm/ranks.h"
-
-extern "C" ncclResult_t ncclCommQueryProperties(ncclComm_t comm, void* properties);
 
 namespace tutti::comm_test {
 namespace {
@@ -245,21 +245,11 @@ TEST(OneSided, BadArgumentsAreRefusedAndCostNothing) {
 }
 
 TEST(OneSided, ShowInAHostCommunicatorsProperties) {
-  struct {
-    size_t size = 56;
-    unsigned magic = NCCL_API_MAGIC;
-    unsigned version = NCCL_VERSION(2, 29, 7);
-    int rank = 0, ranks = 0, cuda_device = 0, nvml_device = 0;
-    bool device_api = true, multimem = true;
-    int gin_type = 1, lsa_teams = 1;
-    bool host_rma = false;
-    int railed_gin_type = 1;
-  } properties;
+  ncclCommProperties properties = NCCL_COMM_PROPERTIES_INITIALIZER;
   Ranks ranks(1);
   EXPECT_OK(ncclCommQueryProperties(ranks[0], &properties));
-  EXPECT_TRUE(properties.host_rma);
-  EXPECT_FALSE(properties.device_api || properties.gin_type != 0 ||
-               properties.railed_gin_type != 0);
+  EXPECT_TRUE(properties.hostRmaSupport);
+  EXPECT_FALSE(properties.deviceApiSupport);
 }
 
 }  // namespace

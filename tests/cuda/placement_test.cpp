@@ -44,6 +44,21 @@ TEST(Placement, RanksOfOneContextHaveTheSameDirectPeers) {
             (std::vector<RankSet>{0b1011, 0b1011, 0b1100, 0b1111}));
 }
 
+TEST(Placement, TeamsAreEqualRunsOfRanksThatReachEachOther) {
+  const auto length = [](const std::vector<int>& ranks, const PeerAccess& access) {
+    const int count = int(ranks.size());
+    return longest_team(ranks, place(machine(count, 1, count), access).direct_peers);
+  };
+  EXPECT_EQ(length({0, 1, 2, 3, 4, 5, 6, 7}, switched), 8);
+  EXPECT_EQ(length({0, 1, 2, 3, 4, 5, 6, 7}, in_fours), 4);
+  EXPECT_EQ(length({0, 1, 2, 3, 4, 5}, in_fours), 2);
+  EXPECT_EQ(length({0, 1, 2, 3}, unlinked), 1);
+  EXPECT_EQ(length({8, 9, 10, 11}, switched), 4);
+  EXPECT_EQ(length({6, 7, 8, 9}, switched), 2);
+  EXPECT_EQ(length({0, 1, 4, 5}, switched), 2);
+  EXPECT_EQ(length({0, 2, 4, 6}, switched), 1);
+}
+
 TEST(Placement, RoundsAreStagedInOneSortOfMemory) {
   const Placement placement = place(machine(9, 1, 8), in_fours);
   EXPECT_FALSE(placement.walks_plans());

@@ -59,6 +59,8 @@ struct Board {
   std::atomic<size_t> report_count{0};
   std::array<std::array<char, 1024>, 24> reports{};
 
+  std::atomic<const char*> skip_reason{nullptr};  // A literal, for this round.
+
   std::array<std::byte, 256> mailbox{};
   std::atomic<double> marked_time{0};  // For a test to note when something happened.
 

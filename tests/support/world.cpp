@@ -153,8 +153,11 @@ void World::publish(const std::string& trouble) const {
     log.replace(kLogBytesShown / 2, log.size() - kLogBytesShown, "\n[...]\n");
   }
   if (!log.empty()) log.insert(0, "The ranks printed:\n");
+  const char* const skip_reason = board_->skip_reason.exchange(nullptr);
   if (!failures.empty()) {
     ADD_FAILURE() << failures << log;
+  } else if (skip_reason != nullptr) {
+    GTEST_SKIP() << skip_reason;
   } else if (options().verbose) {
     std::fputs(log.c_str(), stdout);
   }

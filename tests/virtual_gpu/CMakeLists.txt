@@ -22,7 +22,8 @@ tutti_stand_in(virtual_cuda cuda ${sources})
 tutti_stand_in(virtual_nvml nvidia-ml nvml.cpp driver/machine.cpp)
 
 set(TUTTI_VIRTUAL_KERNEL_FLAGS -O1 -g1 CACHE STRING "For the kernels as host C++; -Og;-g suits gdb")
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/device/*.cu conformance/*.cu)
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/device/*.cu conformance/*.cu
+     ${PROJECT_SOURCE_DIR}/tests/collectives/*.cu ${PROJECT_SOURCE_DIR}/examples/*.cu)
 set(objects "")
 foreach(source IN LISTS kernels)
   get_filename_component(name ${source} NAME_WE)
@@ -33,6 +34,7 @@ foreach(source IN LISTS kernels)
             -std=c++20 -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing
             -ffp-contract=off ${TUTTI_VIRTUAL_KERNEL_FLAGS} -I${CMAKE_CURRENT_SOURCE_DIR}/twins
             -I${PROJECT_SOURCE_DIR}/tests -I${PROJECT_SOURCE_DIR}/src
+            -I${PROJECT_SOURCE_DIR}/include -DTUTTI_NO_CUDA_HEADERS
     DEPENDS ${source} compile-kernels
     DEPFILE ${object}.d
     COMMENT "Compiling GPU kernels as host C++: ${name}")

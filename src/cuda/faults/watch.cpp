@@ -54,6 +54,8 @@ bool Watch::agent_is_at_work() const noexcept { return read_board(board_.agent_a
 
 void Watch::abandon_buffers() noexcept { write_board(own_.abandoned, 1); }
 
+void Watch::release_programs_kernels() noexcept { write_board(own_.stopped, 1); }
+
 RankSet Watch::take_marks() noexcept {
   RankSet marked = 0;
   for (int rank = 0; rank < session_.size(); ++rank) {
@@ -169,6 +171,10 @@ RankSet Watch::tick(const Wait* remote) noexcept {
   }
   wait.absent_ranks = absent_;
   wait.advice = (absent & crew_) != 0 ? kSharedGpuAdvice : nullptr;
+  if (note.kind == Collective::Recv && (note.call_number & kSignalWaitMark) != 0) {
+    wait.call_number &= ~kSignalWaitMark;
+    wait.advice = "this is an ncclWaitSignal, and its number is that of the signal that it needs";
+  }
   session_.whole().still_waiting(wait);
   return absent;
 }

@@ -20,6 +20,9 @@ class Watch {
   void fail_waits() noexcept;
   // Kernels that fail from now on leave their outputs as they are.
   void abandon_buffers() noexcept;
+  // Ends the waits in the device API's barriers. A fault alone must not, as those kernels would
+  // then go on with what never came.
+  void release_programs_kernels() noexcept;
   // Whether rank 0's kernel may be using the other ranks' buffers.
   bool agent_is_at_work() const noexcept;
   // Reports the wait that the GPU is in, together with the proxy's if there is one, and gives the

@@ -11,7 +11,7 @@
 
 // Defined by the assembler file that layer.cmake writes.
 extern "C" const char tutti_one_shot_image[], tutti_bulk_image[], tutti_transfers_image[],
-    tutti_two_shot_image[], tutti_chores_image[];
+    tutti_two_shot_image[], tutti_one_sided_image[], tutti_chores_image[];
 
 namespace tutti::cuda {
 namespace {
@@ -66,6 +66,7 @@ Context::Context(const Binding& binding, uint64_t id)
   }
   CUmodule one_shot = load_module(tutti_one_shot_image);
   CUmodule two_shot = load_module(tutti_two_shot_image);
+  CUmodule one_sided = load_module(tutti_one_sided_image);
   CUmodule chores = load_module(tutti_chores_image);
   kernels_ = {load_kernel(one_shot, "tutti_one_shot"),
               load_kernel(one_shot, "tutti_sum_2"),
@@ -77,6 +78,8 @@ Context::Context(const Binding& binding, uint64_t id)
               load_kernel(two_shot, "tutti_two_shot_8"),
               load_kernel(load_module(tutti_bulk_image), "tutti_bulk"),
               load_kernel(load_module(tutti_transfers_image), "tutti_transfer"),
+              load_kernel(one_sided, "tutti_put"),
+              load_kernel(one_sided, "tutti_wait_for_signals"),
               load_kernel(chores, "tutti_upload"),
               load_kernel(chores, "tutti_test_peers"),
               load_kernel(chores, "tutti_end_hold")};

@@ -21,6 +21,8 @@ enum class Kernel {
   TwoShot8,
   Bulk,
   Transfer,
+  Put,
+  WaitForSignals,
   Upload,
   TestPeers,
   EndHold

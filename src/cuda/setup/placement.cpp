@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -179,6 +180,19 @@ Placement choose_placement(std::span<const PeerInfo> island, std::span<const Ran
   placement.medium = medium_of(placement);
   size_kernels(placement, all, one_gpu && !is_told_apart && !placement.spans_hosts());
   return placement;
+}
+
+int longest_team(std::span<const int> ranks, std::span<const RankSet> direct_peers) noexcept {
+  int length = std::gcd(ranks.front(), ranks.back() + 1);
+  RankSet run = only(0);
+  for (size_t at = 1; at < ranks.size(); ++at) {
+    if (ranks[at] != ranks[at - 1] + 1 || (direct_peers[at] & run) != run) {
+      length = std::gcd(length, std::gcd(ranks[at - 1] + 1, ranks[at]));
+      run = 0;
+    }
+    run |= only(int(at));
+  }
+  return length;
 }
 
 bool outnumbers_queues(int ranks_in_context, int hardware_queues) noexcept {

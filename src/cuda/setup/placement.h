@@ -78,6 +78,10 @@ struct Placement {
 Placement choose_placement(std::span<const PeerInfo> island, std::span<const RankSet> reachable,
                            std::span<const PeerInfo> all, const Settings& settings);
 
+// The greatest length of LSA teams that suits an island: cut into runs of it, the whole has no run
+// in which a rank of the island fails to reach another. `ranks` are the island's, in the whole.
+int longest_team(std::span<const int> ranks, std::span<const RankSet> direct_peers) noexcept;
+
 // Whether so many ranks launch in one context that their streams are likely to share a hardware
 // queue, where one rank's waiting kernel can hold back the launch that it waits for.
 bool outnumbers_queues(int ranks_in_context, int hardware_queues) noexcept;

@@ -1,6 +1,7 @@
 // Makes a rank's executor, together with all other ranks.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -140,13 +141,16 @@ Surroundings explore(Session& session, const Context& context, const Settings& s
   fabric.keeps_lines_whole = fabric.layout.peers_use_nvlink && !placement.uses_host_memory();
   fabric.reaches_buffers =
       placement.single_copy && found.plain_buffers != PlainBuffers::Unreachable;
+  found.team_size = longest_team(found.island->ranks(), placement.direct_peers);
   if (placement.spans_hosts()) {
     struct HostLinks {
       Medium medium;
       bool keeps_lines_whole;
+      uint8_t team_size;
     };
-    const HostLinks own{fabric.medium, fabric.keeps_lines_whole};
+    const HostLinks own{fabric.medium, fabric.keeps_lines_whole, uint8_t(found.team_size)};
     for (const HostLinks& each : session.all_gather(own)) {
+      found.team_size = std::gcd(found.team_size, each.team_size);
       fabric.medium = std::max(fabric.medium, each.medium);
       fabric.keeps_lines_whole &= each.keeps_lines_whole;
     }

@@ -7,6 +7,7 @@
 #include "base/per_thread.h"
 #include "cuda/executor.h"
 #include "cuda/gpu.h"
+#include "cuda/submit/launch_one_sided.h"
 #include "driver/launch_turn.h"
 
 namespace tutti::cuda {
@@ -46,7 +47,9 @@ class Group {
     try {
       sort_into_lanes(tasks);
       for (Lane* lane : lanes_) read_capture(*lane);
-      for (const Task& task : tasks) static_cast<GpuExecutor*>(task.executor)->record(task.call);
+      for (const Task& task : tasks) {
+        if (!task.call.is_one_sided()) static_cast<GpuExecutor*>(task.executor)->record(task.call);
+      }
       for (const Lane* lane : lanes_) count_calls(*lane);
       order_lanes();
       for (Lane* lane : lanes_) {
@@ -58,6 +61,7 @@ class Group {
                  a.executor->session().id() == b.executor->session().id();
         }));
       }
+      launch_one_sided(one_sided_);
       for (GpuExecutor* executor : entered_) executor->linger();
     } catch (...) {
       release_lanes();
@@ -72,6 +76,11 @@ class Group {
       auto& executor = static_cast<GpuExecutor&>(*task.executor);
       const Call& call = task.call;
       if (does_nothing(call, executor.session().size())) continue;
+      if (call.is_one_sided()) {
+        enter(executor);
+        one_sided_.push_back(&task);
+        continue;
+      }
       Lane& lane = lane_of(executor, is_point_to_point(call.kind));
       lane.calls.push_back(&call);
       auto* stream = static_cast<CUstream>(call.stream);
@@ -81,15 +90,18 @@ class Group {
     }
   }
 
+  void enter(GpuExecutor& executor) {
+    if (std::find(entered_.begin(), entered_.end(), &executor) != entered_.end()) return;
+    entered_.reserve(entered_.size() + 1);
+    executor.begin_submitting();
+    entered_.push_back(&executor);
+  }
+
   Lane& lane_of(GpuExecutor& executor, bool is_transfers) {
     for (Lane* lane : lanes_) {
       if (lane->executor == &executor && lane->is_transfers == is_transfers) return *lane;
     }
-    if (std::find(entered_.begin(), entered_.end(), &executor) == entered_.end()) {
-      entered_.reserve(entered_.size() + 1);
-      executor.begin_submitting();
-      entered_.push_back(&executor);
-    }
+    enter(executor);
     if (storage_.size() == lanes_.size()) storage_.emplace_back();
     Lane& lane = storage_[lanes_.size()];
     lane.executor = &executor;
@@ -106,6 +118,7 @@ class Group {
     for (GpuExecutor* executor : entered_) executor->end_submitting();
     entered_.clear();
     lanes_.clear();
+    one_sided_.clear();
   }
 
   // Launches that share a stream must come in one order on all ranks. Collectives keep the order of
@@ -234,6 +247,7 @@ class Group {
 
   std::deque<Lane> storage_;
   std::vector<Lane*> lanes_;
+  std::vector<const Task*> one_sided_;
   std::vector<GpuExecutor*> entered_;
   std::vector<Portion> portions_;
   std::vector<std::pair<int, int>> sends_, receives_;

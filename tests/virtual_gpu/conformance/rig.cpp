@@ -1,15 +1,10 @@
 #include "virtual_gpu/conformance/rig.h"
 
-#include <fstream>
-#include <iterator>
+extern "C" const char tutti_probes_image[];
 
 namespace tutti::probes {
 
-const void* Gpu::image() {
-  std::ifstream file(PROBES_IMAGE, std::ios::binary);
-  static const std::string bytes(std::istreambuf_iterator<char>(file), {});
-  return bytes.data();
-}
+const void* Gpu::image() { return tutti_probes_image; }
 
 void OneGpu::SetUp() {
   if (driver::device_count() == 0) GTEST_SKIP() << "This machine has no GPU.";

@@ -8,6 +8,7 @@
 
 #include "virtual_gpu/device/hardware.h"
 
+#define __CUDACC__ 1
 #define __device__
 #define __host__
 #define __global__ __attribute__((visibility("default")))

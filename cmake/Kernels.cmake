@@ -1,0 +1,32 @@
+# Compiles each .cu file to a fatbin, and makes a library with those as tutti_NAME_image.
+function(tutti_kernel_library target)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "FLAGS;SOURCES")
+  set(images "")
+  set(embedding "  .section .note.GNU-stack,\"\",%progbits\n  .section .rodata\n")
+  foreach(source IN LISTS given_SOURCES)
+    get_filename_component(name ${source} NAME_WE)
+    get_filename_component(source ${source} ABSOLUTE)
+    set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
+    add_custom_command(
+      OUTPUT ${image}
+      COMMAND ${TUTTI_NVCC} -fatbin -std=c++20 --expt-relaxed-constexpr ${given_FLAGS}
+              -MD -MF ${image}.d -o ${image} ${source}
+      DEPENDS ${source}
+      DEPFILE ${image}.d
+      COMMENT "Compiling GPU kernels: ${name}")
+    list(APPEND images ${image})
+    string(APPEND embedding "  .balign 16\n  .globl tutti_${name}_image\n  .hidden tutti_${name}_image\n"
+                            "tutti_${name}_image:\n  .incbin \"${image}\"\n")
+  endforeach()
+  set(assembly ${CMAKE_CURRENT_BINARY_DIR}/${target}.s)
+  file(CONFIGURE OUTPUT ${assembly} CONTENT "${embedding}" @ONLY)
+  set_property(SOURCE ${assembly} PROPERTY OBJECT_DEPENDS ${images})
+  add_library(${target} STATIC ${assembly} ${images})
+endfunction()
+
+if(TUTTI_HAS_CUDA)
+  enable_language(ASM)
+  # For tests and examples. Newer GPUs compile the PTX that comes with the oldest architecture.
+  list(GET TUTTI_CUDA_ARCHITECTURES 0 oldest)
+  set(TUTTI_QUICK_KERNEL_FLAGS -arch=sm_${oldest} -DTUTTI_NO_CUDA_HEADERS -I${PROJECT_SOURCE_DIR}/include)
+endif()

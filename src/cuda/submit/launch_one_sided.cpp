@@ -1,0 +1,97 @@
+#include "cuda/submit/launch_one_sided.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "cuda/executor.h"
+#include "driver/launch_turn.h"
+
+namespace tutti::cuda {
+namespace {
+
+constexpr size_t kPutBytesPerBlock = size_t{32} << 10;
+
+// The steps of one launch run side by side, so none may depend on another.
+bool may_join(const OneSidedBatch& batch, const OneSidedStep& step) noexcept {
+  return batch.count < std::size(batch.steps) &&
+         std::none_of(batch.steps, batch.steps + batch.count, [&](const OneSidedStep& earlier) {
+           return earlier.peer == step.peer || earlier.peer == batch.rank ||
+                  step.peer == batch.rank;
+         });
+}
+
+OneSidedStep step_of(GpuExecutor& executor, const Call& call) noexcept {
+  const bool is_put = call.kind == Collective::Send;
+  const int own = executor.session().rank();
+  const auto counts = [&](int at, int of) {
+    return executor.team_memory().signal_counts(at, of, call.one_sided.signal);
+  };
+  return {.source = static_cast<std::byte*>(const_cast<void*>(call.input)),
+          .target = static_cast<std::byte*>(call.output),
+          .bytes = call.segment_bytes(),
+          .own_count = is_put ? &counts(own, call.root)->sent : &counts(own, call.root)->taken,
+          .arrived = is_put ? &counts(call.root, own)->arrived : &counts(own, call.root)->arrived,
+          .signals = is_put ? 0 : uint32_t(call.one_sided.awaited_signals),
+          .peer = executor.island().local(call.root)};
+}
+
+Grid grid_of_puts(const OneSidedBatch& batch, const Placement& placement) noexcept {
+  const size_t most =
+      std::ranges::max(std::span(batch.steps, batch.count), {}, &OneSidedStep::bytes).bytes;
+  const size_t blocks =
+      std::min(divide_up(most, kPutBytesPerBlock), size_t(placement.blocks) / batch.count);
+  return {uint32_t(std::max<size_t>(blocks, 1)), batch.count, kBlockThreads, false};
+}
+
+// Launches a task together with those of its rank that follow and may join it, and erases them.
+void launch_from(std::vector<const Task*>& tasks, std::vector<const Task*>::iterator next) {
+  const Task& first = **next;
+  auto& executor = static_cast<GpuExecutor&>(*first.executor);
+  auto* const stream = static_cast<CUstream>(first.call.stream);
+  executor.session().throw_if_failed();
+  const Context& context = executor.context();
+  const driver::ContextScope scope(context.handle());
+  const driver::Capture capture = driver::capture_of(stream);
+  OneSidedBatch batch{
+      executor.encoder().view(), stamp_of(first.call), executor.island().rank(), 0, {}};
+  while (next != tasks.end()) {
+    const Call& call = (*next)->call;
+    const OneSidedStep step = step_of(executor, call);
+    if (call.kind != first.call.kind || call.stream != stream || !may_join(batch, step)) break;
+    batch.steps[batch.count++] = step;
+    if (!capture) executor.count(call);
+    next = std::find_if(tasks.erase(next), tasks.end(),
+                        [&](const Task* task) { return task->executor == &executor; });
+  }
+  const bool is_alone = capture || std::popcount(executor.crew().members()) == 1;
+  const driver::LaunchTurn turn =
+      is_alone ? driver::LaunchTurn() : driver::LaunchTurn(stream, true);
+  executor.order().follow(stream, capture);
+  if (first.call.kind == Collective::Send) {
+    context.launch(Kernel::Put, grid_of_puts(batch, executor.encoder().placement()), &batch,
+                   stream);
+  } else {
+    context.launch(Kernel::WaitForSignals, {1, 1, kWarpThreads, false}, &batch, stream);
+  }
+  executor.order().mark(stream, capture);
+}
+
+}  // namespace
+
+// Puts go first where their rank's order allows, as a wait holds up all that shares its queue.
+void launch_one_sided(std::vector<const Task*>& tasks) {
+  while (!tasks.empty()) {
+    std::array<const Executor*, kMaxRanks> waiting{};
+    auto end_of_waiting = waiting.begin();
+    const auto free_put = std::find_if(tasks.begin(), tasks.end(), [&](const Task* task) {
+      if (std::find(waiting.begin(), end_of_waiting, task->executor) != end_of_waiting)
+        return false;
+      if (task->call.kind == Collective::Send || end_of_waiting == waiting.end()) return true;
+      *end_of_waiting++ = task->executor;
+      return false;
+    });
+    launch_from(tasks, free_put != tasks.end() ? free_put : tasks.begin());
+  }
+}
+
+}  // namespace tutti::cuda

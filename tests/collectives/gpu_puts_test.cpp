@@ -1,0 +1,155 @@
+// One-sided calls on GPUs.
+#include "collectives/team_windows.h"
+#include "support/faults.h"
+
+namespace tutti::test {
+namespace {
+
+constexpr size_t kPutRoom = 70'000;
+
+// The rank so many places further on in the caller's LSA team.
+int neighbour(ncclComm_t comm, int places) {
+  const ncclTeam team = ncclTeamLsa(comm);
+  return ncclTeamRankToWorld(comm, team, (team.rank + team.nRanks + places) % team.nRanks);
+}
+
+std::vector<uint8_t> pattern_of_rank(int rank) {
+  std::vector<uint8_t> bytes(kPutRoom);
+  for (size_t at = 0; at < bytes.size(); ++at)
+    bytes[at] = uint8_t(1 + (at * 7 + size_t(rank) * 31) % 251);
+  return bytes;
+}
+
+ncclResult_t wait_for(int signals, int peer, Rank& rank, ncclComm_t comm) {
+  ncclWaitSignalDesc_t awaited{signals, peer, 0, 0};
+  return ncclWaitSignal(1, &awaited, comm, rank.stream(tuttiKindDevice));
+}
+
+}  // namespace
+
+// Each rank puts overlapping ranges to every rank of its team, itself included, in a part of the
+// target that is its own.
+SCENARIO(PutsLandInOrder, kThreads2 | kGrouped3 | kProcesses2 | kProcesses4 | kGpuOnly) {
+  Communicator& comm = worker.everyone();
+  if (!has_device_api(comm)) return;
+  const int team = ncclTeamLsa(comm.handle()).nRanks;
+  EXPECT_EQ(properties_of(comm.handle()).hostRmaSupport, team == comm.size());
+  TeamWindows sources(comm, kPutRoom);
+  TeamWindows targets(comm, kPutRoom * team);
+  struct Put {
+    size_t from, to, bytes;
+  };
+  std::vector<Put> puts{{0, 16, 65'536}, {5, 5, 0}};
+  for (const size_t most : {60'000, 3000, 20}) {
+    const size_t bytes = 1 + worker.random().below(most);
+    puts.push_back(
+        {worker.random().below(kPutRoom - bytes), worker.random().below(kPutRoom - bytes), bytes});
+  }
+  for (Rank& rank : worker.ranks()) {
+    sources.write(rank, pattern_of_rank(rank.number()));
+    targets.write(rank, {0});
+  }
+  worker.barrier();
+  MUST(in_group([&] {
+    return comm.for_each_grouped([&](Rank& rank, ncclComm_t handle) {
+      const size_t own_part = kPutRoom * size_t(ncclTeamLsa(handle).rank);
+      std::vector<ncclWaitSignalDesc_t> awaited;
+      for (const Put& put : puts) {
+        for (int places = 0; places < team; ++places) {
+          MUST(ncclPutSignal(sources.data(rank) + put.from, put.bytes, ncclUint8,
+                             neighbour(handle, places), targets.handle(rank), own_part + put.to, 0,
+                             0, 0, handle, rank.stream(tuttiKindDevice)));
+          awaited.push_back({1, neighbour(handle, places), 0, 0});
+        }
+      }
+      return ncclWaitSignal(int(awaited.size()), awaited.data(), handle,
+                            rank.stream(tuttiKindDevice));
+    });
+  }));
+  for (Rank& rank : worker.ranks()) {
+    std::vector<uint8_t> expected(kPutRoom * team);
+    for (int member = 0; member < team; ++member) {
+      const auto theirs = pattern_of_rank(rank.number() / team * team + member);
+      for (const Put& put : puts)
+        std::memcpy(&expected[kPutRoom * member + put.to], &theirs[put.from], put.bytes);
+    }
+    EXPECT_TRUE(targets.read(rank) == expected);
+  }
+  worker.barrier();
+}
+
+// Each replay passes the ranks' bytes one place on around the team.
+SCENARIO(PutsInAGraph, kThreads2 | kProcesses4 | kGpuOnly) {
+#if TUTTI_HAS_CUDA
+  Communicator& comm = worker.everyone();
+  if (!has_device_api(comm)) return;
+  Rank& rank = worker.first_rank();
+  ncclComm_t handle = comm.handle();
+  CUstream stream = rank.stream(tuttiKindDevice);
+  TeamWindows windows(comm, 2);
+  windows.write(rank, {uint8_t(rank.number()), 0xff});
+  MUST_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  const auto put = [&](size_t from, int peer) {
+    MUST(ncclPutSignal(windows.data(rank) + from, 1, ncclUint8, peer, windows.handle(rank),
+                       1 - from, 0, 0, 0, handle, stream));
+  };
+  put(0, neighbour(handle, 1));
+  MUST(wait_for(1, neighbour(handle, -1), rank, handle));
+  put(1, rank.number());
+  MUST(wait_for(1, rank.number(), rank, handle));
+  MUST(ncclSignal(neighbour(handle, -1), 0, 0, 0, handle, stream));  // Its next put may come.
+  MUST(wait_for(1, neighbour(handle, 1), rank, handle));
+  CUgraph graph = nullptr;
+  CUgraphExec ready = nullptr;
+  MUST_CUDA(cuStreamEndCapture(stream, &graph));
+  MUST_CUDA(cuGraphInstantiateWithFlags(&ready, graph, 0));
+  MUST_CUDA(cuGraphUpload(ready, stream));
+  rank.wait();
+  worker.barrier();
+  const int replays = ncclTeamLsa(handle).nRanks + 1;
+  for (int replay = 0; replay < replays; ++replay) MUST_CUDA(cuGraphLaunch(ready, stream));
+  EXPECT_EQ(windows.read(rank)[0], neighbour(handle, -1));
+  worker.barrier();
+  MUST_CUDA(cuGraphExecDestroy(ready));
+  MUST_CUDA(cuGraphDestroy(graph));
+#else
+  static_cast<void>(worker);
+#endif
+}
+
+SCENARIO(PutsSayWhatIsWrong, kProcesses2 | kGpuOnly | kFault) {
+  const Communicator comm(worker);
+  Rank& rank = worker.first_rank();
+  const int peer = 1 - rank.number();
+  const auto signal = [&] { return ncclSignal(peer, 0, 0, 0, comm.handle(), nullptr); };
+  EXPECT_REFUSED(signal(), ncclInvalidUsage,
+                 has_device_api(comm) ? "register a window" : "ncclSend");
+  if (!has_device_api(comm)) return;
+  const Buffer memory(rank, Memory::LibraryDevice, 4096);
+  ncclWindow_t window = nullptr;
+  MUST(ncclCommWindowRegister(comm.handle(), memory.data(), rank.number() == 0 ? 4096 : 100,
+                              &window, NCCL_WIN_COLL_SYMMETRIC));
+  EXPECT_REFUSED(
+      ncclPutSignal(memory.data(), 8, ncclUint8, peer, window, 96, 0, 0, 0, comm.handle(), nullptr),
+      ncclInvalidArgument, "at offset 96 ends outside");
+  MUST(ncclCommWindowDeregister(comm.handle(), window));
+}
+
+SCENARIO(PutsThatNeverComeAreReported, kThreads2 | kProcesses2 | kGpuOnly | kFault) {
+  Communicator comm(worker, {.settings = short_waits(false)});
+  if (!has_device_api(comm)) return;
+  Rank& rank = worker.first_rank();
+  const TeamWindows windows(comm, 1);
+  if (rank.number() == 0) {
+    const ncclResult_t returned = wait_for(1, 1, rank, comm.handle());
+    worker.barrier();
+    expect_failure(comm, returned, {ncclRemoteError, {}, 1}, now_seconds());
+  } else {
+    EXPECT_THAT(wait_for_stall_report(worker, 1), testing::HasSubstr("ncclWaitSignal"));
+    worker.barrier();
+  }
+  expect_prompt_end(comm, true);
+  rank.wait();
+}
+
+}  // namespace tutti::test
