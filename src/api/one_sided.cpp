@@ -30,19 +30,6 @@ void check_gpu_reach(const comm::Communicator& own, int peer, int index, int con
   }
 }
 
-// A GPU writes straight to the peer's window, whose size this rank knows.
-void aim_at_peer(const comm::Communicator& own, Call& put, ncclWindow_t handle) {
-  const comm::DeviceWindow window = comm::find_device_window(handle);
-  const int member = put.root % window.lsa_size;
-  const size_t bytes = window.memory.bytes[member];
-  if (put.one_sided.offset + put.segment_bytes() > bytes) {
-    own.refuse(ncclInvalidArgument,
-               "a put of {} bytes at offset {} ends outside rank {}'s window, which has {} bytes",
-               put.segment_bytes(), put.one_sided.offset, put.root, bytes);
-  }
-  put.output = window.memory.address(member, put.one_sided.offset);
-}
-
 // Checks what all three calls have.
 Call one_sided_call(const comm::Communicator& own, Collective kind, int peer, int index,
                     int context, void* stream) {
@@ -83,10 +70,18 @@ void add_payload(comm::Communicator& own, Call& put, const void* source, size_t 
                "ncclCommWindowRegister",
                static_cast<void*>(handle));
   }
-  if (offset > window->bytes || count > (window->bytes - offset) / width_of(put.type)) {
+  // A GPU writes straight to the peer's window, whose size it knows. A host rank's peer checks
+  // again.
+  size_t room = window->bytes;
+  if (own.kind() == comm::Kind::Device) {
+    const comm::DeviceWindow mapped = comm::find_device_window(handle);
+    room = mapped.memory.bytes[put.root % mapped.lsa_size];
+    put.output = mapped.memory.address(put.root % mapped.lsa_size, std::min(offset, room));
+  }
+  if (offset > room || count > (room - offset) / width_of(put.type)) {
     own.refuse(ncclInvalidArgument,
                "a put of {} {} at offset {} ends outside the window, which has {} bytes", count,
-               name_of(put.type), offset, window->bytes);
+               name_of(put.type), offset, room);
   }
   put.input = source;
   put.count = count;
@@ -101,7 +96,6 @@ void add_payload(comm::Communicator& own, Call& put, const void* source, size_t 
                "localbuff {} of {} bytes is not inside a window with NCCL_WIN_COLL_SYMMETRIC",
                source, put.segment_bytes());
   }
-  if (own.kind() == comm::Kind::Device) aim_at_peer(own, put, handle);
 }
 
 // `body` checks and issues the calls.

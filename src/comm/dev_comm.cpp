@@ -66,6 +66,8 @@ Wishes read_wishes(const Communicator& comm, const ncclDevCommRequirements& aske
                 asked.ginSignalCount > 0 || asked.ginCounterCount > 0 ||
                 asked.worldGinBarrierCount > 0,
             "GIN");
+  refuse_if(team_size < comm.size() && (asked.barrierCount > 0 || asked.railGinBarrierCount > 0),
+            "barriers between teams, and so GIN");
   refuse_if(asked.lsaMultimem, "multimem");
   refuse_if(asked.cftCaps != 0 || asked.cftBarrierCount > 0, "CFT");
   size_t seen = 0;
@@ -141,9 +143,9 @@ ncclResult_t create_dev_comm(Communicator& comm, const ncclDevCommRequirements& 
     comm.refuse(ncclInvalidUsage, "this communicator has no device API, as {}",
                 comm.kind() == Kind::Host ? "its ranks are on the CPU" : kNoSymmetricMemory);
   }
-  return schedule_job({comm.handle(), Job::Mode::Blocking,
-                       [wishes = read_wishes(comm, asked, memory->team_size()), result](
-                           Communicator& subject, Meeting&) { fulfil(subject, wishes, result); }});
+  return schedule_job(with_peers(
+      comm.handle(), [wishes = read_wishes(comm, asked, memory->team_size()), result](
+                         Communicator& subject, Meeting&) { fulfil(subject, wishes, result); }));
 }
 
 void destroy_dev_comm(Communicator& comm, const void* dev_comm) {

@@ -103,7 +103,8 @@ class BlockingRun {
   void run(Chain& chain) noexcept {
     for (Job& job : chain.jobs) {
       try {
-        if (!failed_.load() || job.mode == Job::Mode::Teardown) run_job(job, chain.meeting);
+        if (!failed_.load() || job.mode == Job::Mode::Teardown || job.is_awaited)
+          run_job(job, chain.meeting);
       } catch (...) {
         note_failure();
       }

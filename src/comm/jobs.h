@@ -45,7 +45,15 @@ struct Job {
   std::function<void()> afterwards = {};  // Runs even if `work` throws, once the subject is let go.
   // With this, `work` runs even if the subject is aborted first, and can tell the other ranks so.
   std::optional<Visit> held = {};
+  bool is_awaited = false;  // By peers, so it runs even after another job of its group has failed.
 };
+
+// A step that an existing communicator's ranks take together. It blocks on any communicator, as
+// clients take ncclInProgress from such calls for an error.
+inline Job with_peers(ncclComm_t subject, Job::Work work) {
+  return {
+      .subject = subject, .mode = Job::Mode::Blocking, .work = std::move(work), .is_awaited = true};
+}
 
 inline Job::Mode mode_of(const Setup& setup) noexcept {
   return setup.blocking() ? Job::Mode::Blocking : Job::Mode::Background;

@@ -26,9 +26,9 @@ ncclWindow_t add_window(Communicator& comm, void* buffer, size_t bytes, int flag
     device = {symmetric != nullptr ? symmetric->add(buffer, bytes, flags)
                                    : SymmetricWindow{.obstacle = kNoSymmetricMemory},
               bytes, lsa_size(comm), comm.size()};
-    if (device->memory.handle == nullptr) {
-      log::info(log::Subsystem::Reg, "Rank {}: kernels cannot use the window at {}, as {}",
-                comm.rank(), buffer, device->memory.obstacle);
+    if (symmetric != nullptr && device->memory.handle == nullptr) {
+      log::alert("rank {}: kernels cannot use the window at {}, as {}", comm.rank(), buffer,
+                 device->memory.obstacle);
     }
   }
   return static_cast<ncclWindow_t>(comm.registrations().add_window(
@@ -49,11 +49,10 @@ ncclResult_t register_window(Communicator& comm, void* buffer, size_t bytes, int
     *result = add_window(comm, buffer, bytes, flags);
     return ncclSuccess;
   }
-  // It blocks on any communicator, as clients take ncclInProgress from this call for an error.
-  return schedule_job({comm.handle(), Job::Mode::Blocking, [=](Communicator& subject, Meeting&) {
-                         subject.require_usable(Communicator::Suspended);
-                         *result = add_window(subject, buffer, bytes, flags);
-                       }});
+  return schedule_job(with_peers(comm.handle(), [=](Communicator& subject, Meeting&) {
+    subject.require_usable(Communicator::Suspended);
+    *result = add_window(subject, buffer, bytes, flags);
+  }));
 }
 
 void list_device_window(const void* handle, DeviceWindow window) {

@@ -11,7 +11,8 @@
 namespace tutti {
 
 inline constexpr char kNoSymmetricMemory[] =
-    "its ranks form no equal runs of GPUs that reach each other, or NCCL_WIN_ENABLE is 0";
+    "its ranks form no equal runs of GPUs that reach each other, or NCCL_P2P_DISABLE or "
+    "NCCL_WIN_ENABLE forbids it";
 
 // Of one-sided calls on GPUs.
 inline constexpr int kGpuSignalContexts = 16;

@@ -162,6 +162,23 @@ SCENARIO(DeviceApiWindowsComeAndGo, kThreads2 | kProcesses4 | kGpuOnly) {
   }
 }
 
+// XLA takes all its windows from one pool.
+SCENARIO(DeviceApiWindowsShareTheirAllocation, kProcesses2 | kGpuOnly) {
+  Communicator& comm = worker.everyone();
+  if (!has_device_api(comm)) return;
+  const Buffer pool(worker.first_rank(), Memory::LibraryDevice, 6 * kMiB);
+  std::array<ncclWindow_t, 3> windows{};
+  std::array<void*, 3> at_peer{};
+  for (size_t index = 0; index < windows.size(); ++index) {
+    MUST(ncclCommWindowRegister(comm.handle(), pool.data() + index * kMiB, 4096, &windows[index],
+                                0));
+    MUST(ncclGetPeerDevicePointer(windows[index], 0, 1 - comm.position(), &at_peer[index]));
+    EXPECT_EQ(uintptr_t(at_peer[index]) - uintptr_t(at_peer[0]), index * kMiB);
+    if (index > 0) MUST(ncclCommWindowDeregister(comm.handle(), windows[index - 1]));
+  }
+  MUST(ncclCommWindowDeregister(comm.handle(), windows.back()));
+}
+
 // As PyTorch's and XLA's allocators make it.
 SCENARIO(DeviceApiWindowOverSeveralAllocations, kProcesses2 | kGpuOnly) {
 #if TUTTI_HAS_CUDA

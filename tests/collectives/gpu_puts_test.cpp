@@ -129,9 +129,18 @@ SCENARIO(PutsSayWhatIsWrong, kProcesses2 | kGpuOnly | kFault) {
   ncclWindow_t window = nullptr;
   MUST(ncclCommWindowRegister(comm.handle(), memory.data(), rank.number() == 0 ? 4096 : 100,
                               &window, NCCL_WIN_COLL_SYMMETRIC));
-  EXPECT_REFUSED(
-      ncclPutSignal(memory.data(), 8, ncclUint8, peer, window, 96, 0, 0, 0, comm.handle(), nullptr),
-      ncclInvalidArgument, "at offset 96 ends outside");
+  const auto put = [&] {
+    return ncclPutSignal(memory.data(), 8, ncclUint8, peer, window, 96, 0, 0, 0, comm.handle(),
+                         rank.stream(tuttiKindDevice));
+  };
+  if (rank.number() == 0) {
+    EXPECT_REFUSED(put(), ncclInvalidArgument,
+                   "at offset 96 ends outside the window, which has 100");
+    MUST(wait_for(1, peer, rank, comm.handle()));
+  } else {
+    EXPECT_EQ(put(), ncclSuccess);
+  }
+  rank.wait();
   MUST(ncclCommWindowDeregister(comm.handle(), window));
 }
 

@@ -1,5 +1,7 @@
 #include "cuda/memory/flat_space.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace tutti::cuda {
@@ -41,15 +43,32 @@ ncclWindow_t FlatSpace::handle_of(size_t number) const noexcept {
   return reinterpret_cast<ncclWindow_t>(directory_.range.get() + number * kHandleBytes);
 }
 
+size_t FlatSpace::number_of(ncclWindow_t handle) const noexcept {
+  return size_t(reinterpret_cast<std::byte*>(handle) - directory_.range.get()) / kHandleBytes;
+}
+
+std::shared_ptr<FlatSpace::Stretch> FlatSpace::find(
+    std::span<const driver::PhysicalMemory> allocations, size_t lead) const {
+  constexpr auto kHandle = &driver::PhysicalMemory::handle;
+  for (const auto& [offset, weak] : by_offset_) {
+    std::shared_ptr<Stretch> stretch = weak.lock();
+    if (stretch && stretch->lead == lead &&
+        std::ranges::equal(stretch->allocations, allocations, {}, kHandle, kHandle)) {
+      return stretch;
+    }
+  }
+  return nullptr;
+}
+
 size_t FlatSpace::find_room(size_t least, size_t bytes) const noexcept {
-  for (const auto& [begin, end] : taken_) {
-    if (begin >= least + bytes) break;
-    least = std::max(least, end);
+  for (const auto& [offset, weak] : by_offset_) {
+    if (offset >= least + bytes) break;
+    if (const auto stretch = weak.lock()) least = std::max(least, offset + stretch->bytes);
   }
   return least;
 }
 
-ncclWindow_t FlatSpace::add(Stretch stretch, const ncclWindow_vidmem& contents,
+ncclWindow_t FlatSpace::add(std::shared_ptr<Stretch> stretch, const ncclWindow_vidmem& contents,
                             const void* own_base, size_t own_bytes) {
   if (free_numbers_.empty()) {
     fail(ncclInvalidUsage, "it has {} windows, the limit of a communicator", kMostWindows);
@@ -58,19 +77,16 @@ ncclWindow_t FlatSpace::add(Stretch stretch, const ncclWindow_vidmem& contents,
   ncclWindow_t handle = handle_of(number);
   context_.upload(handle, std::as_bytes(std::span(&contents, 1)));
   list(number, own_base, own_bytes);
-  taken_[stretch.offset] = stretch.offset + stretch.bytes;
+  std::erase_if(by_offset_, [](const auto& entry) { return entry.second.expired(); });
+  by_offset_[stretch->offset] = stretch;
   windows_.emplace(handle, std::move(stretch));
   free_numbers_.pop_back();
   return handle;
 }
 
 void FlatSpace::remove(ncclWindow_t handle) {
-  const auto window = windows_.extract(handle);
-  const size_t number =
-      size_t(reinterpret_cast<std::byte*>(handle) - directory_.range.get()) / kHandleBytes;
-  taken_.erase(window.mapped().offset);
-  free_numbers_.push_back(number);
-  list(number, nullptr, 0);
+  windows_.erase(handle);
+  free_numbers_.push_back(number_of(handle));
 }
 
 void FlatSpace::list(size_t number, const void* base, size_t bytes) const {

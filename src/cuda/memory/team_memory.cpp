@@ -55,18 +55,23 @@ struct TeamMemory::Attempt {
   WindowOffer own = {};
   std::vector<WindowOffer> offers = {};
   size_t head = 0;  // The longest one. Each buffer begins so far into the stretch.
-  FlatSpace::Stretch stretch = {};
+  std::shared_ptr<FlatSpace::Stretch> stretch = std::make_shared<FlatSpace::Stretch>();
   SymmetricWindow window = {};
 };
 
 // After an abort, the program's kernels may take a moment to leave their barriers.
 TeamMemory::~TeamMemory() {
   if (!space_) return;
-  const bool may_be_in_use = island_.failed() && !space_->is_empty();
+  const bool may_be_in_use =
+      island_.failed() && (space_->windows() > size_t(has_signals_) || !is_idle_());
   auto free = [&context = context_, space = space_.release(), may_be_in_use]() noexcept {
     try {
       const InContext current(context);
-      if (may_be_in_use) driver::api().cuCtxSynchronize();
+      if (may_be_in_use &&
+          driver::api().cuCtxSynchronize() == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
+        return log::warn(
+            "the windows of a failed communicator stay mapped, as a graph is being captured");
+      }
       delete space;
     } catch (const std::exception& error) {
       log::info(log::Subsystem::Alloc, "The context has gone before its windows: {}", error.what());
@@ -123,8 +128,11 @@ SymmetricWindow TeamMemory::share(Attempt& attempt) {
   const std::lock_guard lock(adding_);
   const StandardDescriptorGuard guard;
   if (!compare_buffers(attempt)) return attempt.window;
-  agree_on_offset(attempt);
-  map_team(attempt);
+  if (!find_known_stretch(attempt)) {
+    agree_on_offset(attempt);
+    map_team(attempt);
+    attempt.stretch->allocations = std::move(attempt.allocations);
+  }
   attempt.unless_failed([&] { publish(attempt); });
   // Once this returns, every rank's memory is ready for its peers' kernels.
   for (const Obstacle& obstacle : island_.all_gather(attempt.own.obstacle)) {
@@ -166,9 +174,20 @@ bool TeamMemory::compare_buffers(Attempt& attempt) {
   return obstacle.empty();
 }
 
+bool TeamMemory::find_known_stretch(Attempt& attempt) {
+  const size_t lead = attempt.stretch->lead = attempt.head - attempt.own.head;
+  std::shared_ptr<FlatSpace::Stretch> known;
+  if (const std::lock_guard lock(mutex_); space_) known = space_->find(attempt.allocations, lead);
+  const auto [least, most] =
+      std::ranges::minmax(island_.all_gather(known ? known->offset : SIZE_MAX));
+  if (!known || least != most) return false;
+  attempt.stretch = std::move(known);
+  return true;
+}
+
 // Ranks deregister on their own, so what is free on one may still be taken on another.
 void TeamMemory::agree_on_offset(Attempt& attempt) {
-  FlatSpace::Stretch& stretch = attempt.stretch;
+  FlatSpace::Stretch& stretch = *attempt.stretch;
   size_t slot_bytes = 0;
   for (const WindowOffer& offer : attempt.offers) {
     stretch.bytes = std::max(stretch.bytes, attempt.head - offer.head + offer.bytes);
@@ -200,7 +219,7 @@ void TeamMemory::map_team(Attempt& attempt) {
   const int device = context_.device();
   std::vector<size_t> ends;
   for (const WindowOffer& offer : attempt.offers) {
-    ends.push_back(attempt.stretch.offset + attempt.head - offer.head);
+    ends.push_back(attempt.stretch->offset + attempt.head - offer.head);
   }
   const size_t rounds = std::ranges::max(attempt.offers, {}, &WindowOffer::allocations).allocations;
   for (size_t round = 0; round < rounds; ++round) {
@@ -215,7 +234,7 @@ void TeamMemory::map_team(Attempt& attempt) {
       const int slot = island_.global(owner) - first_of_team;
       if (slot < 0 || slot >= team_size_) continue;
       const auto map = [&](const driver::PhysicalMemory& memory) {
-        attempt.stretch.mappings.push_back(
+        attempt.stretch->mappings.push_back(
             driver::map_memory(memory, space_->address(slot, ends[owner]), {&device, 1}));
       };
       attempt.unless_failed([&] {
@@ -228,7 +247,7 @@ void TeamMemory::map_team(Attempt& attempt) {
 }
 
 void TeamMemory::publish(Attempt& attempt) {
-  const size_t offset = attempt.stretch.offset + attempt.head;
+  const size_t offset = attempt.stretch->offset + attempt.head;
   ncclWindow_vidmem& contents = attempt.window.contents;
   contents.lsaFlatBase = reinterpret_cast<char*>(space_->address(0, offset));
   contents.lsaRank = team_rank();
@@ -252,6 +271,9 @@ void TeamMemory::publish(Attempt& attempt) {
 bool TeamMemory::remove(ncclWindow_t handle) {
   const std::lock_guard lock(mutex_);
   if (!space_ || !space_->has(handle) || !removed_.insert(handle).second) return false;
+  if (island_.failed()) return true;
+  const InContext current(context_);
+  space_->unlist(handle);
   unmap_removed();
   return true;
 }
@@ -259,7 +281,6 @@ bool TeamMemory::remove(ncclWindow_t handle) {
 // PyTorch deregisters on its way to Abort, while its kernels may still wait for a dead peer.
 void TeamMemory::unmap_removed() {
   if (removed_.empty() || island_.failed() || !is_idle_()) return;
-  const InContext current(context_);
   while (!removed_.empty()) space_->remove(removed_.extract(removed_.begin()).value());
 }
 

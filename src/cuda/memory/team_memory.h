@@ -47,6 +47,7 @@ class TeamMemory final : public SymmetricMemory {
 
   SymmetricWindow share(Attempt& attempt);
   bool compare_buffers(Attempt& attempt);
+  bool find_known_stretch(Attempt& attempt);
   void agree_on_offset(Attempt& attempt);
   void map_team(Attempt& attempt);
   void publish(Attempt& attempt);

@@ -141,8 +141,11 @@ CUresult fill(CUdeviceptr address, Word value, size_t count, CUstream stream) {
 
 CUmemGenericAllocationHandle add_handle(std::shared_ptr<Pages> pages) {
   static CUmemGenericAllocationHandle count = 0;
-  handles[++count] = std::move(pages);
-  return count;
+  if (pages->handle == 0) pages->handle = ++count;
+  ++pages->references;
+  const CUmemGenericAllocationHandle handle = pages->handle;
+  handles[handle] = std::move(pages);
+  return handle;
 }
 
 const std::shared_ptr<Pages>& pages_of(CUmemGenericAllocationHandle handle) {
@@ -334,8 +337,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return answer([&] {
-    pages_of(handle);
-    handles.erase(handle);
+    if (--pages_of(handle)->references == 0) handles.erase(handle);
   });
 }
 

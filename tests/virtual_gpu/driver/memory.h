@@ -32,6 +32,8 @@ class Pages {
   uint8_t* flag_writers() const { return flag_writers_; }
 
   bool is_exportable = true;
+  uint64_t handle = 0;  // Retaining gives the one that they were mapped with.
+  int references = 0;
 
  private:
   Pages(int descriptor, int gpu, size_t bytes);
