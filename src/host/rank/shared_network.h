@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <thread>
 
 #include "transport/network.h"
@@ -48,14 +47,16 @@ class SharedNetwork final : public Network {
   class Turn {
    public:
     explicit Turn(const SharedNetwork& shared) noexcept : shared_(shared) {
-      if (shared.mutex_.try_lock()) return;
+      if (!shared.is_taken_.exchange(true, std::memory_order_acquire)) return;
       ++shared.contenders_;
-      shared.network_->wake();
-      shared.mutex_.lock();
+      do {
+        shared.network_->wake();
+        std::this_thread::sleep_for(std::chrono::microseconds(1));
+      } while (shared.is_taken_.exchange(true, std::memory_order_acquire));
       --shared.contenders_;
     }
     Turn(const Turn&) = delete;
-    ~Turn() { shared_.mutex_.unlock(); }
+    ~Turn() { shared_.is_taken_.store(false, std::memory_order_release); }
     Network* operator->() const noexcept { return shared_.network_.get(); }
 
    private:
@@ -63,7 +64,8 @@ class SharedNetwork final : public Network {
   };
 
   const std::unique_ptr<Network> network_;
-  mutable std::mutex mutex_;
+  // A wait takes several turns for each poll, and a mutex would cost it twice as much.
+  mutable std::atomic<bool> is_taken_{false};
   mutable std::atomic<int> contenders_{0};
 };
 

@@ -104,13 +104,14 @@ Transfer Stream::send(std::span<const std::byte> bytes, int descriptor) noexcept
 }
 
 Transfer Stream::send_plain(std::span<const iovec> parts) noexcept {
+  // Not after the send, whose own bytes cannot have been acknowledged yet.
+  if (log_.borrows() || log_.end() - asked_at_ > kTrimEveryBytes) forget_acknowledged();
   const Transfer step = parts.empty() ? Transfer{} : note_written(socket_.send_parts(parts));
   for (Parts taken(parts); taken.passed() < step.bytes;) {
     const size_t count = std::min(taken.front().size(), step.bytes - taken.passed());
     log_.add(taken.front().first(count));
     taken.advance(count);
   }
-  if (log_.borrows() || log_.end() - asked_at_ > kTrimEveryBytes) forget_acknowledged();
   return step;
 }
 
