@@ -134,7 +134,10 @@ void Supervisor::end_stop_if_noticed(const Plan& plan, const Judge& judge) {
   for (int rank = 0; rank < plan.ranks(); ++rank) {
     others_wait |= !plan.is_guilty(rank) && !ledger_.run.ranks[rank].done;
   }
-  if (others_wait && !judge.stall_report_names_culprit(false)) return;
+  // A rank that leaves gives a broken connection some seconds to mend, and reports no stall for
+  // that.
+  const bool may_be_mending = !plan.weather.empty() && now_seconds() - ledger_.run.mishap_time > 5;
+  if (others_wait && !may_be_mending && !judge.stall_report_names_culprit(false)) return;
   stop_ended_ = true;
   ledger_.run.mishap_time = now_seconds();
   kill(stopped, plan.mishap == Mishap::StopThenKill ? SIGKILL : SIGCONT);

@@ -111,7 +111,10 @@ Hub::Hub()
                },
            .on_hung_up =
                [this](const Handshake& handshake) {
-                 meetings_.note_lost_knock(meeting_key_of(handshake.token()), handshake.knock());
+                 // A reset may be the network's doing, and an outage may follow it.
+                 const bool was_reset = handshake.socket().state().is_broken;
+                 meetings_.note_lost_knock(meeting_key_of(handshake.token()), handshake.knock(),
+                                           was_reset ? unreachable_seconds_ : 0);
                }}),
       meetings_([this](const Endpoint& endpoint, uint64_t own_host_key) {
         return dial(endpoint, {own_host_key, unreachable_seconds_});

@@ -74,15 +74,17 @@ bool MeetingPoint::has_announced_meetings() const noexcept {
                      [](const auto& entry) { return entry.second.id_token.has_value(); });
 }
 
-void MeetingPoint::note_excuse(const wire::Attend& attend) {
+void MeetingPoint::note_excuse(const wire::Attend& attend, Moment since) {
   const auto found = meetings_.find(attend.key);
   if (found == meetings_.end()) return;
   Meeting& meeting = found->second;
   if (meeting.under_way || meeting.failure || meeting.has_heard_from(attend.rank)) return;
-  meeting.excuses.insert_or_assign(attend.rank, Excuse{*attend.excuse, attend.member.process_key});
+  meeting.excuses.insert_or_assign(attend.rank,
+                                   Excuse{*attend.excuse, attend.member.process_key, since});
 }
 
-void MeetingPoint::note_lost_knock(const MeetingKey& key, const wire::Knock& knock) {
+void MeetingPoint::note_lost_knock(const MeetingKey& key, const wire::Knock& knock,
+                                   double patience_seconds) {
   const auto found = meetings_.find(key);
   // A fixed address has the same token in every job, so there the knock may be a replay.
   if (knock.rank < 0 || found == meetings_.end() ||
@@ -96,7 +98,7 @@ void MeetingPoint::note_lost_knock(const MeetingKey& key, const wire::Knock& kno
   attend.member = {0, 0, knock.pid, {host, strnlen(host, knock.host_name.size())}};
   attend.excuse = {ncclRemoteError, knock.rank,
                    name_of_guest(attend) + " died or exited during init"};
-  note_excuse(attend);
+  note_excuse(attend, seconds_after(ControlClock::now(), patience_seconds));
 }
 
 std::optional<Fault> MeetingPoint::find_lasting_excuse(const Meeting& meeting) {

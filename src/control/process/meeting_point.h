@@ -41,7 +41,9 @@ class MeetingPoint {
   void refuse(const Foreigner& foreigner, const Socket& socket);
   void note_wrong_secret(const Token& id_token, const Socket& socket);
   // A rank has hung up before its Attend. The meeting fails unless it comes again soon.
-  void note_lost_knock(const MeetingKey& key, const wire::Knock& knock);
+  // The caller has `patience_seconds` longer than usual to come again.
+  void note_lost_knock(const MeetingKey& key, const wire::Knock& knock,
+                       double patience_seconds = 0);
   // Adds the meetings that wait for guests here, but for those that are listed already.
   void report(std::vector<FoundingReport>& reports) const;
   void fail_all(const Error& error, bool even_without_guests);
@@ -67,7 +69,7 @@ class MeetingPoint {
   struct Excuse {
     Fault fault;
     uint64_t process_key;
-    Moment since = ControlClock::now();
+    Moment since;
   };
   struct Meeting {
     std::optional<Token> id_token;
@@ -107,7 +109,7 @@ class MeetingPoint {
 
   static std::optional<Fault> find_conflict(const Meeting& meeting, const wire::Attend& attend);
   static std::optional<Fault> find_lasting_excuse(const Meeting& meeting);
-  void note_excuse(const wire::Attend& attend);
+  void note_excuse(const wire::Attend& attend, Moment since = ControlClock::now());
   // True if the guest has been sent on to a relay.
   bool refer(const MeetingKey& key, const std::shared_ptr<Link>& link, const wire::Attend& attend);
   void on_message(const MeetingKey& key, const Link* link, wire::Message& message,

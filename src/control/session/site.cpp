@@ -149,6 +149,17 @@ std::vector<int> Site::decide_verdict(int epoch) {
     // After a failed Shrink, anyone who has gone for any reason is in the way.
     if (standing.gone() && (standing.casualty() || blamed || epoch > 0)) failed.push_back(rank);
   }
+  // A probe that went unanswered speaks for the whole process, and may beat the news of its death.
+  if (fault && roster().has(fault->culprit) &&
+      block_.standing(fault->culprit).presence == Presence::Gone) {
+    for (int rank = 0; rank < roster().size(); ++rank) {
+      const Presence presence = block_.standing(rank).presence;
+      if (roster().same_site(rank, fault->culprit) && presence <= Presence::Gone)
+        failed.push_back(rank);
+    }
+    std::sort(failed.begin(), failed.end());
+    failed.erase(std::unique(failed.begin(), failed.end()), failed.end());
+  }
   block_.settle_verdict(epoch, failed);
   neighbours_.pass_on_news();
   return block_.verdict(epoch).value_or(std::vector<int>{});
