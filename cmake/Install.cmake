@@ -26,6 +26,8 @@ target_link_options(nccl INTERFACE "$<INSTALL_INTERFACE:LINKER:-rpath,$<INSTALL_
 file(CREATE_LINK tutti/libnccl-env-tutti.so ${generated}/libnccl-env-tutti.so SYMBOLIC)
 install(FILES ${generated}/libnccl-env-tutti.so DESTINATION lib COMPONENT system)
 install(FILES README.md LICENSE DESTINATION share/doc/tutti COMPONENT system)
+include(${CMAKE_CURRENT_LIST_DIR}/Licences.cmake)
+tutti_install_licences(share/doc/tutti/licences COMPONENT system)
 install(DIRECTORY docs DESTINATION share/doc/tutti COMPONENT system)
 
 # The command writes these itself, so it has to run here.
