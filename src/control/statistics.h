@@ -15,6 +15,7 @@ class Statistics {
  public:
   static constexpr size_t kSizes = std::bit_width(kMaxSegmentBytes) + 1;
   static constexpr size_t kRows = (size_t(Collective::Recv) + 1) * kSizes;
+  static constexpr auto kNoAlgorithm = Algorithm(kAlgorithmCount);
 
   // The calls of one kind whose segments' sizes have the same highest bit.
   struct alignas(64) Row {
@@ -29,7 +30,7 @@ class Statistics {
     std::atomic<uint64_t> calls{0}, bytes{0};
     std::atomic<uint64_t> next_timed{0};
     std::atomic<Nanoseconds> waiting{0}, moving{0};
-    std::atomic<std::optional<Algorithm>> algorithm{};
+    std::atomic<Algorithm> algorithm{kNoAlgorithm};
     // For the Stopwatch: the calls that `moving` covers, and the time that the last of them took.
     uint64_t covered = 0;
     Nanoseconds last_moving = 0;

@@ -33,8 +33,10 @@ std::vector<CallFigures> Statistics::figures(int ranks) const {
     const auto kind = Collective(index / kSizes);
     const uint64_t segments = segments_of(kind, ranks);
     const Nanoseconds moving = row.moving;
+    const Algorithm algorithm = row.algorithm;
     all.push_back({kind, segments * (uint64_t{1} << index % kSizes >> 1), calls, segments * bytes,
-                   row.waiting, moving > 0 ? std::optional(moving) : std::nullopt, row.algorithm});
+                   row.waiting, moving > 0 ? std::optional(moving) : std::nullopt,
+                   algorithm != kNoAlgorithm ? std::optional(algorithm) : std::nullopt});
   }
   return all;
 }

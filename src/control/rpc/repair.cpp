@@ -109,7 +109,7 @@ Repair::Need Repair::advance() {
     trouble_.reset();
     return is_resending_ || !candidates_.empty() ? Need::Attention : Need::Nothing;
   }
-  Trouble& trouble = trouble_ ? *trouble_ : trouble_.emplace();
+  Trouble& trouble = trouble_ ? *trouble_ : trouble_.emplace(Trouble{});
   if (!condition.is_broken) {
     // Only a repeat that we have seen counts, as an idle connection is silent too.
     const Moment answered = seconds_after(ControlClock::now(), -condition.seconds_unanswered);

@@ -29,7 +29,8 @@ Lane::Lane(Session& session, const Settings& settings, const Connect& connect,
 void Lane::time(const Call& call) noexcept {
   stopwatch_.statistics()
       .row(call.kind, call.segment_bytes())
-      .algorithm.store(collectives_.algorithm_for(call), std::memory_order_relaxed);
+      .algorithm.store(collectives_.algorithm_for(call).value_or(Statistics::kNoAlgorithm),
+                       std::memory_order_relaxed);
   stopwatch_.start();
 }
 
