@@ -22,6 +22,8 @@ function(tutti_kernel_library target)
   file(CONFIGURE OUTPUT ${assembly} CONTENT "${embedding}" @ONLY)
   set_property(SOURCE ${assembly} PROPERTY OBJECT_DEPENDS ${images})
   add_library(${target} STATIC ${assembly} ${images})
+  # The assembler's rule would add to an old archive, and keep what is no longer built.
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
 endfunction()
 
 if(TUTTI_HAS_CUDA)
