@@ -3,6 +3,7 @@ project(Tutti VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Collective communication with the C interface of NCCL")
 
 option(TUTTI_CUDA "Build the GPU executor where nvcc is found" ON)
+option(TUTTI_AMD "Build librccl where a suitable clang is found" ON)
 option(TUTTI_TESTS "Build the tests and examples" ON)
 option(TUTTI_WERROR "Treat compiler warnings as errors" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
@@ -11,6 +12,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Options.cmake)
 include(cmake/Fmt.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Amd.cmake)
 include(cmake/Kernels.cmake)
 include(cmake/Precompiled.cmake)
 

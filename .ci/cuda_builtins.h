@@ -46,6 +46,7 @@ __device__ int __any_sync(unsigned, int);
 __device__ unsigned __ballot_sync(unsigned, int);
 __device__ int __clz(int);
 __device__ int __ffs(int);
+__device__ int __ffsll(long long);
 __device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
 __device__ unsigned __isShared(const void*);
 __device__ void __nanosleep(unsigned);

@@ -1,4 +1,5 @@
 #include "common/command.h"
+#include "common/own_library.h"
 
 // One line per subcommand, in the order of `tutti --help`. X(name) stands for
 // `std::unique_ptr<Command> make_name_command()`, which the subcommand's folder defines.
@@ -27,6 +28,7 @@ TUTTI_SUBCOMMANDS(TUTTI_DECLARE_SUBCOMMAND)
 }  // namespace tutti::cli
 
 int main(int argc, char** argv) {
+  tutti::cli::choose_own_vendor();
 #define TUTTI_LIST_SUBCOMMAND(name) {#name, tutti::cli::make_##name##_command},
   return tutti::cli::dispatch({TUTTI_SUBCOMMANDS(TUTTI_LIST_SUBCOMMAND)}, {argv + 1, argv + argc});
 }

@@ -11,6 +11,10 @@ install(TARGETS nccl-env-tutti LIBRARY DESTINATION lib/tutti COMPONENT runtime)
 install(TARGETS nccl EXPORT TuttiTargets
         LIBRARY DESTINATION lib/tutti COMPONENT runtime NAMELINK_COMPONENT development
         INCLUDES DESTINATION include/tutti)
+if(TARGET rccl)
+  install(TARGETS rccl LIBRARY DESTINATION lib/tutti COMPONENT runtime NAMELINK_COMPONENT development
+          OPTIONAL)
+endif()
 
 install(DIRECTORY include/ DESTINATION include/tutti COMPONENT development)
 install(EXPORT TuttiTargets NAMESPACE Tutti:: FILE TuttiConfig.cmake DESTINATION lib/cmake/Tutti

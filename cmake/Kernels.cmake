@@ -1,19 +1,25 @@
-# Compiles each .cu file to a fatbin, and makes a library with those as tutti_NAME_image.
+# Compiles each .cu file to a fatbin, or with AMD to a bundle of code objects, and makes
+# a library with those as tutti_NAME_image.
 function(tutti_kernel_library target)
-  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "FLAGS;SOURCES")
+  cmake_parse_arguments(PARSE_ARGV 1 given "AMD" "" "FLAGS;SOURCES")
+  set(compile ${TUTTI_NVCC} -fatbin -std=c++20 --expt-relaxed-constexpr)
+  set(suffix fatbin)
+  if(given_AMD)
+    set(compile ${TUTTI_AMD_CLANG} ${TUTTI_AMD_FLAGS} -Wno-bitwise-instead-of-logical)
+    set(suffix hipfb)
+  endif()
   set(images "")
   set(embedding "  .section .note.GNU-stack,\"\",%progbits\n  .section .rodata\n")
   foreach(source IN LISTS given_SOURCES)
     get_filename_component(name ${source} NAME_WE)
     get_filename_component(source ${source} ABSOLUTE)
-    set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
+    set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.${suffix})
     add_custom_command(
       OUTPUT ${image}
-      COMMAND ${TUTTI_NVCC} -fatbin -std=c++20 --expt-relaxed-constexpr ${given_FLAGS}
-              -MD -MF ${image}.d -o ${image} ${source}
+      COMMAND ${compile} ${given_FLAGS} -MD -MF ${image}.d -o ${image} ${source}
       DEPENDS ${source}
       DEPFILE ${image}.d
-      COMMENT "Compiling GPU kernels: ${name}")
+      COMMENT "Compiling GPU kernels: ${name}.${suffix}")
     list(APPEND images ${image})
     string(APPEND embedding "  .balign 16\n  .globl tutti_${name}_image\n  .hidden tutti_${name}_image\n"
                             "tutti_${name}_image:\n  .incbin \"${image}\"\n")
@@ -26,8 +32,10 @@ function(tutti_kernel_library target)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
 endfunction()
 
-if(TUTTI_HAS_CUDA)
+if(TUTTI_HAS_CUDA OR TUTTI_HAS_AMD)
   enable_language(ASM)
+endif()
+if(TUTTI_HAS_CUDA)
   # For tests and examples. Newer GPUs compile the PTX that comes with the oldest architecture.
   list(GET TUTTI_CUDA_ARCHITECTURES 0 oldest)
   set(TUTTI_QUICK_KERNEL_FLAGS -arch=sm_${oldest} -DTUTTI_NO_CUDA_HEADERS -I${PROJECT_SOURCE_DIR}/include)

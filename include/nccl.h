@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Programs written for NCCL count on it to bring in CUDA's headers. Tutti itself needs none. */
-#if defined(__has_include) && !defined(TUTTI_NO_CUDA_HEADERS)
+#if defined(__has_include) && !defined(TUTTI_NO_CUDA_HEADERS) && !defined(TUTTI_HIP_STREAMS)
 #if __has_include(<cuda_runtime.h>) && __has_include(<cuda_bf16.h>)
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -21,7 +21,10 @@
 #endif
 #endif
 
-#ifndef __DRIVER_TYPES_H__
+#if defined(TUTTI_HIP_STREAMS)
+typedef struct ihipStream_t* cudaStream_t;
+typedef struct ihipEvent_t* cudaEvent_t;
+#elif !defined(__DRIVER_TYPES_H__)
 typedef struct CUstream_st* cudaStream_t;
 typedef struct CUevent_st* cudaEvent_t;
 #endif

@@ -21,3 +21,6 @@ foreach(layer IN LISTS TUTTI_LAYERS)
 endforeach()
 
 include(${CMAKE_CURRENT_SOURCE_DIR}/api/library.cmake)
+if(TUTTI_HAS_AMD)
+  include(${CMAKE_CURRENT_SOURCE_DIR}/api/rccl/library.cmake)
+endif()

@@ -69,7 +69,7 @@ void Crew::assemble() {
   allocate_buffers(threads_on_host);
 }
 
-void Crew::open_devices([[maybe_unused]] int local_thread) {
+void Crew::open_devices(int local_thread) {
   const bool wants_gpu = plan.device == DeviceChoice::Gpu ||
                          (plan.device == DeviceChoice::Auto && driver::device_count() > 0);
   if (!wants_gpu && plan.method.graph_launches > 0) refuse("-G needs a GPU, and this run has none");
@@ -79,10 +79,7 @@ void Crew::open_devices([[maybe_unused]] int local_thread) {
   for (int index = 0; index < count; ++index) {
     LocalRank& own = ranks[size_t(index)];
     own.rank = team.member() * count + index;
-#if TUTTI_HAS_CUDA
-    if (wants_gpu) own.device = open_gpu(local_thread * count + index);
-#endif
-    if (!wants_gpu) own.device = open_host();
+    own.device = wants_gpu ? open_gpu(local_thread * count + index) : open_host();
   }
 }
 

@@ -65,7 +65,7 @@ class Device {
 
 std::unique_ptr<Device> open_host();
 
-// The GPUs are dealt out in turn to the ranks of a host. Only where TUTTI_HAS_CUDA is 1.
+// The GPUs are dealt out in turn to the ranks of a host.
 std::unique_ptr<Device> open_gpu(int local_rank);
 
 }  // namespace tutti::cli::bench

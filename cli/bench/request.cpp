@@ -8,6 +8,7 @@
 
 #include "base/call.h"
 #include "common/units.h"
+#include "driver/vendor.h"
 
 namespace tutti::cli::bench {
 namespace {
@@ -184,7 +185,7 @@ void plan_entries(const Request& request, Plan& plan) {
 
 DeviceChoice plan_device(DeviceChoice asked) {
   if (asked == DeviceChoice::Auto) asked = read_settings().device;
-  if (TUTTI_HAS_CUDA) return asked;
+  if (TUTTI_HAS_CUDA || driver::vendor() == driver::Vendor::Amd) return asked;
   if (asked == DeviceChoice::Gpu) refuse("this build has no GPU support; build it with nvcc");
   return DeviceChoice::Host;
 }

@@ -1,4 +1,5 @@
 #include "doctor/gpus.h"
+#include "driver/vendor.h"
 
 #if TUTTI_HAS_CUDA
 #include <cuda.h>
@@ -106,6 +107,7 @@ Check check_peer_access(const GpuSurvey& survey, const Settings& settings) {
 }  // namespace
 
 Checks check_gpus(const GpuSurvey& survey, const Settings& settings) {
+  if (driver::vendor() == driver::Vendor::Amd) return check_amd_gpus(survey);
   if (!survey.error.empty()) {
     return {{Status::Problem, "driver", survey.error,
              "run nvidia-smi, and look for Xid errors in dmesg; reboot after a driver update"}};
@@ -121,6 +123,7 @@ Checks check_gpus(const GpuSurvey& survey, const Settings& settings) {
 
 Facts gpu_facts(const GpuSurvey& survey) {
   if (survey.gpus.empty()) return {};
+  if (driver::vendor() == driver::Vendor::Amd) return amd_gpu_facts(survey);
   return {{"driver", describe_driver(survey)},
           {"gpus", describe_models(survey)},
           {"gpu_pairs_without_access", std::to_string(survey.pairs_without_access.size())}};

@@ -1,7 +1,6 @@
 // This looks the driver's functions up itself, so that it also works in a build without CUDA, and
 // with a driver that is too old for driver::api().
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <array>
 #include <future>
@@ -11,6 +10,7 @@
 #include "doctor/gpus.h"
 #include "doctor/system.h"
 #include "driver/probe.h"
+#include "driver/vendor.h"
 
 namespace tutti::cli::doctor {
 namespace {
@@ -89,10 +89,11 @@ GpuSurvey question_driver(GpuSurvey survey) {
 
 GpuSurvey survey_gpus(double timeout_seconds) {
   GpuSurvey survey;
-  survey.has_kernel_driver = access("/dev/nvidiactl", F_OK) == 0;
+  survey.has_kernel_driver = driver::has_nvidia_driver();
   survey.driver_release = first_line_of("/sys/module/nvidia/version");
 
-  std::packaged_task<GpuSurvey(GpuSurvey)> task(question_driver);
+  std::packaged_task<GpuSurvey(GpuSurvey)> task(
+      driver::vendor() == driver::Vendor::Amd ? question_hip : question_driver);
   std::future<GpuSurvey> answer = task.get_future();
   std::thread asker(std::move(task), survey);
   if (answer.wait_for(std::chrono::duration<double>(timeout_seconds)) ==

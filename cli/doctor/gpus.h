@@ -25,6 +25,7 @@ struct GpuSurvey {
   bool has_kernel_driver = false;
   std::string driver_release;  // "570.86.15"
   int cuda_version = 0;        // 12080
+  int hip_version = 0;         // 70200000
   std::vector<Gpu> gpus;
   std::vector<std::pair<int, int>> pairs_without_access;
 };
@@ -34,5 +35,10 @@ GpuSurvey survey_gpus(double timeout_seconds);
 
 Checks check_gpus(const GpuSurvey& survey, const Settings& settings);
 Facts gpu_facts(const GpuSurvey& survey);
+
+// What those three do on a machine with AMD's GPUs.
+GpuSurvey question_hip(GpuSurvey survey);
+Checks check_amd_gpus(const GpuSurvey& survey);
+Facts amd_gpu_facts(const GpuSurvey& survey);
 
 }  // namespace tutti::cli::doctor

@@ -67,7 +67,8 @@ Fd preload(const std::string& library) {
   const char* present = std::getenv("LD_PRELOAD");
   const std::string others = present == nullptr ? "" : present;
   if (!others.empty()) {
-    const bool has_rival = others.find("libnccl") != std::string::npos;
+    const bool has_rival =
+        others.find("libnccl") != std::string::npos || others.find("librccl") != std::string::npos;
     path = has_rival ? path + ":" + others : others + ":" + path;
   }
   setenv("LD_PRELOAD", path.c_str(), 1);

@@ -57,7 +57,8 @@ void* ForeignTwin::look_up(uintptr_t caller) noexcept {
   if (caller < end_.load() && caller >= begin_) return function_;
   const LoadedObject library = object_at(caller);
   const std::string_view path = library.path;
-  if (path.substr(path.rfind('/') + 1).starts_with("libnccl")) {
+  const std::string_view file = path.substr(path.rfind('/') + 1);
+  if (file.starts_with("libnccl") || file.starts_with("librccl")) {
     // Where Tutti is not the first to define the name, the caller is a wrapper that means Tutti.
     const LoadedObject tutti = object_at(reinterpret_cast<uintptr_t>(this));
     void* const theirs = symbol_in(library.path, name_);

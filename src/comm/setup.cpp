@@ -6,6 +6,7 @@
 #include "base/settings_agreement.h"
 #include "base/standard_descriptors.h"
 #include "driver/probe.h"
+#include "driver/vendor.h"
 #include "plugin/environment.h"
 
 namespace tutti::comm {
@@ -30,9 +31,8 @@ Setup setup_with(const Config& config) {
 Kind insist_on_device(const char* who_asks) {
   if (driver::device_count() == 0) {
     fail(ncclInvalidUsage,
-         "{} asks for a GPU, but this process sees none; check CUDA_VISIBLE_DEVICES, or use the "
-         "host kind",
-         who_asks);
+         "{} asks for a GPU, but this process sees none; check {}, or use the host kind", who_asks,
+         driver::vendor_facts().visibility_variable);
   }
   return Kind::Device;
 }

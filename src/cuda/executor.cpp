@@ -42,7 +42,7 @@ int threads_to_reserve(const Placement& placement, RankSet crew) {
 
 // CUDA knows nothing yet of memory that a capture allocates, but the CPU cannot read it.
 bool may_be_from_capture(const void* buffer, void* stream) {
-  if (stream == nullptr || !driver::capture_of(static_cast<CUstream>(stream))) return false;
+  if (stream == nullptr || !driver::capture_of(static_cast<driver::Stream>(stream))) return false;
   char byte = 0;
   const iovec local{&byte, 1};
   const iovec remote{const_cast<void*>(buffer), 1};
@@ -51,26 +51,16 @@ bool may_be_from_capture(const void* buffer, void* stream) {
 
 // The driver answers one thread at a time, and a group's buffers mostly lie in few allocations. The
 // program may free those once the group has ended.
-struct Allocation {
-  CUdeviceptr start = 0;
-  size_t bytes = 0;
-};
-constinit thread_local std::array<Allocation, 2> allocations_of_group{};
+constinit thread_local std::array<driver::Allocation, 2> allocations_of_group{};
 
-bool is_in_cuda_allocation(const void* buffer) noexcept {
-  const CUdeviceptr address = driver::to_device(buffer);
-  const auto holds = [&](const Allocation& one) { return address - one.start < one.bytes; };
+bool is_in_known_allocation(const void* buffer) noexcept {
+  const auto holds = [&](const driver::Allocation& one) {
+    return uintptr_t(buffer) - one.start < one.bytes;
+  };
   if (std::ranges::any_of(allocations_of_group, holds)) return true;
-  unsigned type = 0;
-  Allocation found;
-  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-  std::array<void*, 3> answers{&type, &found.start, &found.bytes};
-  const CUresult result =
-      driver::api().cuPointerGetAttributes(3, attributes.data(), answers.data(), address);
-  if (result != CUDA_SUCCESS || type == 0) return false;
-  allocations_of_group = {found, allocations_of_group[0]};
-  return true;
+  const std::optional<driver::Allocation> found = driver::allocation_at(buffer);
+  if (found) allocations_of_group = {*found, allocations_of_group[0]};
+  return found.has_value();
 }
 
 // How many threads of a rank's kernels may be on the GPU at once without crowding out a peer's.
@@ -98,9 +88,7 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
                room_for_threads(context, placement_, crew_.members())),
       // Where it takes page faults to reach malloc's memory, passing some is a mistake.
       reaches_pageable_memory_(
-          driver::attribute_of(context.device(),
-                               CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) !=
-          0),
+          driver::attribute_of(context.device(), driver::Attribute::UsesHostPageTables) != 0),
       reserved_threads_(threads_to_reserve(placement_, crew_.members())),
       sends_issued_(size_t(session_.size())),
       receives_issued_(size_t(session_.size())) {
@@ -142,7 +130,7 @@ GpuExecutor::~GpuExecutor() {
     poison_kernels();  // A replay must fail even where it would wait for nobody.
   }
   context().reserve_threads(-reserved_threads_);
-  if (stopped_ && order().query() == CUDA_ERROR_NOT_READY) {
+  if (stopped_ && order().query() == driver::kNotReady) {
     resources_->registered = regions_.memory();
   }
   resources_.reset();
@@ -170,7 +158,7 @@ void GpuExecutor::clear_staging() const {
 
 void GpuExecutor::check_buffer(const void* buffer, size_t /*bytes*/, const char* argument,
                                void* stream) const {
-  if (is_in_cuda_allocation(buffer)) return;
+  if (is_in_known_allocation(buffer)) return;
   const driver::MemoryKind kind = probe_.kind_of(buffer);
   if (kind != driver::MemoryKind::Pageable || reaches_pageable_memory_ ||
       may_be_from_capture(buffer, stream))
@@ -194,9 +182,9 @@ bool GpuExecutor::idle() noexcept {
 }
 
 bool GpuExecutor::calls_have_ended() noexcept {
-  const CUresult result = order().query();
-  if (result == CUDA_ERROR_NOT_READY) return false;
-  if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED) {
+  const driver::Result result = order().query();
+  if (result == driver::kNotReady) return false;
+  if (result != driver::kSuccess && result != driver::kDeinitialized) {
     try {
       driver::fail_with_result(result, fmt::format("rank {}: its GPU has failed", session_.rank()));
     } catch (const std::exception& error) {

@@ -36,29 +36,4 @@ const Api& api() {
   return functions;
 }
 
-void fail_with_result(CUresult result, std::string_view action) {
-  const char* reason = nullptr;
-  api().cuGetErrorString(result, &reason);
-  fail(ncclUnhandledCudaError, "{}: CUDA error {} ({})", action, int(result),
-       reason == nullptr ? "unknown" : reason);
-}
-
-CUcontext primary_context(int device) {
-  CUdevice handle = 0;
-  check(api().cuDeviceGet(&handle, device), fmt::format("finding GPU {}", device));
-  CUcontext context = nullptr;
-  check(api().cuDevicePrimaryCtxRetain(&context, handle), fmt::format("opening GPU {}", device));
-  return context;
-}
-
-ContextScope::ContextScope(CUcontext context) {
-  check(api().cuCtxGetCurrent(&previous_), "reading the current CUDA context");
-  changed_ = previous_ != context;
-  if (changed_) check(api().cuCtxSetCurrent(context), "entering the communicator's CUDA context");
-}
-
-ContextScope::~ContextScope() {
-  if (changed_) api().cuCtxSetCurrent(previous_);
-}
-
 }  // namespace tutti::driver

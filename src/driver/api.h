@@ -1,9 +1,12 @@
-// The CUDA driver's functions, found at run time. Only for builds where TUTTI_HAS_CUDA is 1.
+// The CUDA driver's functions, found at run time, for nvidia.cpp and for tests and benchmarks that
+// act as CUDA programs. Only for builds where TUTTI_HAS_CUDA is 1.
 #pragma once
 
 #include <cuda.h>
 
-#include <string_view>
+#include <cstddef>
+
+#include "driver/runtime.h"
 
 namespace tutti::driver {
 
@@ -50,27 +53,11 @@ struct Api {
 // Initializes the driver on first use. Throws if there is no usable GPU.
 const Api& api();
 
-[[noreturn]] void fail_with_result(CUresult result, std::string_view action);
-
-// Throws ncclUnhandledCudaError unless the call succeeded.
-inline void check(CUresult result, std::string_view action) {
-  if (result != CUDA_SUCCESS) fail_with_result(result, action);
+inline CUdeviceptr to_device(const void* pointer) noexcept {
+  return reinterpret_cast<CUdeviceptr>(pointer);
 }
-
-// A device's primary context, which is the one that the CUDA runtime uses. It is never released.
-CUcontext primary_context(int device);
-
-// Makes a context current for a scope.
-class ContextScope {
- public:
-  explicit ContextScope(CUcontext context);
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
-  ~ContextScope();
-
- private:
-  CUcontext previous_ = nullptr;
-  bool changed_ = false;
-};
+inline std::byte* from_device(CUdeviceptr address) noexcept {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
 
 }  // namespace tutti::driver

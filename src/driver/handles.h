@@ -1,44 +1,54 @@
-// Owners of CUDA handles and of virtual memory.
+// Owners of the runtime's handles and of virtual memory.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "base/fd.h"
-#include "driver/api.h"
+#include "driver/runtime.h"
 
 namespace tutti::driver {
 
-inline CUdeviceptr to_device(const void* pointer) noexcept {
-  return reinterpret_cast<CUdeviceptr>(pointer);
-}
-inline std::byte* from_device(CUdeviceptr address) noexcept {
-  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
+int attribute_of(int device, Attribute attribute);
 
-int attribute_of(int device, CUdevice_attribute attribute);
+// The allocation that an address lies in, or a part of it. Nothing if the runtime knows of none.
+struct Allocation {
+  uintptr_t start = 0;
+  size_t bytes = 0;
+};
+std::optional<Allocation> allocation_at(const void* address) noexcept;
+// Enabling peer access maps cudaMalloc's memory on the other GPUs, but not that of pools.
+bool is_from_plain_malloc(const void* address) noexcept;
 
-// While some thread captures a graph, CUDA by default refuses every other thread's queries and
-// allocations, and spoils the capture. This lifts that for a scope.
+// While some thread captures a graph, the runtime by default refuses every other thread's queries
+// and allocations, and spoils the capture. This lifts that for a scope.
 class RelaxedCapture {
  public:
-  RelaxedCapture() noexcept { api().cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture() noexcept { runtime().exchange_capture_mode(&mode_); }
   RelaxedCapture(const RelaxedCapture&) = delete;
   RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { api().cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCapture() { runtime().exchange_capture_mode(&mode_); }
 
  private:
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  CaptureMode mode_ = CaptureMode::Relaxed;
 };
 
 struct DestroyEvent {
-  void operator()(CUevent event) const noexcept { api().cuEventDestroy(event); }
+  void operator()(EventHandle event) const noexcept { runtime().destroy_event(event); }
 };
-using Event = std::unique_ptr<CUevent_st, DestroyEvent>;
+using Event = std::unique_ptr<std::remove_pointer_t<EventHandle>, DestroyEvent>;
 Event create_event();
 
+struct DestroyStream {
+  void operator()(Stream stream) const noexcept { runtime().destroy_stream(stream); }
+};
+using OwnedStream = std::unique_ptr<std::remove_pointer_t<Stream>, DestroyStream>;
+// It does not wait for the default stream, where other ranks' kernels may be.
+OwnedStream create_stream();
+
 struct Unpin {
-  void operator()(std::byte* memory) const noexcept { api().cuMemHostUnregister(memory); }
+  void operator()(std::byte* memory) const noexcept { runtime().unpin(memory); }
 };
 using Pin = std::unique_ptr<std::byte, Unpin>;
 // Maps host memory into every context. device_address gives its place in the current one.
@@ -52,9 +62,7 @@ inline constexpr size_t kPageBytes = size_t{2} << 20;
 // gone, so a peer's death never pulls it from under a kernel.
 class PhysicalMemory {
  public:
-  static PhysicalMemory create(int device, size_t bytes);
-  // Memory that a network card may reach.
-  static PhysicalMemory create_for_network(int device, size_t bytes);
+  static PhysicalMemory create(int device, size_t bytes, Sharing sharing = Sharing::Peers);
   static PhysicalMemory import_from(const Fd& fd, size_t bytes);
   // The allocation that an address lies in, and where that begins.
   static std::pair<std::byte*, PhysicalMemory> find_mapped_at(std::byte* address);
@@ -63,29 +71,25 @@ class PhysicalMemory {
   ~PhysicalMemory();
 
   Fd export_descriptor() const;
-  CUmemGenericAllocationHandle handle() const noexcept { return handle_; }
+  MemoryHandle handle() const noexcept { return handle_; }
   size_t bytes() const noexcept { return bytes_; }
 
  private:
-  static PhysicalMemory create(int device, size_t bytes, bool for_network);
-  PhysicalMemory(CUmemGenericAllocationHandle handle, size_t bytes)
-      : handle_(handle), bytes_(bytes) {}
-  CUmemGenericAllocationHandle handle_;
+  PhysicalMemory(MemoryHandle handle, size_t bytes) : handle_(handle), bytes_(bytes) {}
+  MemoryHandle handle_;
   size_t bytes_;  // 0 once moved from.
 };
 
 struct FreeAddresses {
   size_t bytes = 0;
-  void operator()(std::byte* base) const noexcept {
-    api().cuMemAddressFree(to_device(base), bytes);
-  }
+  void operator()(std::byte* base) const noexcept { runtime().free_addresses(base, bytes); }
 };
 using AddressRange = std::unique_ptr<std::byte, FreeAddresses>;
 AddressRange reserve_addresses(size_t bytes);
 
 struct UnmapDevice {
   size_t bytes = 0;
-  void operator()(std::byte* base) const noexcept { api().cuMemUnmap(to_device(base), bytes); }
+  void operator()(std::byte* base) const noexcept { runtime().unmap(base, bytes); }
 };
 using DeviceMapping = std::unique_ptr<std::byte, UnmapDevice>;
 // Throws if one of the devices cannot reach the memory.

@@ -1,3 +1,4 @@
 if(NOT TUTTI_HAS_CUDA)
-  set_property(TARGET tutti_driver PROPERTY SOURCES driver/nvml.cpp driver/probe.cpp)
+  list(FILTER sources EXCLUDE REGEX "/(api|nvidia)\\.cpp$")
+  set_property(TARGET tutti_driver PROPERTY SOURCES ${sources})
 endif()

@@ -1,33 +1,35 @@
 #include "driver/probe.h"
 
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstdint>
 
 #include "base/error.h"
 #include "base/settings_forms.h"
+#include "driver/hip.h"
+#include "driver/vendor.h"
 
 namespace tutti::driver {
 namespace {
 
 // From cuda.h, which a host-only build lacks.
 constexpr int kStubLibraryResult = 34;
-constexpr int kNoDeviceResult = 100;
-constexpr int kMemoryTypeAttribute = 2;
-constexpr int kIsManagedAttribute = 8;
 constexpr int kMajorVersionAttribute = 75;
 constexpr int kGpuDirectAttribute = 116;
 constexpr int kDmaBufferAttribute = 124;
-constexpr unsigned kHostMemoryType = 1;
 
 template <typename Function>
 Function find_in_driver(const char* name) noexcept {
   return library() == nullptr ? nullptr : reinterpret_cast<Function>(dlsym(library(), name));
 }
 
-bool kernel_driver_is_loaded() noexcept { return access("/dev/nvidiactl", F_OK) == 0; }
+bool is_amd() noexcept { return vendor() == Vendor::Amd; }
+
+Result describe_with_hip(unsigned count, PointerFact* facts, void** answers, const void* pointer) {
+  return hip::without_trace(
+      hip::functions().hipDrvPointerGetAttributes(count, facts, answers, pointer));
+}
 
 }  // namespace
 
@@ -37,10 +39,11 @@ void* library() noexcept {
 }
 
 int device_count() {
+  if (is_amd()) return hip::device_count();
   const auto init = find_in_driver<int (*)(unsigned)>("cuInit");
   const auto get_count = find_in_driver<int (*)(int*)>("cuDeviceGetCount");
   if (init == nullptr || get_count == nullptr) {
-    if (!kernel_driver_is_loaded()) return 0;
+    if (!has_nvidia_driver()) return 0;
     fail(ncclUnhandledCudaError,
          "this machine has an NVIDIA GPU, but libcuda.so.1 cannot be loaded; install the driver's "
          "libraries, or set TUTTI_DEVICE=host to use the CPU");
@@ -48,8 +51,8 @@ int device_count() {
   int count = 0;
   int result = init(0);
   if (result == 0) result = get_count(&count);
-  if (result == 0 || result == kNoDeviceResult) return count;
-  if (result == kStubLibraryResult && !kernel_driver_is_loaded()) return 0;
+  if (result == 0 || result == kNoDevice) return count;
+  if (result == kStubLibraryResult && !has_nvidia_driver()) return 0;
 
   const char* reason = nullptr;
   if (const auto explain = find_in_driver<int (*)(int, const char**)>("cuGetErrorString")) {
@@ -62,16 +65,19 @@ int device_count() {
 }
 
 bool has_current_context() noexcept {
+  // HIP does not tell a thread that has chosen device 0 from one that has chosen none.
+  if (int device = 0; is_amd()) return hip::functions().hipGetDevice(&device) == 0 && device != 0;
   const auto get = find_in_driver<int (*)(void**)>("cuCtxGetCurrent");
   void* context = nullptr;
   return get != nullptr && get(&context) == 0 && context != nullptr;
 }
 
-void make_context_current(void* context) noexcept {
-  if (const auto set = find_in_driver<int (*)(void*)>("cuCtxSetCurrent")) set(context);
+void make_context_current(void* context) {
+  runtime().set_context(static_cast<ContextHandle>(context));
 }
 
 std::optional<GpuTraits> traits_of_gpu(std::string_view bus_id) {
+  if (is_amd()) return std::nullopt;
   const auto get = find_in_driver<int (*)(int*, int)>("cuDeviceGet");
   const auto get_bus_id = find_in_driver<int (*)(char*, int, int)>("cuDeviceGetPCIBusId");
   const auto get_attribute = find_in_driver<int (*)(int*, int, int)>("cuDeviceGetAttribute");
@@ -97,14 +103,20 @@ const char* name_of(MemoryKind kind) noexcept {
   return kNames[size_t(kind)];
 }
 
-MemoryProbe::MemoryProbe() noexcept : query_(find_in_driver<Query>("cuPointerGetAttributes")) {}
+MemoryProbe::MemoryProbe() noexcept {
+  if (!is_amd()) {
+    query_ = find_in_driver<Query>("cuPointerGetAttributes");
+  } else if (hip::is_loaded()) {
+    query_ = describe_with_hip;
+  }
+}
 
 MemoryKind MemoryProbe::ask_driver(const void* pointer) const noexcept {
   unsigned type = 0;
   unsigned managed = 0;
-  std::array attributes{kMemoryTypeAttribute, kIsManagedAttribute};
+  std::array attributes{PointerFact::MemoryType, PointerFact::IsManaged};
   std::array<void*, 2> answers{&type, &managed};
-  const int result = query_(2, attributes.data(), answers.data(), uintptr_t(pointer));
+  const int result = query_(2, attributes.data(), answers.data(), pointer);
   if (result != 0 || type == 0) return MemoryKind::Pageable;
   if (managed != 0) return MemoryKind::Managed;
   return type == kHostMemoryType ? MemoryKind::Pinned : MemoryKind::Device;

@@ -83,7 +83,8 @@ struct Sheet {
   uint8_t rank;
 };
 
-inline constexpr int kInlineTransfers = 96;
+// HIP adds 256 bytes of its own to a kernel's arguments.
+inline constexpr int kInlineTransfers = kIsAmd ? 88 : 96;
 struct TransferBatch {
   View view;
   bool is_brief;             // As in Batch.
@@ -114,7 +115,7 @@ struct OneSidedBatch {
 
 // Arguments are the one way to the GPU that needs no memory kept alive for a graph.
 struct Upload {
-  static constexpr uint32_t kMostWords = 500;
+  static constexpr uint32_t kMostWords = kIsAmd ? 470 : 500;
 
   uint64_t* target;
   uint32_t count;

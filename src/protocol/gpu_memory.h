@@ -10,11 +10,18 @@
 
 namespace tutti::cuda {
 
+// The executor and its kernels are compiled once for each vendor.
+#if TUTTI_FOR_AMD
+inline constexpr bool kIsAmd = true;
+#else
+inline constexpr bool kIsAmd = false;
+#endif
+
 inline constexpr int kMaxRanks = 64;  // On one host.
 
 // Kernels that move bulk data give each thread 128 registers, for loads in flight. A block of
 // kBlockThreads then takes half a multiprocessor, and so does a block of the one-shot kernel.
-inline constexpr int kWarpThreads = 32;
+inline constexpr int kWarpThreads = kIsAmd ? 64 : 32;
 inline constexpr int kBlockThreads = 256;
 inline constexpr int kBlocksPerMultiprocessor = 2;
 inline constexpr int kMostBlockThreads = kBlocksPerMultiprocessor * kBlockThreads;
@@ -56,13 +63,20 @@ inline constexpr int kMaxCallsPerLaunch = 64;
 inline constexpr int kHeaderRing = 2 * kMaxCallsPerLaunch;
 
 // A warp moves data in tiles, of which it has eight in flight. A slot holds whole tiles.
-inline constexpr uint32_t kTileBytes = 1024;
+// A tile has two vectors of 16 bytes for each lane.
+inline constexpr uint32_t kTileBytes = 2 * 16 * kWarpThreads;
 inline constexpr uint32_t kTilesInFlight = 8;
 inline constexpr uint32_t kMostPieceBytes = kTilesInFlight * kTileBytes;
 
+// What NVLink or XGMI keeps whole of a warp's store. LL128 puts a flag in each such row.
+inline constexpr uint32_t kRowBytes = kIsAmd ? 64 : 128;
+
 // The data in a tile, beside its flags.
 constexpr uint32_t tile_payload(Protocol protocol) {
-  return protocol == Protocol::Simple ? kTileBytes : protocol == Protocol::LL128 ? 960 : 512;
+  constexpr uint32_t kFlagBytesOfRows = kTileBytes / kRowBytes * 8;
+  return protocol == Protocol::Simple  ? kTileBytes
+         : protocol == Protocol::LL128 ? kTileBytes - kFlagBytesOfRows
+                                       : kTileBytes / 2;
 }
 
 // LL's flags are too short to be told from old data, so it has slots of its own, of one tile each.

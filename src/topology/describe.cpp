@@ -20,8 +20,9 @@ void outline_children(const Machine& machine, DeviceFamilies& families, int node
                                 device.is_rdma ? " (RDMA)" : ""));
     for (const auto& [end, rate] : device.nvlinks) {
       const bool is_gpu = end != kNvSwitches && end != kCpuEnd;
-      lines.push_back(
-          fmt::format("{}  + NVL[{:.1f}] - {}{}", indent, rate / 1e9, is_gpu ? "GPU/" : "", end));
+      lines.push_back(fmt::format("{}  + {}[{:.1f}] - {}{}", indent,
+                                  machine.has_xgmi ? "XGMI" : "NVL", rate / 1e9,
+                                  is_gpu ? "GPU/" : "", end));
     }
     outline_children(machine, families, node, id, indent + "  ", lines);
   }
@@ -44,6 +45,7 @@ std::string summary_of(const Machine& machine) {
     const auto& nvlinks = machine.find(gpu)->nvlinks;
     if (!nvlinks.empty()) links = nvlinks.contains(kNvSwitches) ? " with NVSwitch" : " with NVLink";
   }
+  if (machine.has_xgmi && *links != '\0') links = " with XGMI";
   std::string text = fmt::format(
       "{}{}, {}, {}, {}, from ", counted(gpus.size(), "GPU", "GPUs"), links,
       counted(machine.all_of(Device::Kind::Nic).size(), "NIC", "NICs"),
@@ -73,6 +75,7 @@ std::vector<std::string> outline_of(const Machine& machine) {
 }
 
 std::vector<std::string> describe_uneven_nvlinks(const Machine& machine) {
+  if (machine.has_xgmi) return {};  // Its meshes may be uneven by design.
   std::map<std::string, double> totals;
   double most = 0;
   for (const std::string& gpu : machine.all_of(Device::Kind::Gpu)) {

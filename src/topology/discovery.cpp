@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/fork_safe_lock.h"
 #include "base/log.h"
+#include "driver/vendor.h"
 #include "topology/formats.h"
 
 namespace tutti::topology {
@@ -64,6 +65,21 @@ void add_nvml_survey(Machine& machine, const driver::NvmlSurvey& survey) {
   }
 }
 
+void add_kfd_survey(Machine& machine, const std::vector<driver::KfdGpu>& gpus) {
+  if (gpus.empty()) {
+    machine.notes.emplace_back("KFD lists no GPU");
+    return;
+  }
+  machine.sources.emplace_back("KFD");
+  machine.knows_nvlinks = machine.has_xgmi = true;
+  for (const driver::KfdGpu& gpu : gpus) {
+    Device& device = machine.place(gpu.bus_id, "", 0);
+    device.kind = Device::Kind::Gpu;
+    device.name = gpu.architecture;
+    device.nvlinks = gpu.xgmi_links;
+  }
+}
+
 std::shared_ptr<const Machine> described_machine(const Settings& settings) {
   static auto* const cache = new MachineCache;
   return cache->get(settings.topology_file, [&]() -> std::shared_ptr<const Machine> {
@@ -84,7 +100,11 @@ std::shared_ptr<const Machine> this_machine(const Settings& settings) {
   static auto* const cache = new MachineCache;
   return cache->get(settings.topology_file, [&] {
     auto machine = std::make_shared<Machine>(survey_pci());
-    add_nvml_survey(*machine, driver::survey_with_nvml());
+    if (driver::vendor() == driver::Vendor::Amd) {
+      add_kfd_survey(*machine, driver::survey_kfd());
+    } else {
+      add_nvml_survey(*machine, driver::survey_with_nvml());
+    }
     if (const auto description = described_machine(settings)) {
       overlay(*machine, *description);
       machine->sources.push_back(description->sources[0]);

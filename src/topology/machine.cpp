@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "driver/vendor.h"
 
 namespace tutti::topology {
 namespace {
@@ -102,6 +103,11 @@ Device::Kind kind_of_pci_device(unsigned pci_class, unsigned vendor) {
   using enum Device::Kind;
   const bool may_be_nvidia = vendor == 0 || vendor == 0x10de;
   if (pci_class >> 8 == 0x03 && may_be_nvidia) return Gpu;
+  // Elsewhere such a device is a CPU's own graphics.
+  if (vendor == 0x1002 && driver::vendor() == driver::Vendor::Amd &&
+      (pci_class == 0x0380 || pci_class == 0x1200)) {
+    return Gpu;
+  }
   if (pci_class == 0x0680 && may_be_nvidia) return NvSwitch;
   if (pci_class >> 8 == 0x02 || pci_class == 0x0c06) return Nic;
   return pci_class == 0x0604 ? PciSwitch : Unknown;

@@ -45,6 +45,7 @@ struct Machine {
   std::string cpu_vendor;      // As CPUID spells it, or else the architecture. Empty if unknown.
   std::string host_hash;       // What tells the hosts of an NCCL dump apart.
   bool knows_nvlinks = false;  // If not, GPUs without any may still have some.
+  bool has_xgmi = false;       // Its "NVLinks" are AMD's XGMI links.
   std::vector<std::string> sources;
   std::vector<std::string> notes;  // What could not be found out, and why.
 

@@ -56,6 +56,26 @@ SCENARIO(EveryTypeAndOperator, kCore) {
   verify_each(worker.everyone(), every_type_and_operator(worker, Values::Ordinary));
 }
 
+SCENARIO(Float8OfEveryPair, kThreads2) {
+  if (gpus_are_virtual_amd()) {
+    // The reference has gfx942's formats there.
+    EXPECT_EQ(value_of(ncclFloat8e4m3, 0x7f), 240);
+    EXPECT_EQ(value_of(ncclFloat8e4m3, 0x01), 0x1p-10);
+    EXPECT_EQ(value_of(ncclFloat8e5m2, 0xff), -57344);
+    EXPECT_EQ(value_of(ncclFloat8e5m2, 0x01), 0x1p-17);
+    EXPECT_TRUE(std::isnan(value_of(ncclFloat8e5m2, 0x80)));
+  }
+  std::vector<Operation> cases;
+  for (const ncclDataType_t type : {ncclFloat8e4m3, ncclFloat8e5m2}) {
+    for (const Operator op :
+         {Operator::Sum, Operator::Prod, Operator::Max, Operator::Min, Operator::Avg}) {
+      cases.push_back(
+          {.type = type, .op = op, .count = size_t{1} << 16, .values = Values::EveryByte});
+    }
+  }
+  verify_each(worker.everyone(), cases);
+}
+
 SCENARIO(SpecialValues, kCore) {
   verify_each(worker.everyone(), every_type_and_operator(worker, Values::Special));
 }

@@ -84,9 +84,14 @@ size_t count_for_bytes(Verb verb, ncclDataType_t type, size_t bytes, int size) {
 }
 
 std::string describe(const Operation& operation) {
-  constexpr std::array kValues{
-      "",           ", any bits", ", special values", ", exact values", ", repeating",
-      ", constant", ", spikes"};
+  constexpr std::array kValues{"",
+                               ", any bits",
+                               ", every byte",
+                               ", special values",
+                               ", exact values",
+                               ", repeating",
+                               ", constant",
+                               ", spikes"};
   constexpr std::array kLanes{"", ", first stream", ", second stream", ", null stream"};
   const VerbTraits& traits = traits_of(operation.verb);
   std::string text = fmt::format("{}{}({} x {}", traits.name, operation.with_config ? "Config" : "",

@@ -40,6 +40,7 @@ inline constexpr std::array kRaggedVerbs{Verb::ReduceScatterv, Verb::AllGatherv,
 enum class Values {
   Ordinary,   // Floats near 1 with full mantissas, so that order and rounding show.
   AnyBits,    //
+  EveryByte,  // Between them, an even and an odd rank have each pair of bytes in 65,536 elements.
   Special,    // Zeros, denormals, extremes, infinities and NaNs.
   Exact,      // -1, 0 and 1, which give the same result in any order on up to 8 ranks.
   Repeating,  // The same 1000 ordinary values per rank, in every call and at every offset.

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <string_view>
 #include <thread>
 
 #include "driver/probe.h"
@@ -65,6 +66,11 @@ int gpu_count() {
 }
 
 bool gpus_are_virtual() { return std::getenv("VIRTUAL_GPUS") != nullptr; }
+
+bool gpus_are_virtual_amd() {
+  const char* machine = std::getenv("VIRTUAL_GPUS_MACHINE");
+  return machine != nullptr && std::string_view(machine) == "xgmi";
+}
 
 double now_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();

@@ -34,6 +34,7 @@ inline double with_slack(double promised) { return promised * options().slack; }
 int gpu_count();
 // Under scripts/virtual-gpus, whose GPUs are far slower than real ones.
 bool gpus_are_virtual();
+bool gpus_are_virtual_amd();
 
 // A clock that all processes share.
 double now_seconds();

@@ -7,6 +7,8 @@
 #include <map>
 #include <vector>
 
+#include "support/options.h"
+
 namespace tutti::test {
 namespace {
 
@@ -22,31 +24,40 @@ void store_as(std::byte* elements, size_t index, T value) {
   std::memcpy(elements + index * sizeof(T), &value, sizeof(T));
 }
 
+// AMD's gfx942 has other 8-bit floats: their bias is larger by one, none is infinite, and the sign
+// alone is NaN.
+bool is_fnuz(ncclDataType_t type) { return format_of(type).width == 1 && gpus_are_virtual_amd(); }
+
 // A float type of 8 or 16 bits.
 class SmallFloat {
  public:
   explicit SmallFloat(ncclDataType_t type)
-      : format_(format_of(type)), largest_(largest_finite(type)), values_(format_.sign_bit() * 2) {
+      : format_(format_of(type)),
+        is_fnuz_(is_fnuz(type)),
+        bias_(format_.bias() + int(is_fnuz_)),
+        largest_(largest_finite(type)),
+        values_(format_.sign_bit() * 2) {
     const int mantissa_bits = format_.mantissa_bits();
     for (uint64_t bits = 0; bits < format_.sign_bit(); ++bits) {
       const int exponent = std::max(1, int(bits >> mantissa_bits));
       const uint64_t significand = bits - (uint64_t(exponent - 1) << mantissa_bits);
       const bool infinite = bits == largest_ + 1 && type != ncclFloat8e4m3;
-      float value = std::ldexp(float(significand), exponent - format_.bias() - mantissa_bits);
+      float value = std::ldexp(float(significand), exponent - bias_ - mantissa_bits);
       if (bits > largest_) value = infinite ? INFINITY : NAN;
       values_[bits] = value;
       values_[bits | format_.sign_bit()] = -value;
     }
+    if (is_fnuz_) values_[format_.sign_bit()] = NAN;
   }
 
   float widen(uint64_t bits) const { return values_[bits]; }
 
   uint64_t narrow(float value) const {
-    if (std::isnan(value)) return format_.sign_bit() - 1;
+    if (std::isnan(value)) return format_.sign_bit() - (is_fnuz_ ? 0 : 1);
     const auto magnitude = std::bit_cast<uint32_t>(std::abs(value));
     const int wide_exponent = std::max(1, int(magnitude >> 23));
     const uint64_t significand = magnitude - (uint32_t(wide_exponent - 1) << 23);
-    const int exponent = wide_exponent - 127 + format_.bias();
+    const int exponent = wide_exponent - 127 + bias_;
     const int dropped = std::min(40, 23 - format_.mantissa_bits() + std::max(0, 1 - exponent));
 
     const uint64_t kept = significand >> dropped;
@@ -55,12 +66,15 @@ class SmallFloat {
     const bool round_up = rest + kept % 2 > half;
     const uint64_t bits =
         (uint64_t(std::max(1, exponent) - 1) << format_.mantissa_bits()) + kept + round_up;
+    if (is_fnuz_ && bits == 0) return 0;
     const uint64_t ceiling = format_.width == 1 ? largest_ : largest_ + 1;
     return std::min(bits, ceiling) | (std::signbit(value) ? format_.sign_bit() : 0);
   }
 
  private:
   Format format_;
+  bool is_fnuz_;
+  int bias_;
   uint64_t largest_;
   std::vector<float> values_;
 };
@@ -235,6 +249,7 @@ uint64_t round_to(ncclDataType_t type, double value) {
 
 uint64_t largest_finite(ncclDataType_t type) {
   const Format& format = format_of(type);
+  if (is_fnuz(type)) return format.sign_bit() - 1;
   // e4m3 has no infinity, and only its last pattern is NaN.
   const uint64_t others = type == ncclFloat8e4m3 ? 1 : uint64_t{1} << format.mantissa_bits();
   return format.sign_bit() - 1 - others;

@@ -101,6 +101,10 @@ void fill_input(const Operation& operation, int position, Random random, std::by
       return fill_ordinary(format, random, elements, count);
     case Values::AnyBits:
       return fill_masked(random, format.width, all_bits(format), 0, elements, count);
+    case Values::EveryByte:
+      for (size_t i = 0; i < count * format.width; ++i)
+        elements[i] = std::byte(i >> position % 2 * 8);
+      return;
     case Values::Special:
       return fill_from(special_bits(type), type, random, elements, count);
     case Values::Exact:

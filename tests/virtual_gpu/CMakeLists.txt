@@ -22,32 +22,52 @@ tutti_stand_in(virtual_cuda cuda ${sources})
 tutti_stand_in(virtual_nvml nvidia-ml nvml.cpp driver/machine.cpp)
 
 set(TUTTI_VIRTUAL_KERNEL_FLAGS -O1 -g1 CACHE STRING "For the kernels as host C++; -Og;-g suits gdb")
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/device/*.cu conformance/*.cu
-     ${PROJECT_SOURCE_DIR}/tests/collectives/*.cu ${PROJECT_SOURCE_DIR}/examples/*.cu)
-set(objects "")
-foreach(source IN LISTS kernels)
-  get_filename_component(name ${source} NAME_WE)
-  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
-  add_custom_command(
-    OUTPUT ${object}
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compile-kernels ${source} ${object} ${CMAKE_CXX_COMPILER}
-            -std=c++20 -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing
-            -ffp-contract=off ${TUTTI_VIRTUAL_KERNEL_FLAGS} -I${CMAKE_CURRENT_SOURCE_DIR}/twins
-            -I${PROJECT_SOURCE_DIR}/tests -I${PROJECT_SOURCE_DIR}/src
-            -I${PROJECT_SOURCE_DIR}/include -DTUTTI_NO_CUDA_HEADERS
-    DEPENDS ${source} compile-kernels
-    DEPFILE ${object}.d
-    COMMENT "Compiling GPU kernels as host C++: ${name}")
-  list(APPEND objects ${object})
-endforeach()
-# An object library is linked after these objects, as module.cpp must be.
+# An object library is linked after the kernels' objects, as module.cpp must be.
 add_library(virtual_module OBJECT device/module.cpp)
 target_include_directories(virtual_module PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-add_library(virtual_kernels MODULE ${objects})
-set_target_properties(virtual_kernels PROPERTIES OUTPUT_NAME virtual-kernels LINKER_LANGUAGE CXX)
-target_link_libraries(virtual_kernels PRIVATE $<TARGET_OBJECTS:virtual_module> virtual_cuda)
-target_link_options(virtual_kernels PRIVATE LINKER:--wrap=__tls_get_addr LINKER:--no-undefined)
-add_dependencies(virtual_kernels virtual_module)
+
+function(tutti_virtual_kernels target)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "FLAGS;SOURCES")
+  file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/device/*.cu ${given_SOURCES})
+  set(objects "")
+  foreach(source IN LISTS kernels)
+    get_filename_component(name ${source} NAME_WE)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${target}_${name}.o)
+    add_custom_command(
+      OUTPUT ${object}
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compile-kernels ${source} ${object} ${CMAKE_CXX_COMPILER}
+              -std=c++20 -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing
+              -ffp-contract=off ${TUTTI_VIRTUAL_KERNEL_FLAGS} -I${CMAKE_CURRENT_SOURCE_DIR}/twins
+              -I${PROJECT_SOURCE_DIR}/tests -I${PROJECT_SOURCE_DIR}/src
+              -I${PROJECT_SOURCE_DIR}/include -DTUTTI_NO_CUDA_HEADERS ${given_FLAGS}
+      DEPENDS ${source} compile-kernels
+      DEPFILE ${object}.d
+      COMMENT "Compiling GPU kernels as host C++: ${target}_${name}")
+    list(APPEND objects ${object})
+  endforeach()
+  add_library(${target} MODULE ${objects})
+  string(REPLACE _ - file ${target})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file} LINKER_LANGUAGE CXX)
+  target_link_libraries(${target} PRIVATE $<TARGET_OBJECTS:virtual_module> virtual_cuda)
+  target_link_options(${target} PRIVATE LINKER:--wrap=__tls_get_addr LINKER:--no-undefined)
+  add_dependencies(${target} virtual_module)
+endfunction()
+
+tutti_virtual_kernels(virtual_kernels SOURCES conformance/*.cu
+  ${PROJECT_SOURCE_DIR}/tests/collectives/*.cu ${PROJECT_SOURCE_DIR}/examples/*.cu)
+
+# The machine xgmi. Only the stage amd of .ci/run builds it, which keeps scripts/test short.
+if(TUTTI_HAS_AMD)
+  tutti_stand_in(virtual_hip amdhip64 hip/runtime.cpp driver/machine.cpp)
+  target_link_libraries(virtual_hip PRIVATE virtual_cuda)
+  set_target_properties(virtual_hip PROPERTIES SOVERSION 7)
+  tutti_virtual_kernels(virtual_amd_kernels FLAGS -DTUTTI_FOR_AMD -D__gfx942__)
+  set_target_properties(virtual_hip virtual_amd_kernels PROPERTIES EXCLUDE_FROM_ALL ON)
+  add_custom_target(virtual_amd_gpus DEPENDS virtual_hip virtual_amd_kernels rccl)
+  # Programs that were linked with libnccl find librccl under that name there.
+  file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/rccl)
+  file(CREATE_LINK ../../lib/librccl.so.1 ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/rccl/libnccl.so.2 SYMBOLIC)
+endif()
 
 add_custom_target(virtual_gpus DEPENDS virtual_kernels virtual_nvml)
 add_subdirectory(conformance)

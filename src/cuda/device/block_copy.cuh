@@ -92,7 +92,8 @@ inline constexpr uint32_t kTilesPerCheck = 16;
 // The values of the first two warps' first threads, for all threads.
 __device__ __forceinline__ const uint32_t* tell_block(uint32_t value, uint32_t turn) {
   __shared__ uint32_t told[2][2];
-  if (threadIdx.x == 0 || threadIdx.x == 32) told[turn % 2][threadIdx.x / 32] = value;
+  if (threadIdx.x == 0 || threadIdx.x == kWarpThreads)
+    told[turn % 2][threadIdx.x / kWarpThreads] = value;
   __syncthreads();
   return told[turn % 2];
 }
@@ -103,14 +104,14 @@ template <typename Raw, int kRows, typename Visit>
 __device__ __forceinline__ void for_each_tile(ByteRange range, const Share& of_block,
                                               Visit&& visit) {
   const Share share = of_block.of_this_half();
-  constexpr uint32_t kRowBytes = kBlockThreads * sizeof(Raw);
+  constexpr uint32_t kBlockRowBytes = kBlockThreads * sizeof(Raw);
   if (range.bytes == 0) return;
   // A small range gets low tiles, so that every block has one.
   uint32_t rows = kRows;
-  auto tiles = uint32_t(divide_up(range.bytes, kRows * kRowBytes));
+  auto tiles = uint32_t(divide_up(range.bytes, kRows * kBlockRowBytes));
   if (tiles < share.blocks) {
     tiles = share.blocks;
-    rows = (uint32_t(divide_up(range.bytes, kRowBytes)) + tiles - 1) / tiles;
+    rows = (uint32_t(divide_up(range.bytes, kBlockRowBytes)) + tiles - 1) / tiles;
   }
   // Multiprocessors differ in speed, so over many tiles equal shares leave the fast ones idle.
   const bool claims = sizeof(Raw) == sizeof(uint4) && share.claims != nullptr &&
@@ -126,11 +127,12 @@ __device__ __forceinline__ void for_each_tile(ByteRange range, const Share& of_b
     // looks for poison, and neither waits for its answer until the tile has moved.
     uint32_t answer = 0;
     if (claims && threadIdx.x == 0) answer = atomicInc(share.claims, tiles - 1);
-    if (claims && threadIdx.x == 32) answer = poison_at(turn);
+    if (claims && threadIdx.x == kWarpThreads) answer = poison_at(turn);
     if (!claims && poison_at(turn) != 0) return;
-    const size_t at = size_t{tile} * (rows * kRowBytes) + threadIdx.x % kBlockThreads * sizeof(Raw);
+    const size_t at =
+        size_t{tile} * (rows * kBlockRowBytes) + threadIdx.x % kBlockThreads * sizeof(Raw);
     if (at < range.bytes) {
-      visit(range.offset + at, int(min(size_t{rows}, divide_up(range.bytes - at, kRowBytes))));
+      visit(range.offset + at, int(min(size_t{rows}, divide_up(range.bytes - at, kBlockRowBytes))));
     }
     if (claims) {
       const uint32_t* const answers = tell_block(answer, turn);

@@ -17,20 +17,20 @@ __device__ __forceinline__ uint4 shifted(uint4 first, uint4 second, uint32_t shi
           __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], words[4], bits)};
 }
 
-// Eight lanes copy up to a tile, with aligned vectors at both ends and in one trip to memory. No
+// A group copies up to a tile, with aligned vectors at both ends and in one trip to memory. No
 // load reaches past the source's end.
 __device__ __forceinline__ void copy_unaligned(std::byte* target, const std::byte* source,
                                                uint32_t bytes) {
-  constexpr uint32_t kRows = kTileBytes / kRowBytes;
+  constexpr uint32_t kRows = kTileBytes / kStripBytes;
   constexpr uint32_t kEdgeRows = 6;  // For up to 15 bytes before the vectors, and 31 after them.
-  const uint32_t lane = lane_index() % kRowLanes;
+  const uint32_t lane = lane_index() % kGroupLanes;
   const uint32_t head = min(bytes, uint32_t(-uintptr_t(target) % sizeof(uint4)));
   const uint32_t shift = uintptr_t(source + head) % sizeof(uint4);
   const uint32_t whole = (bytes - head + shift) / sizeof(uint4);
   const uint32_t vectors = shift == 0 || whole == 0 ? whole : whole - 1;
   const auto* from = reinterpret_cast<const uint4*>(source + head - shift) + lane;
   const auto edge_at = [&](uint32_t row) {
-    const uint32_t at = row * kRowLanes + lane;
+    const uint32_t at = row * kGroupLanes + lane;
     return at < head ? at : at + vectors * uint32_t{sizeof(uint4)};
   };
   uint4 first[kRows]{};
@@ -38,9 +38,9 @@ __device__ __forceinline__ void copy_unaligned(std::byte* target, const std::byt
   uint8_t edges[kEdgeRows]{};
 #pragma unroll
   for (uint32_t row = 0; row < kRows; ++row) {
-    const bool is_wanted = row * kRowLanes + lane < vectors;
-    if (is_wanted) first[row] = __ldcg(from + row * kRowLanes);
-    if (is_wanted && shift != 0) second[row] = __ldcg(from + row * kRowLanes + 1);
+    const bool is_wanted = row * kGroupLanes + lane < vectors;
+    if (is_wanted) first[row] = __ldcg(from + row * kGroupLanes);
+    if (is_wanted && shift != 0) second[row] = __ldcg(from + row * kGroupLanes + 1);
   }
 #pragma unroll
   for (uint32_t row = 0; row < kEdgeRows; ++row) {
@@ -50,8 +50,8 @@ __device__ __forceinline__ void copy_unaligned(std::byte* target, const std::byt
   auto* to = reinterpret_cast<uint4*>(target + head) + lane;
 #pragma unroll
   for (uint32_t row = 0; row < kRows; ++row) {
-    if (row * kRowLanes + lane >= vectors) break;
-    __stcg(to + row * kRowLanes, shifted(first[row], second[row], shift));
+    if (row * kGroupLanes + lane >= vectors) break;
+    __stcg(to + row * kGroupLanes, shifted(first[row], second[row], shift));
   }
 #pragma unroll
   for (uint32_t row = 0; row < kEdgeRows; ++row) {
@@ -65,7 +65,8 @@ static __device__ __noinline__ void bounce(Move& move, bool fetches) {
   const uint32_t steps = move.combines ? 1 : move.sources;
   __syncwarp();
 #pragma unroll 1
-  for (uint32_t tile = lane_index() / kRowLanes; tile < steps << move.tile_shift; tile += 4) {
+  for (uint32_t tile = lane_index() / kGroupLanes; tile < steps << move.tile_shift;
+       tile += kGroups) {
     const uint32_t step = tile >> move.tile_shift;
     const uint32_t at = (tile - (step << move.tile_shift)) * kTileBytes;
     const std::byte* const source = fetches ? move.bounced_sources[step] : move.scratch_of(step);

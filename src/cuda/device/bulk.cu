@@ -182,9 +182,10 @@ __device__ __forceinline__ void run_calls(const Launch& launch, JobList& list) {
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
-    tutti_bulk(const __grid_constant__ Batch<kBatchCapacity> launch) {
+    tutti_bulk(const __grid_constant__ Batch<kBatchCapacity> argument) {
+  const auto& launch = TUTTI_IN_PLACE(argument);
   if (launch.view.is_warm_up()) return;
-  __shared__ JobList list;
+  TUTTI_SHARED(JobList, list);
   follow_previous_kernel();
   if (launch.view.gated && !launch.view.spans_hosts) {
     run_in_turns(launch, list);

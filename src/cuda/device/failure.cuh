@@ -3,6 +3,7 @@
 // shown that it knows, and traps if the CPU says that the program has had its time.
 #pragma once
 
+#include "cuda/device/formats.cuh"
 #include "cuda/device/waiting.cuh"
 
 namespace tutti::cuda {
@@ -60,14 +61,16 @@ static __device__ __noinline__ bool fail_block(Rank rank) {
 static __device__ __noinline__ void fill_with_nan(std::byte* buffer, size_t bytes, DataType type,
                                                   uint32_t stripes, uint32_t index) {
   if (buffer == nullptr || !is_float(type)) return;
+  const uint8_t byte = type >= DataType::Float8e4m3 ? kFloat8NanByte : kNanByte;
+  const uint32_t word = byte * 0x01010101U;
   const ByteRange stripe = part_of(bytes, stripes, index);
   std::byte* const start = buffer + stripe.offset;
   const size_t vectors = uintptr_t(start) % sizeof(uint4) == 0 ? stripe.bytes / sizeof(uint4) : 0;
   for (size_t i = threadIdx.x; i < vectors; i += blockDim.x) {
-    reinterpret_cast<uint4*>(start)[i] = {~0U, ~0U, ~0U, ~0U};
+    reinterpret_cast<uint4*>(start)[i] = {word, word, word, word};
   }
   for (size_t i = vectors * sizeof(uint4) + threadIdx.x; i < stripe.bytes; i += blockDim.x) {
-    start[i] = std::byte{kNanByte};
+    start[i] = std::byte{byte};
   }
 }
 

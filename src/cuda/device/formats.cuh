@@ -75,6 +75,31 @@ struct Float8Format : FloatFormat<uint8_t> {
   }
 };
 
+// gfx942 has the FNUZ variants. Their bias is larger by one, they have no infinity, and the pattern
+// of -0 is their only NaN.
+#ifdef __gfx942__
+inline constexpr uint8_t kFloat8NanByte = 0x80;
+
+template <int kMantissaBits, int kBias, int kLargest>
+struct FnuzFormat : FloatFormat<uint8_t> {
+  __device__ static float widen(Bits bits) {
+    // As a float's low bits, the magnitude is too small by a fixed power of two, subnormals too.
+    const float small =
+        __uint_as_float((bits & 0x80U) << 24 | (bits & 0x7fU) << (23 - kMantissaBits));
+    if (bits == kFloat8NanByte) return __uint_as_float(Float32Format::kNan);
+    return small * __uint_as_float((2 * 127U - kBias) << 23);
+  }
+  __device__ static Bits narrow(float value) {
+    const Bits bits = Float8Format<kMantissaBits, kBias, kLargest>::narrow(value);
+    return isnan(value) ? kFloat8NanByte : bits == kFloat8NanByte ? 0 : bits;
+  }
+};
+
+using Float8e4m3Format = FnuzFormat<3, 8, 240>;
+using Float8e5m2Format = FnuzFormat<2, 16, 57344>;
+#else
+inline constexpr uint8_t kFloat8NanByte = kNanByte;
+
 struct Float8e4m3Format : Float8Format<3, 7, 448> {
   __device__ static float widen(Bits bits) {
     const auto as_half = uint16_t((bits & 0x80) << 8 | (bits & 0x7f) << 7);
@@ -85,6 +110,7 @@ struct Float8e4m3Format : Float8Format<3, 7, 448> {
 struct Float8e5m2Format : Float8Format<2, 15, 57344> {
   __device__ static float widen(Bits bits) { return Float16Format::widen(uint16_t(bits << 8)); }
 };
+#endif
 
 // Calls `body` with a value of the type's format.
 template <typename Body>

@@ -48,7 +48,9 @@ class BlockLines {
         end_(min(bytes_, start_ + work.lines_per_block * kLineBytes)) {}
 
   // A warp that splits runs the kernel twice, in turns. So spare lanes repeat its first lane.
-  __device__ uint32_t first() const { return has(threadIdx.x) ? threadIdx.x : threadIdx.x & ~31U; }
+  __device__ uint32_t first() const {
+    return has(threadIdx.x) ? threadIdx.x : threadIdx.x & ~kLaneBits;
+  }
   __device__ bool has(uint32_t line) const { return offset(line) < end_; }
 
   __device__ uint64_t load(const std::byte* buffer, int segment, uint32_t line) const {

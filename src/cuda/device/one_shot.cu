@@ -17,7 +17,8 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
   const bool poisoned = rank.poison() != 0;
   const auto peer = int(blockDim.x - 1 - threadIdx.x);
   const bool compares = peer < rank.ranks() && peer != rank.index;
-  const auto stamp_threads = Data::kMostRanks <= 32 ? 32 : int(round_up(rank.ranks(), 32));
+  const auto stamp_threads =
+      Data::kMostRanks <= kWarpThreads ? kWarpThreads : int(round_up(rank.ranks(), kWarpThreads));
 #pragma unroll 1
   for (int i = 0; i < calls; ++i) {
     if (blockIdx.x >= works[i].blocks) continue;
@@ -30,7 +31,7 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
         channel.send_stamp(peer, works[i].stamp);
         agrees = channel.wait_for_stamp(peer, collection.occasion());
       }
-      if (stamp_threads == 32 && i == calls - 1) {
+      if (stamp_threads == kWarpThreads && i == calls - 1) {
         __syncwarp();  // The last warp has now heard from every peer.
         let_next_kernel_start();
       }
@@ -38,7 +39,7 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
     };
     bool succeeded = !poisoned;
     // A branch of their own spares both kinds of warp the fetching of the other's instructions.
-    if (peer < stamp_threads && (threadIdx.x & ~31U) >= works[i].lines_per_block) {
+    if (peer < stamp_threads && (threadIdx.x & ~kLaneBits) >= works[i].lines_per_block) {
       succeeded = compare_stamps();
     } else {
       exchange.send(poisoned);
@@ -55,28 +56,33 @@ __device__ __forceinline__ void run_calls(const View& view, const Work* works, i
 
 // A lone call has a kernel of its own, which is shorter for having no loop.
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
-    tutti_one_shot(const __grid_constant__ Batch<1> batch) {
+    tutti_one_shot(const __grid_constant__ Batch<1> argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<Exchange>(batch.view, batch.works, 1);
 }
 
 // Each is for more than half its number of ranks.
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
-    tutti_sum_2(const __grid_constant__ Batch<1> batch) {
+    tutti_sum_2(const __grid_constant__ Batch<1> argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<SumExchange<2>>(batch.view, batch.works, 1);
 }
 
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
-    tutti_sum_4(const __grid_constant__ Batch<1> batch) {
+    tutti_sum_4(const __grid_constant__ Batch<1> argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<SumExchange<4>>(batch.view, batch.works, 1);
 }
 
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
-    tutti_sum_8(const __grid_constant__ Batch<1> batch) {
+    tutti_sum_8(const __grid_constant__ Batch<1> argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<SumExchange<8>>(batch.view, batch.works, 1);
 }
 
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
-    tutti_one_shot_batch(const __grid_constant__ Batch<kBatchCapacity> batch) {
+    tutti_one_shot_batch(const __grid_constant__ Batch<kBatchCapacity> argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<Exchange>(batch.view, batch.works + blockIdx.y * batch.calls, batch.calls);
 }
 

@@ -6,7 +6,8 @@ namespace tutti::cuda {
 
 // Each row of blocks copies one put. The block that finishes last sends all their signals.
 extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
-    tutti_put(const __grid_constant__ OneSidedBatch batch) {
+    tutti_put(const __grid_constant__ OneSidedBatch argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   if (batch.view.is_warm_up()) return;
   const Rank rank{batch.view, batch.rank};
   bool is_well = __syncthreads_and(int(rank.poison() == 0)) != 0;
@@ -31,7 +32,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
 }
 
 // One warp, with a lane for each wait.
-extern "C" __global__ void tutti_wait_for_signals(const __grid_constant__ OneSidedBatch batch) {
+extern "C" __global__ void tutti_wait_for_signals(const __grid_constant__ OneSidedBatch argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   if (batch.view.is_warm_up()) return;
   const Rank rank{batch.view, batch.rank};
   const bool has_step = threadIdx.x < batch.count;

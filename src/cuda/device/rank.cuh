@@ -1,10 +1,27 @@
 // One rank inside a kernel, and where its memory is.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/device/memory_order.cuh"
 #include "protocol/gpu_launch.h"
 
 namespace tutti::cuda {
+
+// A kernel's only argument, where it lies, and a shared variable whose members have initializers.
+// amd/builtins.cuh says why it has its own forms of these.
+#ifndef TUTTI_IN_PLACE
+#define TUTTI_IN_PLACE(argument) (argument)
+#define TUTTI_SHARED(Type, name) __shared__ Type name
+#endif
+
+using LaneSet = std::conditional_t<kWarpThreads == 64, uint64_t, uint32_t>;
+inline constexpr LaneSet kAllLanes = ~LaneSet{0};
+inline constexpr uint32_t kLaneBits = kWarpThreads - 1;  // Of a thread's index.
+
+__device__ inline int first_lane_of(LaneSet lanes) {
+  return (kWarpThreads == 64 ? __ffsll(int64_t(lanes)) : __ffs(int(lanes))) - 1;
+}
 
 __device__ inline uint32_t lane_index() { return threadIdx.x % kWarpThreads; }
 

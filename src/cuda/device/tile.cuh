@@ -1,10 +1,11 @@
 // How data lies in the tiles of a slot.
 //
-// A tile is eight rows of 128 bytes, which pair up as r and r + 4, and eight lanes move a row. With
-// Simple a tile is all data, and a fence and a flag follow the slot. With the other protocols a
-// lane that carries flags spreads one vector over its places in a pair of rows, with a flag beside
-// each word. Under LL every lane does. Under LL128 only a row's last lane does, which is enough
-// where a row arrives whole. A flagged tile is always written whole.
+// Each row in a tile's lower half pairs up with the same row of its upper half, and a lane moves
+// one vector of a row: with 32 lanes, there are eight rows of eight vectors. With Simple a tile is
+// all data, and a fence and a flag follow the slot. With the other protocols a lane that carries
+// flags spreads one vector over its places in a pair of rows, with a flag beside each word. Under
+// LL every lane does. Under LL128 only a row's last lane does, which is enough where a row arrives
+// whole. A flagged tile is always written whole.
 #pragma once
 
 #include "cuda/device/rank.cuh"
@@ -12,12 +13,20 @@
 
 namespace tutti::cuda {
 
-inline constexpr uint32_t kRowBytes = 128;
 inline constexpr uint32_t kRowLanes = kRowBytes / sizeof(uint4);
-inline constexpr uint32_t kRowPairs = 4;
+inline constexpr uint32_t kRowPairs = kWarpThreads / kRowLanes;
 inline constexpr uint32_t kUpperRowsAt = kRowPairs * kRowBytes;
 
 __device__ inline uint32_t offset_in_row() { return lane_index() % kRowLanes * sizeof(uint4); }
+
+// In a copy, each of a warp's four groups of lanes has tiles to itself. It goes through them in
+// strips of one vector for each lane, which are one or several rows.
+inline constexpr uint32_t kGroups = 4;
+inline constexpr uint32_t kGroupLanes = kWarpThreads / kGroups;
+inline constexpr uint32_t kStripBytes = kGroupLanes * sizeof(uint4);
+inline constexpr uint32_t kStripPairs = kUpperRowsAt / kStripBytes;
+
+__device__ inline uint32_t offset_in_strip() { return lane_index() % kGroupLanes * sizeof(uint4); }
 
 // Of data in each of a tile's upper rows. In a user's buffer those follow each other without gaps.
 constexpr uint32_t upper_row_bytes(Protocol protocol) {

@@ -93,11 +93,11 @@ __device__ __forceinline__ bool do_job(const Rank& rank, Cargo& cargo, uint32_t&
 }
 
 __device__ __forceinline__ bool do_jobs(const Rank& rank, Cargo& cargo, const Flow& flow,
-                                        uint32_t ready_lanes, uint32_t& pieces) {
+                                        LaneSet ready_lanes, uint32_t& pieces) {
 #pragma unroll 1
   for (; ready_lanes != 0; ready_lanes &= ready_lanes - 1) {
     __syncwarp();
-    if (int(lane_index()) == __ffs(int(ready_lanes)) - 1) {
+    if (int(lane_index()) == first_lane_of(ready_lanes)) {
       cargo.job = flow.job();
       cargo.sends = flow.sends();
       cargo.move.protocol = cargo.job.protocol;
@@ -135,7 +135,7 @@ __device__ __forceinline__ bool run_flows(const Pass& pass, Flow& flow) {
   while (any_in_warp(flow.pending())) {
     const bool ready = flow.prepare();
     bool parks = false;
-    if (const uint32_t ready_lanes = __ballot_sync(~0U, int(ready)); ready_lanes != 0) {
+    if (const LaneSet ready_lanes = __ballot_sync(kAllLanes, int(ready)); ready_lanes != 0) {
       if (!do_jobs(rank, cargo, flow, ready_lanes, pieces)) {
         if (ready) flow.return_loan();
         return false;
@@ -220,7 +220,8 @@ __device__ __noinline__ void fail_pass(const TransferBatch& batch) {
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
-    tutti_transfer(const __grid_constant__ TransferBatch batch) {
+    tutti_transfer(const __grid_constant__ TransferBatch argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   if (batch.view.is_warm_up()) return;
   const Pass pass{batch};
   follow_previous_kernel();

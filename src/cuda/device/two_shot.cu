@@ -52,17 +52,20 @@ __device__ __forceinline__ void run_call(const Batch<1>& batch) {
 
 // Each is for more than half its number of ranks.
 extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
-    tutti_two_shot_2(const __grid_constant__ Batch<1> batch) {
+    tutti_two_shot_2(const __grid_constant__ Batch<1> argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   run_call<2>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
-    tutti_two_shot_4(const __grid_constant__ Batch<1> batch) {
+    tutti_two_shot_4(const __grid_constant__ Batch<1> argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   run_call<4>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
-    tutti_two_shot_8(const __grid_constant__ Batch<1> batch) {
+    tutti_two_shot_8(const __grid_constant__ Batch<1> argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
   run_call<8>(batch);
 }
 

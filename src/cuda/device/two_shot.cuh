@@ -71,7 +71,7 @@ class TwoShot {
       const bool has_ragged = any_in_warp(is_ragged);
       // It is the one with which the buffer ends.
       const uint32_t ragged_bytes =
-          has_ragged ? bytes_of_lane(__ballot_sync(~0U, int(is_ragged)), piece) : 0;
+          has_ragged ? bytes_of_lane(__ballot_sync(kAllLanes, int(is_ragged)), piece) : 0;
       const size_t ragged_at = slicing.segment_bytes - ragged_bytes;
       if (has_ragged) copy_piece(rank_.scratch_of_warp(), work_.input + ragged_at, ragged_bytes);
       if (!run_slice()) return false;
@@ -89,8 +89,8 @@ class TwoShot {
   using Slot = typename Places::Slot;
 
   __device__ static int peer() { return int(lane_index()); }
-  __device__ static uint32_t bytes_of_lane(uint32_t lanes, ByteRange piece) {
-    return __shfl_sync(~0U, uint32_t(piece.bytes), __ffs(int(lanes)) - 1);
+  __device__ static uint32_t bytes_of_lane(LaneSet lanes, ByteRange piece) {
+    return __shfl_sync(kAllLanes, uint32_t(piece.bytes), first_lane_of(lanes));
   }
   __device__ bool keeps_queue() const { return peer() < rank_.ranks() && peer() != rank_.index; }
   __device__ const Geometry& geometry() const { return rank_.view.geometry; }

@@ -189,7 +189,7 @@ class Walker {
         rank_.own_memory() + geometry().plans_at + work.plan_at + (channel << work.plan_shift);
     // The other lanes bring the first moves into the cache.
     uint4 bits = reinterpret_cast<const uint4*>(code)[2 * lane_index()];
-    bits.x = __shfl_sync(~0U, bits.x, 0);
+    bits.x = __shfl_sync(kAllLanes, bits.x, 0);
     if (lane_index() == 0) {
       const Collection collection(work);
       Move& move = walk_.move;

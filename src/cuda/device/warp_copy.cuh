@@ -1,4 +1,4 @@
-// One warp's copy of up to eight tiles, which may belong to different steps. Each group of eight
+// One warp's copy of up to eight tiles, which may belong to different steps. Each group of
 // lanes takes two tiles, so that it needs only two sets of addresses for its sixteen loads.
 #pragma once
 
@@ -12,10 +12,10 @@ class WarpCopy {
  public:
   // False if the flags are long in coming. Nothing has been stored then.
   __device__ __forceinline__ static bool run(Move& move) {
-    const Tile first = tile_at(move, lane_index() / kRowLanes);
-    const Tile second = tile_at(move, lane_index() / kRowLanes + kTilesInFlight / 2);
-    RowPair first_rows[kRowPairs];
-    RowPair second_rows[kRowPairs];
+    const Tile first = tile_at(move, lane_index() / kGroupLanes);
+    const Tile second = tile_at(move, lane_index() / kGroupLanes + kTilesInFlight / 2);
+    RowPair first_rows[kStripPairs];
+    RowPair second_rows[kStripPairs];
 #pragma unroll 1
     for (uint32_t tries = 1;; ++tries) {
       load(first, first_rows);
@@ -44,27 +44,32 @@ class WarpCopy {
     const uint32_t index = number - (step << move.tile_shift);
     const Operand* source = move.operands() + (step < move.sources ? step : 0);
     const int left = step < move.sources ? int(source->bytes - index * kPayload) : 0;
-    return {source, index, left - int(offset_in_row()), left > 0};
+    return {source, index, left - int(offset_in_strip()), left > 0};
   }
 
   // The lane's places in a tile of plain data.
-  static constexpr int lower_at(uint32_t pair) { return int(pair * kRowBytes); }
-  static constexpr int upper_at(uint32_t pair) {
-    return int(kUpperRowsAt + pair * upper_row_bytes(kProtocol));
+  static constexpr int lower_at(uint32_t pair) { return int(pair * kStripBytes); }
+  __device__ static int upper_at(uint32_t pair) {
+    constexpr uint32_t kRowsInStrip = kStripBytes / kRowBytes;
+    constexpr uint32_t kData = upper_row_bytes(kProtocol);
+    const auto of_strip = int(kUpperRowsAt + pair * kRowsInStrip * kData);
+    if constexpr (kRowsInStrip == 1) return of_strip;
+    // Plain data has no gaps for the flags of the strip's earlier rows.
+    return of_strip - int(offset_in_strip() / kRowBytes * (kRowBytes - kData));
   }
   __device__ static bool carries() {
     return kProtocol != Protocol::Simple && carries_flags(kProtocol);
   }
 
-  __device__ __forceinline__ static void load(const Tile& tile, RowPair (&rows)[kRowPairs]) {
+  __device__ __forceinline__ static void load(const Tile& tile, RowPair (&rows)[kStripPairs]) {
     constexpr bool kIsSlot = kAccess != Access::User;
     const std::byte* const place =
         tile.source->at +
-        (tile.index * (kAccess == Access::Flagged ? kTileBytes : kPayload) + offset_in_row());
+        (tile.index * (kAccess == Access::Flagged ? kTileBytes : kPayload) + offset_in_strip());
     const int upper_left = carries() ? 0 : tile.left;
     if (kAccess == Access::Flagged) __syncwarp();
 #pragma unroll
-    for (uint32_t pair = 0; pair < kRowPairs; ++pair) {
+    for (uint32_t pair = 0; pair < kStripPairs; ++pair) {
       if constexpr (kAccess == Access::Flagged) {
         rows[pair] = RowPair::of_slot(tile.exists, place + lower_at(pair));
       } else {
@@ -75,7 +80,7 @@ class WarpCopy {
   }
 
   __device__ __forceinline__ static bool lacks_flags(const Tile& tile,
-                                                     const RowPair (&rows)[kRowPairs]) {
+                                                     const RowPair (&rows)[kStripPairs]) {
     const uint64_t tag = tile.source->tag;
     uint32_t difference = 0;
 #pragma unroll
@@ -85,10 +90,10 @@ class WarpCopy {
 
   template <bool kIsSlot>
   __device__ __forceinline__ static void store_plain(std::byte* place, int left,
-                                                     const RowPair (&rows)[kRowPairs]) {
+                                                     const RowPair (&rows)[kStripPairs]) {
     const int upper_left = carries() ? 0 : left;
 #pragma unroll
-    for (uint32_t pair = 0; pair < kRowPairs; ++pair) {
+    for (uint32_t pair = 0; pair < kStripPairs; ++pair) {
       store_vector_if<kIsSlot>(lower_at(pair) < left, place + lower_at(pair), rows[pair].lower);
       store_vector_if<kIsSlot>(upper_at(pair) < upper_left, place + upper_at(pair),
                                rows[pair].upper);
@@ -96,7 +101,7 @@ class WarpCopy {
   }
 
   __device__ __forceinline__ static void store(Move& move, const Tile& tile,
-                                               RowPair (&rows)[kRowPairs]) {
+                                               RowPair (&rows)[kStripPairs]) {
     const Operand& source = *tile.source;
     const uint32_t targets = tile.exists ? source.targets : 0;
     if (!any_in_warp(targets > 0)) return;
@@ -111,11 +116,11 @@ class WarpCopy {
       const bool is_wanted = turn < targets && target.at != source.at;
       const bool is_flagged = kProtocol != Protocol::Simple && target.is_flagged();
       std::byte* const place =
-          target.at + (tile.index * (is_flagged ? kTileBytes : kPayload) + offset_in_row());
+          target.at + (tile.index * (is_flagged ? kTileBytes : kPayload) + offset_in_strip());
       if (kProtocol != Protocol::Simple && any_in_warp(is_wanted && is_flagged)) {
         const uint64_t tag = target.tag;
 #pragma unroll
-        for (uint32_t pair = 0; pair < kRowPairs; ++pair) {
+        for (uint32_t pair = 0; pair < kStripPairs; ++pair) {
           rows[pair]
               .with_flags(carries(), tag)
               .to_slot(is_wanted && is_flagged, place + lower_at(pair));

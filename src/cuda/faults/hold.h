@@ -43,7 +43,7 @@ class Hold {
  private:
   using Clock = std::chrono::steady_clock;
 
-  bool has_ended() const noexcept { return order_.query() != CUDA_ERROR_NOT_READY; }
+  bool has_ended() const noexcept { return order_.query() != driver::kNotReady; }
   void rearm() noexcept;
 
   const Context& context_;

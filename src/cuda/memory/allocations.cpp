@@ -25,7 +25,7 @@ std::vector<int> devices_that_reach(int device) {
   std::vector<int> devices;
   for (int other = 0, count = driver::device_count(); other < count; ++other) {
     int reaches = int(other == device);
-    if (reaches == 0) driver::api().cuDeviceCanAccessPeer(&reaches, other, device);
+    if (reaches == 0) driver::runtime().can_access_peer(&reaches, other, device);
     if (reaches != 0) devices.push_back(other);
   }
   return devices;
@@ -38,11 +38,11 @@ void* allocate_memory(size_t bytes) {
     fail(ncclInvalidArgument, "no GPU has {} bytes of memory", bytes);
   }
   const Binding binding = bind_current_device();
-  const driver::ContextScope scope(static_cast<CUcontext>(binding.context));
+  const driver::ContextScope scope(static_cast<driver::ContextHandle>(binding.context));
   const driver::RelaxedCapture relaxed;
   const size_t rounded = round_up(std::max<size_t>(bytes, 1), driver::kPageBytes);
   auto memory = std::make_shared<const driver::MappedMemory>(
-      driver::PhysicalMemory::create_for_network(binding.device, rounded),
+      driver::PhysicalMemory::create(binding.device, rounded, driver::Sharing::Program),
       devices_that_reach(binding.device));
   std::byte* base = memory->range.get();
   const std::lock_guard lock(allocations().mutex);

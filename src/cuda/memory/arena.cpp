@@ -107,14 +107,15 @@ void Arena::allocate_states(Session& session, size_t plan_bytes) {
   if (leads(session)) {
     const size_t stride = round_up(
         geometry_.plans_at + *std::max_element(sizes.begin(), sizes.end()), driver::kPageBytes);
+    states_.mappings.clear();
     states_.stride = stride;
     states_.range = driver::reserve_addresses(stride * geometry_.ranks);
     for (int rank = 0; rank < geometry_.ranks; ++rank) {
       if (!contains(local_ranks_, rank)) continue;
       const int device = peers_[rank].device;
-      states_.mappings.push_back(driver::map_memory(driver::PhysicalMemory::create(device, stride),
-                                                    states_.range.get() + rank * stride,
-                                                    {&device, 1}));
+      states_.mappings.push_back(
+          driver::map_memory(driver::PhysicalMemory::create(device, stride, driver::Sharing::None),
+                             states_.range.get() + rank * stride, {&device, 1}));
     }
   }
   session.barrier();

@@ -37,6 +37,7 @@ class Arena {
 
   // Makes the rest of the memory, for a placement that may have lost some direct peers.
   void settle(Session& session, const Placement& placement);
+  // Replaces any that it has allocated before.
   void allocate_states(Session& session, size_t plan_bytes);
 
   View view(int rank) const;  // For the current context.

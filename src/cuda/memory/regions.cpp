@@ -39,7 +39,7 @@ uint64_t BorrowedRegions::serve(const Context& context, int from,
   const int device = context.device();
   const auto entry = mappings_.try_emplace(
       key, driver::PhysicalMemory::import_from(fd, request.bytes), std::span(&device, 1));
-  return driver::to_device(entry.first->second.range.get());
+  return uintptr_t(entry.first->second.range.get());
 }
 
 void OwnRegions::add(const void* buffer, size_t bytes) {
@@ -58,7 +58,7 @@ void OwnRegions::add(const void* buffer, size_t bytes) {
       entries_.begin());
   if (index == kMaxRegions) return stage_it("the table of registered allocations is full");
 
-  Region region{driver::to_device(memory->range.get()), memory->physical.bytes(), {}};
+  Region region{uintptr_t(memory->range.get()), memory->physical.bytes(), {}};
   if (!map_everywhere(*memory, region)) {
     unmap_everywhere(*memory);
     return stage_it("a peer could not map it");
@@ -104,7 +104,7 @@ uint64_t OwnRegions::address_for_first_rank(const void* buffer) const noexcept {
 
 std::byte* OwnRegions::own_address(const void* first_ranks) const noexcept {
   for (const Entry& entry : entries_) {
-    const uint64_t offset = driver::to_device(first_ranks) - entry.base_for_first_rank;
+    const uint64_t offset = uintptr_t(first_ranks) - entry.base_for_first_rank;
     if (entry.memory && offset < entry.memory->physical.bytes())
       return entry.memory->range.get() + offset;
   }
@@ -129,7 +129,7 @@ void OwnRegions::unmap_everywhere(const driver::MappedMemory& memory) {
   const uint64_t process = session_.member(session_.rank()).process_key;
   for (int peer = 0; peer < session_.size(); ++peer) {
     if (session_.member(peer).process_key == process) continue;
-    ask_peer(session_, peer, {driver::to_device(memory.range.get()), 0}, -1);
+    ask_peer(session_, peer, {uintptr_t(memory.range.get()), 0}, -1);
   }
 }
 

@@ -29,7 +29,7 @@ Ledger& ledger() {
 }
 
 bool is_busy(const Resources& resources) noexcept {
-  return resources.order.query() == CUDA_ERROR_NOT_READY;
+  return resources.order.query() == driver::kNotReady;
 }
 
 template <typename Free>

@@ -67,8 +67,7 @@ TeamMemory::~TeamMemory() {
   auto free = [&context = context_, space = space_.release(), may_be_in_use]() noexcept {
     try {
       const InContext current(context);
-      if (may_be_in_use &&
-          driver::api().cuCtxSynchronize() == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
+      if (may_be_in_use && driver::runtime().synchronize_context() == driver::kRefusedInCapture) {
         return log::warn(
             "the windows of a failed communicator stay mapped, as a graph is being captured");
       }
@@ -151,7 +150,7 @@ bool TeamMemory::compare_buffers(Attempt& attempt) {
     }
     attempt.own.buffer_bytes = attempt.bytes;
     attempt.own.allocations = attempt.allocations.size();
-    driver::check(driver::api().cuDeviceTotalMem(&attempt.own.gpu_bytes, context_.device()),
+    driver::check(driver::runtime().device_bytes(&attempt.own.gpu_bytes, context_.device()),
                   "reading the size of a GPU's memory");
   });
   attempt.offers = island_.all_gather(attempt.own);

@@ -27,8 +27,8 @@ std::byte* provide_on_gpu(Network& network, Resources& resources, size_t bytes, 
                           int rank, bool as_dma_buffer) {
   const int device = resources.context.device();
   try {
-    driver::MappedMemory mapped(driver::PhysicalMemory::create_for_network(device, bytes),
-                                {&device, 1});
+    driver::MappedMemory mapped(
+        driver::PhysicalMemory::create(device, bytes, driver::Sharing::Network), {&device, 1});
     std::byte* const base = mapped.range.get();
     const Fd dma_buffer =
         as_dma_buffer ? driver::export_dma_buffer(base, bytes, network.needs_pcie_mapping()) : Fd();
@@ -120,7 +120,7 @@ Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& reso
           .gated = placement.gated,
           .crew = resources.arena->crew_of(island.rank()).members(),
           .enter_context =
-              [context = resources.context.handle()] { driver::api().cuCtxSetCurrent(context); },
+              [context = resources.context.handle()] { driver::runtime().set_context(context); },
           .has_graphs = [&order = resources.order] { return order.used_by_graphs(); },
           .tick = std::move(tick)});
 }

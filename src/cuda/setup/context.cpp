@@ -16,27 +16,20 @@ extern "C" const char tutti_one_shot_image[], tutti_bulk_image[], tutti_transfer
 namespace tutti::cuda {
 namespace {
 
-CUmodule load_module(const char* image) {
-  CUmodule module = nullptr;
-  driver::check(driver::api().cuModuleLoadData(&module, image),
-                "loading Tutti's kernels, which need a driver as new as the nvcc that built them");
+driver::Module load_module(const char* image) {
+  driver::Module module = nullptr;
+  driver::check(
+      driver::runtime().load_module(&module, image),
+      kIsAmd ? "loading Tutti's kernels, which are for gfx90a, gfx942 and gfx950"
+             : "loading Tutti's kernels, which need a driver as new as the nvcc that built them");
   return module;
 }
 
-CUfunction load_kernel(CUmodule module, const char* name) {
-  CUfunction kernel = nullptr;
-  driver::check(driver::api().cuModuleGetFunction(&kernel, module, name),
+driver::Function load_kernel(driver::Module module, const char* name) {
+  driver::Function kernel = nullptr;
+  driver::check(driver::runtime().find_kernel(&kernel, module, name),
                 fmt::format("loading kernel {}", name));
   return kernel;
-}
-
-// Only code for sm_90 or later waits for the kernel before it, and graphs need CUDA 12.3.
-bool has_launch_attributes(CUfunction kernel) {
-  int architecture = 0;
-  int driver_version = 0;
-  driver::api().cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel);
-  driver::api().cuDriverGetVersion(&driver_version);
-  return architecture >= 90 && driver_version >= 12030;
 }
 
 }  // namespace
@@ -47,8 +40,9 @@ Context& Context::of(const Binding& binding) {
   static auto& mutex = *new std::mutex;
   static auto& contexts = *new std::map<uint64_t, std::unique_ptr<Context>>;
   unsigned long long id = 0;
-  driver::check(driver::api().cuCtxGetId(static_cast<CUcontext>(binding.context), &id),
-                "identifying the CUDA context");
+  driver::check(
+      driver::runtime().context_id(static_cast<driver::ContextHandle>(binding.context), &id),
+      "identifying the GPU context");
   const std::lock_guard lock(mutex);
   std::unique_ptr<Context>& context = contexts[id];
   if (!context) context.reset(new Context(binding, id));
@@ -56,18 +50,18 @@ Context& Context::of(const Binding& binding) {
 }
 
 Context::Context(const Binding& binding, uint64_t id)
-    : handle_(static_cast<CUcontext>(binding.context)),
+    : handle_(static_cast<driver::ContextHandle>(binding.context)),
       id_(id),
       device_(binding.device),
-      multiprocessors_(driver::attribute_of(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)) {
-  if (driver::attribute_of(device_, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
-    fail(ncclUnhandledCudaError, "GPU {} lacks CUDA's virtual memory management, which Tutti needs",
+      multiprocessors_(driver::attribute_of(device_, driver::Attribute::Multiprocessors)) {
+  if (driver::attribute_of(device_, driver::Attribute::HasVirtualMemory) == 0) {
+    fail(ncclUnhandledCudaError, "GPU {} lacks virtual memory management, which Tutti needs",
          device_);
   }
-  CUmodule one_shot = load_module(tutti_one_shot_image);
-  CUmodule two_shot = load_module(tutti_two_shot_image);
-  CUmodule one_sided = load_module(tutti_one_sided_image);
-  CUmodule chores = load_module(tutti_chores_image);
+  driver::Module one_shot = load_module(tutti_one_shot_image);
+  driver::Module two_shot = load_module(tutti_two_shot_image);
+  driver::Module one_sided = load_module(tutti_one_sided_image);
+  driver::Module chores = load_module(tutti_chores_image);
   kernels_ = {load_kernel(one_shot, "tutti_one_shot"),
               load_kernel(one_shot, "tutti_sum_2"),
               load_kernel(one_shot, "tutti_sum_4"),
@@ -83,16 +77,15 @@ Context::Context(const Binding& binding, uint64_t id)
               load_kernel(chores, "tutti_upload"),
               load_kernel(chores, "tutti_test_peers"),
               load_kernel(chores, "tutti_end_hold")};
-  driver::check(driver::api().cuFuncSetAttribute(kernels_[size_t(Kernel::Bulk)],
-                                                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                                 kMostSharedBytes),
-                "reserving shared memory for a kernel");
+  driver::check(
+      driver::runtime().reserve_shared_memory(kernels_[size_t(Kernel::Bulk)], kMostSharedBytes),
+      "reserving shared memory for a kernel");
   // Its work must not queue behind a stream that is held, and the driver keeps priorities apart.
   constexpr int kHighestPriority = -100;  // The driver clamps it.
-  driver::check(driver::api().cuStreamCreateWithPriority(&side_stream_, CU_STREAM_NON_BLOCKING,
-                                                         kHighestPriority),
+  driver::check(driver::runtime().create_stream_with_priority(&side_stream_, driver::kNonBlocking,
+                                                              kHighestPriority),
                 "creating a stream");
-  is_hopper_or_later_ = has_launch_attributes(kernels_[0]);
+  has_launch_attributes_ = driver::runtime().has_launch_attributes(kernels_[0]);
   // A kernel's first launch can make the driver wait for the GPU to go idle.
   std::array<uint64_t, kMaxArgumentBytes / sizeof(uint64_t)> zeros{};
   for (size_t kernel = 0; kernel < kernels_.size(); ++kernel) {
@@ -105,24 +98,17 @@ int Context::free_threads() const noexcept {
   return multiprocessors_ * kMostBlockThreads - reserved_threads_;
 }
 
-void Context::launch(Kernel kernel, Grid grid, void* argument, CUstream stream) const {
-  std::array<CUlaunchAttribute, 2> attributes{};
-  // A fence waits only for the writes of its own domain. So the program's kernels never wait for
-  // those that Tutti has sent over a link.
-  attributes[0].id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN;
-  attributes[0].value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE;
-  attributes[1].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  attributes[1].value.programmaticStreamSerializationAllowed = 1;
-  const unsigned count = !is_hopper_or_later_ ? 0 : grid.may_overlap ? 2 : 1;
-  const CUlaunchConfig config{grid.blocks, grid.ranks,        1,      grid.threads,      1,
-                              1,           grid.shared_bytes, stream, attributes.data(), count};
+void Context::launch(Kernel kernel, Grid grid, void* argument, driver::Stream stream) const {
+  // With fences of its own, the program's kernels never wait for what Tutti has sent over a link.
   driver::check(
-      driver::api().cuLaunchKernelEx(&config, kernels_[size_t(kernel)], &argument, nullptr),
+      driver::runtime().launch({kernels_[size_t(kernel)], grid.blocks, grid.ranks, grid.threads,
+                                grid.shared_bytes, stream, argument, has_launch_attributes_,
+                                has_launch_attributes_ && grid.may_overlap}),
       "launching a kernel; the stream must belong to the communicator's GPU");
 }
 
 void Context::upload_in_stream(void* target, std::span<const std::byte> source,
-                               CUstream stream) const {
+                               driver::Stream stream) const {
   Upload upload;
   for (size_t at = 0; at < source.size(); at += sizeof upload.words) {
     const size_t bytes = std::min(source.size() - at, sizeof upload.words);
@@ -138,36 +124,32 @@ void Context::launch_aside(Kernel kernel, uint32_t threads, void* argument, uint
 }
 
 void Context::fill(std::byte* target, uint8_t value, size_t bytes) const {
-  driver::check(
-      driver::api().cuMemsetD8Async(driver::to_device(target), value, bytes, side_stream_),
-      "filling GPU memory");
+  driver::check(driver::runtime().fill(target, value, bytes, side_stream_), "filling GPU memory");
 }
 
 void Context::upload(void* target, std::span<const std::byte> source) const {
   if (source.empty()) return;
-  driver::check(driver::api().cuMemcpyHtoDAsync(driver::to_device(target), source.data(),
-                                                source.size(), side_stream_),
-                "copying a table to the GPU");
+  driver::check(
+      driver::runtime().copy_to_device(target, source.data(), source.size(), side_stream_),
+      "copying a table to the GPU");
 }
 
 void Context::download(std::span<std::byte> target, const void* source) const {
-  driver::check(driver::api().cuMemcpyDtoHAsync(target.data(), driver::to_device(source),
-                                                target.size(), side_stream_),
+  driver::check(driver::runtime().copy_to_host(target.data(), source, target.size(), side_stream_),
                 "copying a table from the GPU");
 }
 
 void Context::copy(void* target, const void* source, size_t bytes) const {
-  driver::check(driver::api().cuMemcpyAsync(driver::to_device(target), driver::to_device(source),
-                                            bytes, side_stream_),
+  driver::check(driver::runtime().copy(target, source, bytes, side_stream_),
                 "copying a message from or to the GPU");
 }
 
 void Context::finish() const {
-  driver::check(driver::api().cuStreamSynchronize(side_stream_), "preparing GPU memory");
+  driver::check(driver::runtime().synchronize_stream(side_stream_), "preparing GPU memory");
 }
 
 bool Context::finished() const noexcept {
-  return driver::api().cuStreamQuery(side_stream_) != CUDA_ERROR_NOT_READY;
+  return driver::runtime().query_stream(side_stream_) != driver::kNotReady;
 }
 
 }  // namespace tutti::cuda

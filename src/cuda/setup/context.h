@@ -6,7 +6,7 @@
 #include <span>
 
 #include "cuda/gpu.h"
-#include "driver/api.h"
+#include "driver/runtime.h"
 
 namespace tutti::cuda {
 
@@ -41,7 +41,7 @@ class Context {
   // Loads every kernel on first use, because a lazy load waits for peers' spinning kernels.
   static Context& of(const Binding& binding);
 
-  CUcontext handle() const noexcept { return handle_; }
+  driver::ContextHandle handle() const noexcept { return handle_; }
   uint64_t id() const noexcept { return id_; }
   int device() const noexcept { return device_; }
   int multiprocessors() const noexcept { return multiprocessors_; }
@@ -49,9 +49,10 @@ class Context {
   int free_threads() const noexcept;
   void reserve_threads(int threads) noexcept { reserved_threads_ += threads; }
 
-  void launch(Kernel kernel, Grid grid, void* argument, CUstream stream) const;
+  void launch(Kernel kernel, Grid grid, void* argument, driver::Stream stream) const;
   // Copies whole words through kernel arguments, so that a graph needs no memory kept alive for it.
-  void upload_in_stream(void* target, std::span<const std::byte> source, CUstream stream) const;
+  void upload_in_stream(void* target, std::span<const std::byte> source,
+                        driver::Stream stream) const;
 
   // For setup and faults. These run on a stream of the context's own, and finish() waits for them.
   void launch_aside(Kernel kernel, uint32_t threads, void* argument, uint32_t blocks = 1) const;
@@ -65,13 +66,13 @@ class Context {
  private:
   Context(const Binding& binding, uint64_t id);
 
-  CUcontext handle_;
+  driver::ContextHandle handle_;
   uint64_t id_;
   int device_;
   int multiprocessors_;
-  std::array<CUfunction, kKernelCount> kernels_{};
-  bool is_hopper_or_later_ = false;
-  CUstream side_stream_ = nullptr;
+  std::array<driver::Function, kKernelCount> kernels_{};
+  bool has_launch_attributes_ = false;
+  driver::Stream side_stream_ = nullptr;
   std::atomic<int> reserved_threads_ = 0;
 };
 

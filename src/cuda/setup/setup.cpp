@@ -8,6 +8,7 @@
 #include "control/setup/survey.h"
 #include "cuda/executor.h"
 #include "cuda/gpu.h"
+#include "cuda/setup/amd.h"
 #include "cuda/setup/peer_test.h"
 #include "cuda/setup/tuning.h"
 
@@ -15,9 +16,9 @@ namespace tutti::cuda {
 namespace {
 
 GpuId id_of_gpu(int device) {
-  CUuuid uuid{};
-  driver::check(driver::api().cuDeviceGetUuid(&uuid, device), "identifying a GPU");
-  return std::bit_cast<GpuId>(uuid);
+  GpuId uuid{};
+  driver::check(driver::runtime().device_uuid(&uuid, device), "identifying a GPU");
+  return uuid;
 }
 
 void check_limits(const Session& session, const Layout& layout) {
@@ -37,7 +38,7 @@ void check_limits(const Session& session, const Layout& layout) {
 
 std::string bus_id_of(int device) {
   std::array<char, 32> text{};
-  driver::check(driver::api().cuDeviceGetPCIBusId(text.data(), int(text.size()), device),
+  driver::check(driver::runtime().device_bus_id(text.data(), int(text.size()), device),
                 "reading a GPU's bus id");
   return text.data();
 }
@@ -57,8 +58,7 @@ PeerInfo describe_rank(const Island& session, const Context& context, const Sett
           .island_ranks = session.size(),
           .single_copy = settings.single_copy,
           .has_wide_waits =
-              driver::attribute_of(context.device(),
-                                   CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0};
+              driver::attribute_of(context.device(), driver::Attribute::HasWideWaits) != 0};
 }
 
 RankSet ask_about_peer_access(std::span<const PeerInfo> peers, int rank) {
@@ -66,7 +66,7 @@ RankSet ask_about_peer_access(std::span<const PeerInfo> peers, int rank) {
     for (int device = 0, count = driver::device_count(); device < count; ++device) {
       if (id_of_gpu(device) != gpu) continue;
       int reaches = 0;
-      driver::check(driver::api().cuDeviceCanAccessPeer(&reaches, peers[rank].device, device),
+      driver::check(driver::runtime().can_access_peer(&reaches, peers[rank].device, device),
                     "asking about peer access");
       return reaches != 0;
     }
@@ -82,8 +82,9 @@ PlainBuffers open_plain_buffers(Session& session, const Context& context,
   bool enabled = true;
   for (void* peer : session.all_gather<void*>(context.handle())) {
     if (peer == context.handle()) continue;
-    const CUresult result = driver::api().cuCtxEnablePeerAccess(static_cast<CUcontext>(peer), 0);
-    enabled &= result == CUDA_SUCCESS || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    const driver::Result result =
+        driver::runtime().enable_peer_access(static_cast<driver::ContextHandle>(peer));
+    enabled &= result == driver::kSuccess || result == driver::kPeerAccessAlreadyEnabled;
   }
   return all_agree(session, enabled) ? PlainBuffers::ReachableIfFromCudaMalloc
                                      : PlainBuffers::Unreachable;
@@ -139,6 +140,10 @@ Surroundings explore(Session& session, const Context& context, const Settings& s
   found.plain_buffers = open_plain_buffers(*found.island, context, placement);
   fabric.medium = placement.medium;
   fabric.keeps_lines_whole = fabric.layout.peers_use_nvlink && !placement.uses_host_memory();
+  if constexpr (kIsAmd) {
+    fabric.keeps_lines_whole =
+        try_protocols(*found.island, context, *found.arena, placement, fabric.keeps_lines_whole);
+  }
   fabric.reaches_buffers =
       placement.single_copy && found.plain_buffers != PlainBuffers::Unreachable;
   found.team_size = longest_team(found.island->ranks(), placement.direct_peers);
@@ -180,15 +185,14 @@ void log_placement(const Session& session, const Placement& placement, const Mem
             (memory.persistent_bytes + memory.suspendable_bytes) >> 20);
 }
 
-Binding describe_binding(int device, CUcontext context) {
-  const auto part = [&](CUdevice_attribute attribute) {
+Binding describe_binding(int device, driver::ContextHandle context) {
+  const auto part = [&](driver::Attribute attribute) {
     return uint64_t(driver::attribute_of(device, attribute));
   };
   // The digits of "domain:bus:device.0" as one number, as NCCL's logs have it.
   return {device, context,
-          part(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) << 20 |
-              part(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) << 12 |
-              part(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) << 4};
+          part(driver::Attribute::PciDomain) << 20 | part(driver::Attribute::PciBus) << 12 |
+              part(driver::Attribute::PciDevice) << 4};
 }
 
 }  // namespace
@@ -201,20 +205,22 @@ Binding bind_device(int device) {
 }
 
 Binding bind_current_device() {
-  CUcontext context = nullptr;
-  driver::check(driver::api().cuCtxGetCurrent(&context), "reading the current CUDA context");
+  driver::ContextHandle context = nullptr;
+  driver::check(driver::runtime().current_context(&context), "reading the current GPU context");
   if (context == nullptr) return bind_device(0);
-  CUdevice device = 0;
-  driver::check(driver::api().cuCtxGetDevice(&device), "reading the current GPU");
+  int device = 0;
+  driver::check(driver::runtime().context_device(&device), "reading the current GPU");
   // The runtime may make a primary context current before it has started it.
   unsigned long long id = 0;
-  if (driver::api().cuCtxGetId(context, &id) != CUDA_SUCCESS) return bind_device(device);
+  if (driver::runtime().context_id(context, &id) != driver::kSuccess) return bind_device(device);
   return describe_binding(device, context);
 }
 
-std::unique_ptr<Executor> create_executor(Session& session, const Settings& settings,
+std::unique_ptr<Executor> create_executor(Session& session, const Settings& wanted,
                                           const Binding& binding) {
-  const driver::ContextScope scope(static_cast<CUcontext>(binding.context));
+  if constexpr (kIsAmd) warn_of_untried_hardware(session);
+  const Settings settings = kIsAmd ? settings_for_amd(wanted) : wanted;
+  const driver::ContextScope scope(static_cast<driver::ContextHandle>(binding.context));
   const driver::RelaxedCapture relaxed;
   free_leftovers();
   Context& context = Context::of(binding);
@@ -227,10 +233,10 @@ std::unique_ptr<Executor> create_executor(Session& session, const Settings& sett
 }
 
 void record_event(const Binding& binding, void* event, void* stream) {
-  const driver::ContextScope scope(static_cast<CUcontext>(binding.context));
-  driver::check(
-      driver::api().cuEventRecord(static_cast<CUevent>(event), static_cast<CUstream>(stream)),
-      "recording the launch completion event");
+  const driver::ContextScope scope(static_cast<driver::ContextHandle>(binding.context));
+  driver::check(driver::runtime().record_event(static_cast<driver::EventHandle>(event),
+                                               static_cast<driver::Stream>(stream)),
+                "recording the launch completion event");
 }
 
 }  // namespace tutti::cuda

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "cuda/executor.h"
+#include "driver/vendor.h"
 
 namespace tutti::cuda {
 namespace {
@@ -14,18 +15,15 @@ constexpr std::chrono::milliseconds kLookInterval{50};
 constexpr int kLooksBeforeGoingAlone = 3;
 
 int hardware_queues() noexcept {
-  constexpr int kDefault = 8;
   constexpr int kMost = 32;
-  // CUDA's own setting, so it does not go through the environment plugin.
-  const char* text = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  // The runtime's own setting, so it does not go through the environment plugin.
+  const char* text = std::getenv(driver::vendor_facts().queues_variable);
   const long queues = text == nullptr ? 0 : std::strtol(text, nullptr, 10);
-  return queues >= 1 ? int(std::min<long>(queues, kMost)) : kDefault;
+  return queues >= 1 ? int(std::min<long>(queues, kMost)) : driver::vendor_facts().default_queues;
 }
 
 bool uses_default_stream(const Lane* lane) noexcept {
-  return std::any_of(lane->streams.begin(), lane->streams.end(), [](CUstream stream) {
-    return stream == nullptr || stream == CU_STREAM_LEGACY;
-  });
+  return std::any_of(lane->streams.begin(), lane->streams.end(), driver::is_default_stream);
 }
 
 }  // namespace

@@ -19,26 +19,22 @@ class StreamOperations {
   // Each comes after all that the stream has written before.
   template <typename T>
   void store(const T& place, uint64_t value) {
-    auto& operation = (operations_[count_++] = {}).writeValue;
-    operation.operation = sizeof(T) == sizeof(uint64_t) ? CU_STREAM_MEM_OP_WRITE_VALUE_64
-                                                        : CU_STREAM_MEM_OP_WRITE_VALUE_32;
-    operation.address = driver::to_device(&place);
-    operation.value64 = value;
+    operations_[count_++] = {
+        sizeof(T) == sizeof(uint64_t) ? Operation::Write64 : Operation::Write32, &place, value};
   }
   void wait(const WideGate& gate) {
-    auto& operation = (operations_[count_++] = {}).waitValue;
-    operation.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
-    operation.address = driver::to_device(&gate);
-    operation.value64 = 1;
-    operation.flags = CU_STREAM_WAIT_VALUE_GEQ;
+    operations_[count_++] = {Operation::WaitUntilAtLeast64, &gate, 1};
   }
-  void enqueue(CUstream stream) {
-    driver::check(driver::api().cuStreamBatchMemOp(stream, count_, operations_.data(), 0),
+  void enqueue(driver::Stream stream) {
+    driver::check(driver::runtime().operate_on_words(stream, {operations_.data(), count_}),
                   "making the stream wait for peers");
   }
 
  private:
-  std::array<CUstreamBatchMemOpParams, kMaxRanks + 4> operations_;
+  using Operation = driver::WordOperation;
+  static_assert(driver::kMostWordOperations >= kMaxRanks + 4);
+
+  std::array<Operation, driver::kMostWordOperations> operations_;
   unsigned count_ = 0;
 };
 
@@ -54,7 +50,8 @@ bool Delegation::is_possible(const Call& call) const noexcept {
          is_reached(call.output, output_bytes(call, ranks));
 }
 
-bool Delegation::launch(const Context& context, const Call& call, CUstream stream, bool captured) {
+bool Delegation::launch(const Context& context, const Call& call, driver::Stream stream,
+                        bool captured) {
   if (!ballot_.vote(captured ? kPatienceInCapture : kPatienceForVotes)) return false;
   enqueue_mandate(call, stream);
   if (rank_ == 0) launch_for_all(context, call, stream);
@@ -92,7 +89,7 @@ void Delegation::release_stream(const Context& context, const std::function<bool
   write_board(own.done.forced, 1);
 }
 
-void Delegation::enqueue_mandate(const Call& call, CUstream stream) const {
+void Delegation::enqueue_mandate(const Call& call, driver::Stream stream) const {
   const RankBoard* boards = view_.board->ranks;
   const Mandate& own = boards[rank_].mandate;
   StreamOperations operations;
@@ -112,7 +109,8 @@ void Delegation::enqueue_mandate(const Call& call, CUstream stream) const {
   operations.enqueue(stream);
 }
 
-void Delegation::launch_for_all(const Context& context, const Call& call, CUstream stream) const {
+void Delegation::launch_for_all(const Context& context, const Call& call,
+                                driver::Stream stream) const {
   const int ranks = view_.geometry.ranks;
   Batch<kBatchCapacity> batch;
   batch.view = view_;

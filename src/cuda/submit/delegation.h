@@ -25,7 +25,7 @@ class Delegation {
 
   // Every collective goes to one of these, in order. The first waits briefly for the other ranks'
   // calls, and gives false, with nothing launched, unless it is possible on all of them.
-  bool launch(const Context& context, const Call& call, CUstream stream, bool captured);
+  bool launch(const Context& context, const Call& call, driver::Stream stream, bool captured);
   void decline() noexcept { ballot_.decline(); }
 
   // After a fault, fills the outputs of the calls at which this rank's stream waits with NaN, and
@@ -34,8 +34,8 @@ class Delegation {
                       std::chrono::milliseconds patience) const noexcept;
 
  private:
-  void enqueue_mandate(const Call& call, CUstream stream) const;
-  void launch_for_all(const Context& context, const Call& call, CUstream stream) const;
+  void enqueue_mandate(const Call& call, driver::Stream stream) const;
+  void launch_for_all(const Context& context, const Call& call, driver::Stream stream) const;
 
   View view_;
   int rank_;

@@ -19,15 +19,6 @@ uint16_t blocks_for(size_t work, size_t per_block, int most) noexcept {
   return uint16_t(std::clamp<size_t>(divide_up(work, per_block), 1, most));
 }
 
-// Enabling peer access maps cudaMalloc's memory on the other GPUs, but not that of pools.
-bool is_from_cuda_malloc(const void* buffer) noexcept {
-  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE;
-  unsigned capable = 0;
-  void* answer = &capable;
-  driver::api().cuPointerGetAttributes(1, &attribute, &answer, driver::to_device(buffer));
-  return capable != 0;
-}
-
 }  // namespace
 
 Work work_of(const Call& call, int rank) noexcept {
@@ -141,7 +132,8 @@ Shape Encoder::encode_one_shot(const Call& call, Work& work) const noexcept {
   work.blocks =
       blocks_for(lines, std::min<size_t>(kLinesPerBlock, geometry.lines_per_slot), geometry.blocks);
   work.lines_per_block = uint32_t(round_up(divide_up(lines, work.blocks), 8));
-  const size_t threads = round_up(geometry.ranks, 32) + round_up(work.lines_per_block, 32);
+  const size_t threads =
+      round_up(geometry.ranks, kWarpThreads) + round_up(work.lines_per_block, kWarpThreads);
   return {Shape::Path::OneShot, true, uint32_t(std::min<size_t>(threads, kOneShotThreads))};
 }
 
@@ -167,7 +159,8 @@ void Encoder::offer_buffers(const Call& call, Work& work) const noexcept {
 
 int16_t Encoder::region_of(const void* buffer, size_t bytes) const noexcept {
   if (buffer == nullptr || plain_buffers_ == PlainBuffers::Reachable) return kSameAddress;
-  if (plain_buffers_ == PlainBuffers::ReachableIfFromCudaMalloc && is_from_cuda_malloc(buffer)) {
+  if (plain_buffers_ == PlainBuffers::ReachableIfFromCudaMalloc &&
+      driver::is_from_plain_malloc(buffer)) {
     return kSameAddress;
   }
   return regions_.find(buffer, bytes);

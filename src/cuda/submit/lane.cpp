@@ -63,7 +63,7 @@ void launch_kernels(std::span<const Portion> portions, const LaunchSite& site) {
 
 }  // namespace
 
-void launch_portions(std::span<const Portion> portions, CUstream stream,
+void launch_portions(std::span<const Portion> portions, driver::Stream stream,
                      const driver::Capture& capture, bool are_of_one_thread) {
   raise_any_mismatch(portions);
   GpuExecutor& lead = *portions[0].lane->executor;

@@ -18,7 +18,7 @@ struct Lane {
   bool is_transfers = false;
   bool has_met = false;
   std::vector<const Call*> calls;  // Those not launched yet.
-  std::vector<CUstream> streams;
+  std::vector<driver::Stream> streams;
   driver::Capture capture;
 };
 
@@ -31,7 +31,7 @@ struct Portion {
 // Launches the portions together on `stream`, after each rank's previous operation, and takes them
 // off their lanes. All are transfers, or equally many collectives. The context must be current.
 // A fault that is known by now is thrown, and then nothing is launched.
-void launch_portions(std::span<const Portion> portions, CUstream stream,
+void launch_portions(std::span<const Portion> portions, driver::Stream stream,
                      const driver::Capture& capture, bool are_of_one_thread);
 
 }  // namespace tutti::cuda

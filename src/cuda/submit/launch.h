@@ -18,7 +18,7 @@ struct RankCalls {
 
 struct LaunchSite {
   const Context& context;
-  CUstream stream;
+  driver::Stream stream;
   bool is_captured;
   uint64_t fellows;  // As in View.
 

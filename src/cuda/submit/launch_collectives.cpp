@@ -12,7 +12,7 @@ constexpr uint32_t kMostPlanPasses = 200;
 bool conflict(const Call& a, const Call& b, int ranks) noexcept {
   const auto writes_into = [ranks](const Call& writer, const Call& other) {
     const size_t written = output_bytes(writer, ranks);
-    const auto* scalar = driver::from_device(other.scalar.value);
+    const auto* scalar = reinterpret_cast<const void*>(other.scalar.value);
     return overlap(writer.output, written, other.input, input_bytes(other, ranks)) ||
            overlap(writer.output, written, other.output, output_bytes(other, ranks)) ||
            (other.scalar.by_address && overlap(writer.output, written, scalar, 1));
@@ -190,9 +190,7 @@ View LaunchSite::view_of(const Encoder& lead) const noexcept {
 
 void LaunchSite::wait_at_gate(const Encoder& lead, int gate) const {
   const Gate* word = &lead.view().board->ranks[lead.rank()].gates[gate];
-  driver::check(driver::api().cuStreamWaitValue32(stream, driver::to_device(word), 1,
-                                                  CU_STREAM_WAIT_VALUE_GEQ),
-                "making the stream wait for peers");
+  driver::check(driver::runtime().wait_until_set(stream, word), "making the stream wait for peers");
 }
 
 }  // namespace tutti::cuda

@@ -47,7 +47,7 @@ Grid grid_of_puts(const OneSidedBatch& batch, const Placement& placement) noexce
 void launch_from(std::vector<const Task*>& tasks, std::vector<const Task*>::iterator next) {
   const Task& first = **next;
   auto& executor = static_cast<GpuExecutor&>(*first.executor);
-  auto* const stream = static_cast<CUstream>(first.call.stream);
+  auto* const stream = static_cast<driver::Stream>(first.call.stream);
   executor.session().throw_if_failed();
   const Context& context = executor.context();
   const driver::ContextScope scope(context.handle());

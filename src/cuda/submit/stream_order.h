@@ -19,14 +19,14 @@ class StreamOrder {
   explicit StreamOrder(bool orders_replays);
 
   // The stream's next work comes after the latest operation.
-  void follow(CUstream stream, const driver::Capture& capture);
+  void follow(driver::Stream stream, const driver::Capture& capture);
   // What the stream holds now is the latest operation. The last follow() was for that stream.
-  void mark(CUstream stream, const driver::Capture& capture);
+  void mark(driver::Stream stream, const driver::Capture& capture);
   // The next work of `to` comes after what `from` holds now.
-  void link(CUstream from, CUstream to);
+  void link(driver::Stream from, driver::Stream to);
 
   // Whether the latest operation has ended. Any thread may ask.
-  CUresult query() const noexcept;
+  driver::Result query() const noexcept;
   bool used_by_graphs() const noexcept { return graphs_ != 0; }
   // Whether query() counts replays as operations.
   bool sees_replays() const noexcept { return orders_replays_; }
@@ -34,13 +34,13 @@ class StreamOrder {
  private:
   struct CapturedCalls {
     uint64_t capture_id = 0;
-    CUstream stream = nullptr;  // The one that holds the latest call.
-    CUgraphNode latest = nullptr;
-    CUgraphNode record = nullptr;
+    driver::Stream stream = nullptr;  // The one that holds the latest call.
+    driver::GraphNode latest = nullptr;
+    driver::GraphNode record = nullptr;
   };
 
   CapturedCalls* find(const driver::Capture& capture);
-  void enter_graph(CUstream stream, const driver::Capture& capture);
+  void enter_graph(driver::Stream stream, const driver::Capture& capture);
 
   bool orders_replays_;
   driver::Event latest_ = driver::create_event();

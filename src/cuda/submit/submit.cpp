@@ -83,7 +83,7 @@ class Group {
       }
       Lane& lane = lane_of(executor, is_point_to_point(call.kind));
       lane.calls.push_back(&call);
-      auto* stream = static_cast<CUstream>(call.stream);
+      auto* stream = static_cast<driver::Stream>(call.stream);
       if (std::find(lane.streams.begin(), lane.streams.end(), stream) == lane.streams.end()) {
         lane.streams.push_back(stream);
       }
@@ -139,7 +139,7 @@ class Group {
   static void read_capture(Lane& lane) {
     const driver::ContextScope scope(lane.executor->context().handle());
     lane.capture = driver::capture_of(lane.streams[0]);
-    for (CUstream stream : std::span(lane.streams).subspan(1)) {
+    for (driver::Stream stream : std::span(lane.streams).subspan(1)) {
       if (driver::capture_of(stream).id == lane.capture.id) continue;
       fail(ncclInvalidUsage,
            "rank {}: the streams of one group must all be in the same graph capture, or in none",
@@ -183,14 +183,14 @@ class Group {
     for (Lane* lane : lanes) {
       const driver::LaunchTurn turn = turn_for({&lane, 1});
       StreamOrder& order = lane->executor->order();
-      for (CUstream stream : lane->streams) order.link(stream, lane->streams[0]);
+      for (driver::Stream stream : lane->streams) order.link(stream, lane->streams[0]);
       order.follow(lane->streams[0], {});
       order.mark(lane->streams[0], {});
     }
     lanes[0]->executor->crew().meet(lanes);
     for (Lane* lane : lanes) {
       const driver::LaunchTurn turn = turn_for({&lane, 1});
-      for (CUstream stream : lane->streams) lane->executor->order().follow(stream, {});
+      for (driver::Stream stream : lane->streams) lane->executor->order().follow(stream, {});
     }
   }
 
@@ -237,11 +237,11 @@ class Group {
     const driver::LaunchTurn turn = turn_for(lanes);
     StreamOrder& order = lead.executor->order();
     for (const Portion& portion : portions_) {
-      for (CUstream stream : portion.lane->streams) order.link(stream, lead.streams[0]);
+      for (driver::Stream stream : portion.lane->streams) order.link(stream, lead.streams[0]);
     }
     launch_portions(portions_, lead.streams[0], lead.capture, true);
     for (const Portion& portion : portions_) {
-      for (CUstream stream : portion.lane->streams) order.link(lead.streams[0], stream);
+      for (driver::Stream stream : portion.lane->streams) order.link(lead.streams[0], stream);
     }
   }
 

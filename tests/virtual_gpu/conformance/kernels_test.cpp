@@ -73,7 +73,7 @@ TEST_F(OneGpu, BuiltinsMatchASerialReference) {
 }
 
 unsigned resident_blocks() {
-  return 2 * driver::attribute_of(0, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  return 2 * driver::attribute_of(0, driver::Attribute::Multiprocessors);
 }
 
 TEST_F(OneGpu, BlocksThatFitRunTogether) {

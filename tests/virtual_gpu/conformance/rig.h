@@ -7,6 +7,7 @@
 
 #include <vector>
 
+#include "driver/api.h"
 #include "driver/handles.h"
 #include "driver/probe.h"
 #include "support/options.h"

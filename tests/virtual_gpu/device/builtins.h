@@ -23,7 +23,12 @@
 #define blockIdx vgpu::block_index()
 #define blockDim vgpu::block_size()
 #define gridDim vgpu::grid_size()
-inline constexpr int warpSize = 32;
+#if TUTTI_FOR_AMD
+using LaneMask = uint64_t;
+#else
+using LaneMask = unsigned;
+#endif
+inline constexpr int warpSize = 8 * sizeof(LaneMask);
 
 // clang-format off
 struct alignas(8) uint2 { unsigned x, y; };
@@ -85,30 +90,30 @@ inline int __syncthreads_count(int vote) { return vgpu::meet_block(vote != 0).in
 inline int __syncthreads_or(int vote) { return int(__syncthreads_count(vote) != 0); }
 inline int __syncthreads_and(int vote) { return int(__syncthreads_count(int(vote == 0)) == 0); }
 
-inline unsigned __ballot_sync(unsigned mask, int vote) {
+inline LaneMask __ballot_sync(LaneMask mask, int vote) {
   return vgpu::meet_warp(mask, unsigned(vote), 0).ballot;
 }
-inline void __syncwarp(unsigned mask = ~0U) { __ballot_sync(mask, 0); }
-inline int __any_sync(unsigned mask, int vote) { return int(__ballot_sync(mask, vote) != 0); }
-inline int __all_sync(unsigned mask, int vote) { return int(__ballot_sync(mask, !vote) == 0); }
+inline void __syncwarp(LaneMask mask = ~LaneMask{0}) { __ballot_sync(mask, 0); }
+inline int __any_sync(LaneMask mask, int vote) { return int(__ballot_sync(mask, vote) != 0); }
+inline int __all_sync(LaneMask mask, int vote) { return int(__ballot_sync(mask, !vote) == 0); }
 
 template <typename T>
-T __shfl_sync(unsigned mask, T value, int source, int width = warpSize) {
+T __shfl_sync(LaneMask mask, T value, int source, int width = warpSize) {
   const unsigned lane = (vgpu::lane_index() & -width) | (source & (width - 1));
   return vgpu::from_bits<T>(vgpu::meet_warp(mask, vgpu::to_bits(value), lane).value);
 }
 template <typename T>
-T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
+T __shfl_up_sync(LaneMask mask, T value, unsigned delta, int width = warpSize) {
   const unsigned own = vgpu::lane_index() % width;
   return __shfl_sync(mask, value, own >= delta ? own - delta : own, width);
 }
 template <typename T>
-T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
+T __shfl_down_sync(LaneMask mask, T value, unsigned delta, int width = warpSize) {
   const unsigned own = vgpu::lane_index() % width;
   return __shfl_sync(mask, value, own + delta < unsigned(width) ? own + delta : own, width);
 }
 template <typename T>
-T __shfl_xor_sync(unsigned mask, T value, int flipped, int width = warpSize) {
+T __shfl_xor_sync(LaneMask mask, T value, int flipped, int width = warpSize) {
   const unsigned own = vgpu::lane_index();
   return __shfl_sync(mask, value, (own ^ flipped) <= (own | (width - 1)) ? own ^ flipped : own);
 }

@@ -49,11 +49,12 @@ struct Votes {
 Votes meet_block(bool vote, int barrier = 0, int threads = 0);
 
 // Waits for the lanes in `mask`, each of which offers a value.
+using Lanes = uint64_t;
 struct Exchange {
-  uint64_t value;   // That of lane `source`.
-  uint32_t ballot;  // The lanes whose value is not 0.
+  uint64_t value;  // That of lane `source`.
+  Lanes ballot;    // The lanes whose value is not 0.
 };
-Exchange meet_warp(uint32_t mask, uint64_t value, unsigned source);
+Exchange meet_warp(Lanes mask, uint64_t value, unsigned source);
 
 void follow_previous_kernel();
 void let_next_kernel_start();

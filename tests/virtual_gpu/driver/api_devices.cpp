@@ -60,7 +60,7 @@ int attribute_of(CUdevice_attribute attribute, int gpu) {
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
       return Machine::pci_bus(gpu);
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
-      return 32;
+      return Machine::get().lanes();
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
       return 1024;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:

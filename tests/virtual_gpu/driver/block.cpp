@@ -18,7 +18,7 @@ Index index_in(Index size, uint64_t number) {
           unsigned(number / size.x / size.y)};
 }
 
-void for_each_lane(Warp& warp, uint32_t lanes, auto&& visit) {
+void for_each_lane(Warp& warp, Lanes lanes, auto&& visit) {
   for (; lanes != 0; lanes &= lanes - 1) visit(warp.threads[std::countr_zero(lanes)]);
 }
 
@@ -41,17 +41,17 @@ bool Thread::sees_news(const void* address, Bits seen) {
 }
 
 Warp::Warp() {
-  void* stacks = mmap(nullptr, 32 * kStackBytes, PROT_READ | PROT_WRITE,
+  void* stacks = mmap(nullptr, width * kStackBytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
   if (stacks == MAP_FAILED) stop("no memory is left for the stacks of a warp");
-  for (unsigned lane = 0; lane < 32; ++lane) {
+  for (int lane = 0; lane < width; ++lane) {
     threads[lane].stack = static_cast<std::byte*>(stacks) + lane * kStackBytes;
     threads[lane].warp = this;
     threads[lane].lane = lane;
   }
 }
 
-Warp::~Warp() { munmap(threads[0].stack, 32 * kStackBytes); }
+Warp::~Warp() { munmap(threads[0].stack, width * kStackBytes); }
 
 std::string describe_running_thread() {
   const Block& block = *running->block;
@@ -76,11 +76,12 @@ Block::Block(Chip& its_chip, Grid& its_grid, uint64_t number)
 
   ++chip.blocks;
   const uint64_t serial = ++chip.serials;
-  for (int first = 0; first < living_; first += 32) {
+  const int width = Machine::get().lanes();
+  for (int first = 0; first < living_; first += width) {
     Warp& warp = *warps_.emplace_back(chip.spare_warps.empty() ? std::make_unique<Warp>()
                                                                : take_last(chip.spare_warps));
     warp.author = {grid.serial, serial, ++chip.serials};
-    warp.living = warp.ready = ~0U >> std::max(first + 32 - living_, 0);
+    warp.living = warp.ready = ~Lanes{0} >> (64 - std::min(living_ - first, width));
     warp.napping = warp.meeting = warp.loading = warp.storing = 0;
     warp.at_barrier = {};
     for_each_lane(warp, warp.living, [&](Thread& thread) {
@@ -106,7 +107,7 @@ void Block::run_thread() {
   block.grid.launch.kernel->body(block.grid.launch.argument.data());
 
   // Barriers stop counting on a thread that has ended.
-  thread.warp->living &= ~(1U << thread.lane);
+  thread.warp->living &= ~(Lanes{1} << thread.lane);
   --block.living_;
   block.let_next_start(thread);
   block.open_if_full(0);
@@ -120,8 +121,8 @@ void Block::let_next_start(Thread& thread) {
   }
 }
 
-void Block::wait_in(uint32_t& lanes) {
-  lanes |= 1U << running->lane;
+void Block::wait_in(Lanes& lanes) {
+  lanes |= Lanes{1} << running->lane;
   switch_fiber(&running->fiber, &scheduler_);
 }
 
@@ -131,9 +132,9 @@ Votes Block::meet(bool vote, int barrier, int threads) {
   state.votes.in_favour += int(vote);
   ++state.votes.cast;
   state.threads = threads;
-  thread.warp->at_barrier[barrier] |= 1U << thread.lane;
+  thread.warp->at_barrier[barrier] |= Lanes{1} << thread.lane;
   if (threads != 0 || state.votes.cast == living_) open_if_full(barrier);
-  uint32_t none = 0;
+  Lanes none = 0;
   wait_in(none);
   return thread.votes;
 }
@@ -144,7 +145,7 @@ void Block::open_if_full(int barrier) {
     return;
   }
   for (const auto& warp : warps_) {
-    const uint32_t lanes = std::exchange(warp->at_barrier[barrier], 0);
+    const Lanes lanes = std::exchange(warp->at_barrier[barrier], 0);
     for_each_lane(*warp, lanes, [&](Thread& thread) { thread.votes = state.votes; });
     warp->ready |= lanes;
   }
@@ -208,10 +209,10 @@ void Block::step(Warp& warp) {
       __builtin_prefetch(static_cast<std::byte*>(thread.fiber.stack_pointer) + line);
     }
   });
-  const auto first = int(chip.chance.below(32));
-  for (uint32_t lanes = std::rotr(std::exchange(warp.ready, 0), first);
+  const auto first = int(chip.chance.below(warp.width));
+  for (Lanes lanes = std::rotr(std::exchange(warp.ready, 0), first);
        lanes != 0 && !chip.has_trapped; lanes &= lanes - 1) {
-    running = &warp.threads[(std::countr_zero(lanes) + first) % 32];
+    running = &warp.threads[(std::countr_zero(lanes) + first) % 64];
     switch_fiber(&scheduler_, &running->fiber);
   }
   if (warp.storing != 0) store_together(warp);
@@ -221,21 +222,21 @@ void Block::step(Warp& warp) {
 }
 
 void Block::finish_meetings(Warp& warp) {
-  for (uint32_t left = warp.meeting; left != 0;) {
-    const uint32_t mask = warp.threads[std::countr_zero(left)].mask;
-    uint32_t come = 0;
-    uint32_t ballot = 0;
-    std::array<uint64_t, 32> offers{};
+  for (Lanes left = warp.meeting; left != 0;) {
+    const Lanes mask = warp.threads[std::countr_zero(left)].mask;
+    Lanes come = 0;
+    Lanes ballot = 0;
+    std::array<uint64_t, 64> offers{};
     for_each_lane(warp, left, [&](const Thread& thread) {
       if (thread.mask != mask) return;
-      come |= 1U << thread.lane;
-      ballot |= uint32_t(thread.value != 0) << thread.lane;
+      come |= Lanes{1} << thread.lane;
+      ballot |= Lanes(thread.value != 0) << thread.lane;
       offers[thread.lane] = uint64_t(thread.value);
     });
     left &= ~come;
     if (come != (mask & warp.living)) continue;
     for_each_lane(warp, come, [&](Thread& thread) {
-      thread.value = offers[thread.source % 32];
+      thread.value = offers[thread.source % warp.width];
       thread.mask = ballot;
     });
     warp.meeting &= ~come;
@@ -258,7 +259,7 @@ void Block::store_together(Warp& warp) {
 void Block::load_together(Warp& warp) {
   bool has_loaded = false;
   bool has_news = false;
-  for (uint32_t lanes = warp.loading; lanes != 0; lanes ^= std::bit_floor(lanes)) {
+  for (Lanes lanes = warp.loading; lanes != 0; lanes ^= std::bit_floor(lanes)) {
     Thread& thread = *(running = &warp.threads[std::bit_width(lanes) - 1]);
     if (thread.place == nullptr) continue;
     has_loaded = true;

@@ -19,7 +19,10 @@ struct Warp;
 // What the blocks on one GPU share.
 struct Chip {
   explicit Chip(int number)
-      : gpu(number), chance(Machine::get().seed(), number), pages(number), stores(chance) {}
+      : gpu(number),
+        chance(Machine::get().seed(), number),
+        pages(number),
+        stores(chance, Machine::get().whole_line_bytes()) {}
 
   int gpu;
   Chance chance;
@@ -55,7 +58,8 @@ struct Thread {
   // What it brings to a barrier or a warp's instruction, and takes away.
   Bits value;
   std::byte* place;
-  uint32_t mask, source;
+  Lanes mask;
+  uint32_t source;
   Votes votes;
 
   // False if it has lately seen this value there.
@@ -68,11 +72,12 @@ struct Warp {
   Warp& operator=(const Warp&) = delete;
   ~Warp();
 
-  std::array<Thread, 32> threads;
+  const int width = Machine::get().lanes();
+  std::array<Thread, 64> threads;
   Author author;
   // Sets of lanes. A living lane is in one of the others, or at a barrier.
-  uint32_t living, ready, napping, meeting, loading, storing;
-  std::array<uint32_t, 16> at_barrier;
+  Lanes living, ready, napping, meeting, loading, storing;
+  std::array<Lanes, 16> at_barrier;
 };
 
 // The thread that this OS thread is running, if any.
@@ -94,7 +99,7 @@ class Block {
   bool has_ended() const { return living_ == 0; }
 
   // For the running thread, which joins one of its warp's sets until the block moves it to `ready`.
-  void wait_in(uint32_t& lanes);
+  void wait_in(Lanes& lanes);
   Votes meet(bool vote, int barrier, int threads);
   void let_next_start(Thread& thread);
 

@@ -192,7 +192,7 @@ Votes meet_block(bool vote, int barrier, int threads) {
   return running->block->meet(vote, barrier, threads);
 }
 
-Exchange meet_warp(uint32_t mask, uint64_t value, unsigned source) {
+Exchange meet_warp(Lanes mask, uint64_t value, unsigned source) {
   Thread& thread = *running;
   if ((mask >> thread.lane & 1) == 0) break_rule(fmt::format("mask {:#x} lacks this lane", mask));
   thread.mask = mask;

@@ -25,7 +25,9 @@ int add_segments(dl_phdr_info* object, size_t /*size*/, void* base) {
 
 void* kernel_library() {
   static void* const library = [] {
-    void* handle = dlopen("libvirtual-kernels.so", RTLD_NOW | RTLD_LOCAL);
+    void* handle =
+        dlopen(Machine::get().is_amd() ? "libvirtual-amd-kernels.so" : "libvirtual-kernels.so",
+               RTLD_NOW | RTLD_LOCAL);
     if (handle == nullptr) stop(dlerror());
     link_map* map = nullptr;
     dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map));
@@ -53,7 +55,8 @@ size_t Kernel::dynamic_shared_offset() {
 int Kernel::blocks_per_multiprocessor(int threads, size_t shared_bytes) const {
   const int bound = traits.most_threads * traits.blocks_per_multiprocessor;
   const int resident_threads = bound == 0 ? 2048 : std::min(bound, 2048);
-  return std::min({resident_threads / ((threads + 31) / 32 * 32), 32,
+  const int lanes = Machine::get().lanes();
+  return std::min({resident_threads / ((threads + lanes - 1) / lanes * lanes), 32,
                    int(kMostSharedBytes / std::max<size_t>(shared_bytes, 1))});
 }
 

@@ -50,7 +50,7 @@ void LateStores::store(std::byte* place, Bits value, size_t bytes, const Author&
     return store(place + 8, value >> 64, 8, author, is_weak, false);
   }
   make_way(place, bytes, author, true);
-  const uintptr_t line = uintptr_t(place) / kLine;
+  const uintptr_t line = uintptr_t(place) / line_bytes();
   // Once a part of a whole line is late, so are the parts after it.
   Held* held = count_near(line) != 0 ? find_own(line, author, is_weak) : nullptr;
   if (held == nullptr) {
@@ -59,8 +59,8 @@ void LateStores::store(std::byte* place, Bits value, size_t bytes, const Author&
     held = nullptr;
   }
   if (held == nullptr) return write_now(place, value, bytes);
-  held->mask |= mask_of(uintptr_t(place) % kLine, bytes);
-  std::memcpy(&held->data[uintptr_t(place) % kLine], &value, bytes);
+  held->mask |= mask_of(uintptr_t(place) % line_bytes(), bytes);
+  std::memcpy(&held->data[uintptr_t(place) % line_bytes()], &value, bytes);
 }
 
 LateStores::Held* LateStores::find_own(uintptr_t line, const Author& author, bool is_weak) {
@@ -88,7 +88,7 @@ LateStores::Held* LateStores::hold(uintptr_t line, const Author& author, bool is
 
 // The last store takes its place.
 void LateStores::land(Held& held) {
-  for (size_t at = 0, bytes = 0; at < kLine; at += bytes) {
+  for (size_t at = 0, bytes = 0; at < line_bytes(); at += bytes) {
     const auto is_set = [&] { return (~held.mask & mask_of(at, bytes)) == 0; };
     bytes = 8;
     if (at % 8 == 0 && uint8_t(held.mask >> at) == 0) continue;
@@ -96,7 +96,7 @@ void LateStores::land(Held& held) {
     if (!is_set()) continue;
     Bits value = 0;
     std::memcpy(&value, &held.data[at], bytes);
-    write_now(reinterpret_cast<void*>(held.line * kLine + at), value, bytes);
+    write_now(reinterpret_cast<void*>(held.line * line_bytes() + at), value, bytes);
   }
   --count_near(held.line);
   held = held_[--count_];
@@ -111,8 +111,8 @@ bool LateStores::land_where(auto&& is_wanted) {
 
 void LateStores::land_overlaps(uintptr_t line, uintptr_t place, size_t bytes, const Author& author,
                                bool overwrites) {
-  const uintptr_t start = std::max(place, line * kLine);
-  const Bits mask = mask_of(start % kLine, place + bytes - start);
+  const uintptr_t start = std::max(place, line * line_bytes());
+  const Bits mask = mask_of(start % line_bytes(), place + bytes - start);
   land_where([&](const Held& held) {
     return held.line == line && (held.mask & mask) != 0 &&
            (overwrites || held.author.block == author.block || held.released_to == Scope::Gpu);

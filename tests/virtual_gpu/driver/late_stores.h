@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 
 #include "virtual_gpu/device/hardware.h"
 #include "virtual_gpu/driver/chance.h"
@@ -20,15 +21,16 @@ Bits read_now(const void* place, size_t bytes);
 
 class LateStores {
  public:
-  explicit LateStores(Chance& chance) : chance_(chance) {}
+  LateStores(Chance& chance, size_t line_bytes)
+      : chance_(chance), line_shift_(std::countr_zero(line_bytes)) {}
 
   void store(std::byte* place, Bits value, size_t bytes, const Author& author, bool is_weak,
              bool keeps_lines_whole);
 
   // Lands what an access must find in memory: all that it overwrites, or what its thread may see.
   void make_way(const void* place, size_t bytes, const Author& author, bool overwrites) {
-    for (uintptr_t line = uintptr_t(place) / kLine; line * kLine < uintptr_t(place) + bytes;
-         ++line) {
+    for (uintptr_t line = uintptr_t(place) / line_bytes();
+         line * line_bytes() < uintptr_t(place) + bytes; ++line) {
       if (count_near(line) != 0) land_overlaps(line, uintptr_t(place), bytes, author, overwrites);
     }
   }
@@ -44,18 +46,19 @@ class LateStores {
   void drop_all();
 
  private:
-  static constexpr size_t kLine = 128;
+  static constexpr size_t kLongestLine = 128;
 
   struct Held {
-    uintptr_t line;  // Its address over kLine.
+    uintptr_t line;  // Its address over line_bytes().
     Bits mask;       // Of the bytes that are set.
     Author author;
     bool is_weak, is_overtaken;
     Scope released_to;      // A fence by any thread of this scope covers it.
     Clock::time_point due;  // When a relaxed store lands, and until when an overtaken one lingers.
-    std::array<std::byte, kLine> data;
+    std::array<std::byte, kLongestLine> data;
   };
 
+  size_t line_bytes() const { return size_t{1} << line_shift_; }
   uint8_t& count_near(uintptr_t line) { return counts_[line % counts_.size()]; }
   Held* find_own(uintptr_t line, const Author& author, bool is_weak);
   Held* hold(uintptr_t line, const Author& author, bool is_weak);
@@ -65,6 +68,7 @@ class LateStores {
   bool land_where(auto&& is_wanted);
 
   Chance& chance_;
+  int line_shift_;
   std::array<Held, 16> held_;
   uint32_t count_ = 0;
   std::array<uint8_t, 4096> counts_{};  // Spares nearly every access a search.

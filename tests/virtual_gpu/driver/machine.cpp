@@ -13,8 +13,9 @@
 namespace vgpu {
 namespace {
 
-constexpr std::array<std::string_view, 8> kMachineNames{
-    "nvswitch", "nvlink-pairs", "pcie", "no-peer", "broken-peer", "small", "unlike", "isolated"};
+constexpr std::array<std::string_view, 9> kMachineNames{"nvswitch", "nvlink-pairs", "pcie",
+                                                        "no-peer",  "broken-peer",  "small",
+                                                        "unlike",   "isolated",     "xgmi"};
 
 // The script has checked them all.
 const char* variable(const char* name) {
@@ -39,6 +40,7 @@ Machine::Machine()
                  kMachineNames.begin())) {}
 
 Model Machine::model(int gpu) const {
+  if (is_amd()) return {"Virtual GPU gfx942", 94, multiprocessors_};
   if (kind_ == Kind::Unlike && gpu % 2 == 1) {
     return {"Virtual GPU sm_80", 80, std::max(multiprocessors_ * 5 / 8, 1)};
   }
@@ -50,7 +52,7 @@ bool Machine::has_switch() const {
 }
 
 Link Machine::link(int from, int to) const {
-  if (has_switch()) return Link::Nvlink;
+  if (has_switch() || is_amd()) return Link::Nvlink;
   switch (kind_) {
     case Kind::NvlinkPairs:
       return from / 2 == to / 2 ? Link::Nvlink : Link::Pcie;

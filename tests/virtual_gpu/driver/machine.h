@@ -30,6 +30,9 @@ class Machine {
   Model model(int gpu) const;
   Link link(int from, int to) const;
   bool has_switch() const;
+  bool is_amd() const { return kind_ == Kind::Xgmi; }
+  int lanes() const { return is_amd() ? 64 : 32; }
+  size_t whole_line_bytes() const { return is_amd() ? 64 : 128; }  // Over its best link.
   bool reaches(int from, int to) const { return from == to || link(from, to) != Link::None; }
   // The GPU of each ordinal. Call it once, as it may claim a GPU for the process.
   std::vector<int> find_visible() const;
@@ -39,7 +42,17 @@ class Machine {
   static std::string bus_id(int gpu);
 
  private:
-  enum class Kind { NvSwitch, NvlinkPairs, Pcie, NoPeer, BrokenPeer, Small, Unlike, Isolated };
+  enum class Kind {
+    NvSwitch,
+    NvlinkPairs,
+    Pcie,
+    NoPeer,
+    BrokenPeer,
+    Small,
+    Unlike,
+    Isolated,
+    Xgmi
+  };
   Machine();
   int claim_gpu() const;
 

@@ -131,8 +131,8 @@ void fence(Scope scope, bool is_full) {
 }
 
 Votes meet_block(bool vote, int /*barrier*/, int /*threads*/) { return {int(vote), 1}; }
-Exchange meet_warp(uint32_t /*mask*/, uint64_t value, unsigned /*source*/) {
-  return {value, uint32_t(value != 0)};
+Exchange meet_warp(Lanes /*mask*/, uint64_t value, unsigned /*source*/) {
+  return {value, Lanes(value != 0)};
 }
 void pass_load() {}
 void pass_store() {}

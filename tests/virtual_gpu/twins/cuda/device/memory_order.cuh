@@ -61,7 +61,7 @@ void store_vector_if(bool wanted, std::byte* place, uint4 vector) {
 
 inline void assume_shared(const void*) {}
 
-inline bool any_in_warp(bool condition) { return __any_sync(~0U, int(condition)) != 0; }
+inline bool any_in_warp(bool condition) { return __any_sync(~LaneMask{0}, int(condition)) != 0; }
 
 inline void fence(bool system_scope) {
   vgpu::fence(system_scope ? vgpu::Scope::System : vgpu::Scope::Gpu);
