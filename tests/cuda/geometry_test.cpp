@@ -1,4 +1,4 @@
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 
 namespace tutti::cuda {
 

@@ -1,4 +1,4 @@
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "cuda/machines.h"
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 
 namespace tutti::cuda {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "cuda/machines.h"
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 #include "protocol/gpu_plan.h"
 
 namespace tutti::cuda {

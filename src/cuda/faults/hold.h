@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "cuda/faults/board.h"
-#include "cuda/setup/context.h"
-#include "cuda/submit/stream_order.h"
+#include "cuda/rank/context.h"
+#include "cuda/rank/stream_order.h"
 #include "protocol/gpu_memory.h"
 
 namespace tutti::cuda {

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "control/island.h"
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 
 namespace tutti::cuda {
 

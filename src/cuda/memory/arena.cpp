@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/weak_map.h"
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 
 namespace tutti::cuda {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "control/session.h"
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 #include "cuda/submit/crew.h"
 #include "driver/handles.h"
 #include "protocol/gpu_launch.h"

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "cuda/setup/context.h"
+#include "cuda/rank/context.h"
 #include "driver/handles.h"
 
 namespace tutti::cuda {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "control/session.h"
-#include "cuda/setup/context.h"
+#include "cuda/rank/context.h"
 #include "driver/handles.h"
 #include "protocol/gpu_memory.h"
 

@@ -8,8 +8,8 @@
 #include "cuda/faults/hold.h"
 #include "cuda/memory/arena.h"
 #include "cuda/memory/regions.h"
-#include "cuda/setup/context.h"
-#include "cuda/submit/stream_order.h"
+#include "cuda/rank/context.h"
+#include "cuda/rank/stream_order.h"
 
 namespace tutti::cuda {
 

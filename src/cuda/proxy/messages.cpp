@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 
 namespace tutti::cuda {
 

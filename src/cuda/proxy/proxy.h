@@ -12,7 +12,7 @@
 #include "control/stopwatch.h"
 #include "cuda/proxy/collective_traffic.h"
 #include "cuda/proxy/transfer_traffic.h"
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 
 namespace tutti::cuda {
 

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "control/setup/open_network.h"
 #include "cuda/faults/board.h"
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 #include "topology/near_cores.h"
 #include "transport/threaded_network.h"
 

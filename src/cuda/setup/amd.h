@@ -3,7 +3,7 @@
 
 #include "control/island.h"
 #include "cuda/memory/arena.h"
-#include "cuda/setup/context.h"
+#include "cuda/rank/context.h"
 
 namespace tutti::cuda {
 

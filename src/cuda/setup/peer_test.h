@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/memory/arena.h"
-#include "cuda/setup/context.h"
+#include "cuda/rank/context.h"
 
 namespace tutti::cuda {
 

@@ -6,11 +6,11 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "control/setup/survey.h"
-#include "cuda/executor.h"
 #include "cuda/gpu.h"
 #include "cuda/setup/amd.h"
 #include "cuda/setup/peer_test.h"
 #include "cuda/setup/tuning.h"
+#include "cuda/submit/executor.h"
 
 namespace tutti::cuda {
 namespace {

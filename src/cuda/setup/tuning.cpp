@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "control/setup/survey.h"
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 #include "tuning/tabulate.h"
 
 namespace tutti::cuda {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/island.h"
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 #include "tuning/tuner.h"
 
 namespace tutti::cuda {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "cuda/executor.h"
+#include "cuda/submit/executor.h"
 #include "driver/vendor.h"
 
 namespace tutti::cuda {

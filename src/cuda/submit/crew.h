@@ -11,7 +11,7 @@
 #include <mutex>
 #include <vector>
 
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 #include "cuda/submit/lane.h"
 
 namespace tutti::cuda {

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "cuda/memory/regions.h"
-#include "cuda/setup/context.h"
+#include "cuda/rank/context.h"
 #include "cuda/submit/ballot.h"
 #include "protocol/gpu_launch.h"
 

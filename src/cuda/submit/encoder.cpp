@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 #include "protocol/gpu_network.h"
 
 namespace tutti::cuda {

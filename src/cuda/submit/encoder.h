@@ -3,7 +3,7 @@
 
 #include "control/island.h"
 #include "cuda/memory/regions.h"
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 #include "cuda/submit/plans.h"
 #include "protocol/gpu_launch.h"
 #include "schedule/footprint.h"

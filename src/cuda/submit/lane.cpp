@@ -1,7 +1,7 @@
 #include "cuda/submit/lane.h"
 
 #include "base/per_thread.h"
-#include "cuda/executor.h"
+#include "cuda/submit/executor.h"
 #include "cuda/submit/launch.h"
 
 namespace tutti::cuda {

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "base/call.h"
-#include "cuda/setup/context.h"
+#include "cuda/rank/context.h"
 #include "protocol/gpu_launch.h"
 
 namespace tutti::cuda {

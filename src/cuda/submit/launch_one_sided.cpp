@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "cuda/executor.h"
+#include "cuda/submit/executor.h"
 #include "driver/launch_turn.h"
 
 namespace tutti::cuda {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/per_thread.h"
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 #include "cuda/submit/encoder.h"
 #include "cuda/submit/launch.h"
 #include "protocol/gpu_network.h"

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "cuda/setup/geometry.h"
+#include "cuda/rank/geometry.h"
 #include "protocol/gpu_plan.h"
 
 namespace tutti::cuda {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cuda/proxy/messages.h"
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 #include "tuning/tuner.h"
 
 namespace tutti::cuda {

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/per_thread.h"
-#include "cuda/executor.h"
 #include "cuda/gpu.h"
+#include "cuda/submit/executor.h"
 #include "cuda/submit/launch_one_sided.h"
 #include "driver/launch_turn.h"
 

@@ -1,4 +1,4 @@
-#include "cuda/executor.h"
+#include "cuda/submit/executor.h"
 
 #include <sys/uio.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 // How much memory a communicator has, and what lies where in it.
 #pragma once
 
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 
 namespace tutti::cuda {
 

@@ -1,4 +1,4 @@
-#include "cuda/setup/placement.h"
+#include "cuda/rank/placement.h"
 
 #include <algorithm>
 #include <map>

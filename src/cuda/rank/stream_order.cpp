@@ -1,4 +1,4 @@
-#include "cuda/submit/stream_order.h"
+#include "cuda/rank/stream_order.h"
 
 namespace tutti::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuda/setup/context.h"
+#include "cuda/rank/context.h"
 
 #include <cstring>
 #include <map>
