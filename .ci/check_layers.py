@@ -13,6 +13,7 @@ EXECUTORS = {"host", "cuda"}
 FOLDERS = {
     "control": ["messages", "rpc", "process", "health", "session", "bootstrap", "launch", "setup"],
     "host": ["wait", "rank", "links", "ops", "messages", "submit"],
+    "cuda": ["device", "rank", "faults", "memory", "proxy", "submit", "setup"],
 }
 
 

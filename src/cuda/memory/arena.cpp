@@ -42,12 +42,7 @@ Arena::Arena(std::span<const PeerInfo> peers, int rank, const Placement& placeme
     : peers_(peers.begin(), peers.end()),
       placement_(placement),
       geometry_(lay_out_memory(placement)),
-      local_ranks_(ranks_of_process(peers, rank)) {
-  for (int peer = 0; peer < geometry_.ranks; ++peer) {
-    if (!contains(local_ranks_, peer)) continue;
-    crews_.try_emplace(peers[peer].context_id, ranks_of_context(peers, peer), geometry_, placement);
-  }
-}
+      local_ranks_(ranks_of_process(peers, rank)) {}
 
 RankSet Arena::mapped_for(int rank) const noexcept {
   return (placement_.direct_peers[rank] & ~mailboxes_.refused) | ranks_of_context(peers_, rank);

@@ -2,13 +2,11 @@
 #pragma once
 
 #include <bit>
-#include <map>
 #include <memory>
 #include <vector>
 
 #include "control/session.h"
 #include "cuda/rank/placement.h"
-#include "cuda/submit/crew.h"
 #include "driver/handles.h"
 #include "protocol/gpu_launch.h"
 #include "transport/shared_memory.h"
@@ -47,7 +45,7 @@ class Arena {
   std::byte* gpu_staging() const noexcept { return staging_.range.get(); }
   const std::shared_ptr<PinnedMemory>& host_memory() const noexcept { return host_memory_; }
   bool has_several_ranks() const noexcept { return std::popcount(local_ranks_) > 1; }
-  Crew& crew_of(int rank) { return crews_.at(peers_[rank].context_id); }
+  RankSet ranks_in_context_of(int rank) const noexcept { return ranks_of_context(peers_, rank); }
 
   // Every rank's kernels must have ended. Addresses stay reserved, so captured graphs work again
   // after resume.
@@ -74,7 +72,6 @@ class Arena {
   Placement placement_;
   Geometry geometry_;
   RankSet local_ranks_;
-  std::map<uint64_t, Crew> crews_;
   // The Board, then mailboxes and staging if some pair of ranks meets there.
   std::shared_ptr<PinnedMemory> host_memory_ = std::make_shared<PinnedMemory>();
   Stripes states_, mailboxes_, staging_;

@@ -118,7 +118,7 @@ Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& reso
           .slots = area.slots,
           .salt = view.salt,
           .gated = placement.gated,
-          .crew = resources.arena->crew_of(island.rank()).members(),
+          .crew = resources.arena->ranks_in_context_of(island.rank()),
           .enter_context =
               [context = resources.context.handle()] { driver::runtime().set_context(context); },
           .has_graphs = [&order = resources.order] { return order.used_by_graphs(); },

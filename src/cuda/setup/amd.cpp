@@ -181,7 +181,7 @@ bool try_protocols(Island& island, const Context& context, Arena& arena, const P
   bool uses_ll128 = all_agree(island, links_keep_rows_whole && asks_for_ll128());
   // Ranks that share a context might share a hardware queue too, where their trials would hang.
   if (island.size() == 1 ||
-      !all_agree(island, arena.crew_of(island.rank()).members() == only(island.rank()))) {
+      !all_agree(island, arena.ranks_in_context_of(island.rank()) == only(island.rank()))) {
     return uses_ll128 && island.size() == 1;
   }
   TrialRunner runner(island, context, arena, placement);

@@ -106,6 +106,7 @@ void open_arena(Surroundings& found, const Context& context, const Settings& set
   const Placement hoped_for = found.placement =
       place(ask_about_peer_access(peers, island.rank()) & allowed);
   found.arena = Arena::open(island, peers, hoped_for);
+  found.crew = Crew::join(peers, island.rank(), found.arena->geometry(), hoped_for);
   if (!hoped_for.one_context) found.placement = place(found.arena->mapped_for(island.rank()));
   const RankSet mapped = found.placement.direct_peers[size_t(island.rank())];
   const bool has_links =

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "base/weak_map.h"
 #include "cuda/submit/executor.h"
 #include "driver/vendor.h"
 
@@ -32,6 +33,16 @@ struct Crew::Patience {
   std::chrono::steady_clock::time_point since = std::chrono::steady_clock::now();
   int times_awaited = 0;
 };
+
+std::shared_ptr<Crew> Crew::join(std::span<const PeerInfo> peers, int rank,
+                                 const Geometry& geometry, const Placement& placement) {
+  static auto& mutex = *new std::mutex;
+  static auto& crews = *new WeakMap<uint64_t, Crew>;
+  const RankSet members = ranks_of_context(peers, rank);
+  const std::lock_guard lock(mutex);
+  return crews.find_or_make(peers[std::countr_zero(members)].serial,
+                            [&] { return std::make_shared<Crew>(members, geometry, placement); });
+}
 
 Crew::Crew(RankSet members, const Geometry& geometry, const Placement& placement)
     : members_(members),

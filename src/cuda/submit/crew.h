@@ -8,6 +8,7 @@
 #include <array>
 #include <chrono>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -18,6 +19,9 @@ namespace tutti::cuda {
 
 class Crew {
  public:
+  // The one that all ranks of this rank's context get, as long as one of them holds it.
+  static std::shared_ptr<Crew> join(std::span<const PeerInfo> peers, int rank,
+                                    const Geometry& geometry, const Placement& placement);
   Crew(RankSet members, const Geometry& geometry, const Placement& placement);
 
   RankSet members() const noexcept { return members_; }

@@ -79,17 +79,17 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
       placement_(surroundings.placement),
       resources_(make_resources(context, std::move(surroundings.arena), settings.graph_mixing)),
       view_(view_for(*resources_->arena, *island_)),
-      crew_(resources_->arena->crew_of(island_->rank())),
-      watch_(*island_, resources_->arena->board(), crew_.members(),
+      crew_(std::move(surroundings.crew)),
+      watch_(*island_, resources_->arena->board(), crew_->members(),
              view_.gated && view_.spans_hosts),
       regions_(*island_, context, view_.state_of(island_->rank())->regions),
       encoder_(*island_, view_, placement_, std::move(*surroundings.tuner),
                std::move(surroundings.plans), surroundings.plain_buffers, regions_,
-               room_for_threads(context, placement_, crew_.members())),
+               room_for_threads(context, placement_, crew_->members())),
       // Where it takes page faults to reach malloc's memory, passing some is a mistake.
       reaches_pageable_memory_(
           driver::attribute_of(context.device(), driver::Attribute::UsesHostPageTables) != 0),
-      reserved_threads_(threads_to_reserve(placement_, crew_.members())),
+      reserved_threads_(threads_to_reserve(placement_, crew_->members())),
       sends_issued_(size_t(session_.size())),
       receives_issued_(size_t(session_.size())) {
   Board& board = resources_->arena->board();
@@ -109,7 +109,7 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
         *island_, std::move(surroundings.network), *resources_, view_, placement_,
         plan_site_of(*island_, surroundings.fabric.layout), settings, surroundings.bus_id,
         statistics(),
-        [this, rank](const Wait* remote) { crew_.note_awaited(rank, watch_.tick(remote)); });
+        [this, rank](const Wait* remote) { crew_->note_awaited(rank, watch_.tick(remote)); });
   }
   if (island_->size() > 1)
     sampled_.emplace(watch_, statistics(),
@@ -123,7 +123,7 @@ GpuExecutor::~GpuExecutor() {
   sampled_.reset();
   uplink_.reset();
   team_memory_.reset();
-  crew_.note_awaited(island_->rank(), 0);
+  crew_->note_awaited(island_->rank(), 0);
   watch_.fail_waits();
   if (!stopped_ && order().used_by_graphs()) {
     watch_.abandon_buffers();
@@ -309,7 +309,7 @@ void GpuExecutor::on_fault() noexcept {
 }
 
 void GpuExecutor::on_tick() noexcept {
-  if (!view_.spans_hosts) crew_.note_awaited(island_->rank(), watch_.tick());
+  if (!view_.spans_hosts) crew_->note_awaited(island_->rank(), watch_.tick());
   if (!hold().tick()) return;
   try {
     const std::optional<Fault> fault = session_.fault();

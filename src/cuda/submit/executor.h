@@ -10,6 +10,7 @@
 #include "cuda/memory/resources.h"
 #include "cuda/memory/team_memory.h"
 #include "cuda/proxy/uplink.h"
+#include "cuda/submit/crew.h"
 #include "cuda/submit/delegation.h"
 #include "cuda/submit/encoder.h"
 #include "driver/probe.h"
@@ -22,6 +23,7 @@ struct Surroundings {
   Fabric fabric;
   Placement placement;
   std::shared_ptr<Arena> arena;
+  std::shared_ptr<Crew> crew;
   PlainBuffers plain_buffers = PlainBuffers::Unreachable;
   int team_size = 1;  // Of an LSA team.
   std::string bus_id;
@@ -64,7 +66,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   Island& island() const noexcept { return *island_; }
   Context& context() const noexcept { return resources_->context; }
   StreamOrder& order() const noexcept { return resources_->order; }
-  Crew& crew() const noexcept { return crew_; }
+  Crew& crew() const noexcept { return *crew_; }
   const Encoder& encoder() const noexcept { return encoder_; }
   const TeamMemory& team_memory() const noexcept { return *team_memory_; }
   Delegation* delegation() const noexcept { return delegation_.get(); }
@@ -100,7 +102,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   const Placement placement_;
   ResourcesHandle resources_;
   const View view_;
-  Crew& crew_;
+  const std::shared_ptr<Crew> crew_;
   Watch watch_;
   OwnRegions regions_;
   const Encoder encoder_;
