@@ -14,9 +14,14 @@ function(tutti_kernel_library target)
     get_filename_component(name ${source} NAME_WE)
     get_filename_component(source ${source} ABSOLUTE)
     set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.${suffix})
+    set(list_headers -MD -MF ${image}.d)
+    if(given_AMD) # Clang's driver ignores those options where it compiles for a device alone.
+      set(list_headers -Xclang -dependency-file -Xclang ${image}.d
+                       -Xclang -MT -Xclang ${image})
+    endif()
     add_custom_command(
       OUTPUT ${image}
-      COMMAND ${compile} ${given_FLAGS} -MD -MF ${image}.d -o ${image} ${source}
+      COMMAND ${compile} ${given_FLAGS} ${list_headers} -o ${image} ${source}
       DEPENDS ${source}
       DEPFILE ${image}.d
       COMMENT "Compiling GPU kernels: ${name}.${suffix}")

@@ -43,3 +43,10 @@ install(PROGRAMS ${built}/${module} DESTINATION tutti)
 install(DIRECTORY ${root}/include DESTINATION tutti)
 include(${root}/cmake/Licences.cmake)
 tutti_install_licences(tutti/licences)
+
+# nanobind and the hash map inside it are compiled into the module. The map's licence heads its source.
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --include_dir COMMAND_ERROR_IS_FATAL ANY
+                OUTPUT_VARIABLE nanobind_headers OUTPUT_STRIP_TRAILING_WHITESPACE)
+file(GLOB notice ${nanobind_headers}/../../nanobind-*.dist-info/licenses/LICENSE)
+install(FILES ${notice} DESTINATION tutti/licences RENAME nanobind)
+install(FILES ${nanobind_headers}/../ext/robin_map/include/tsl/robin_map.h DESTINATION tutti/licences)

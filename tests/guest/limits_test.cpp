@@ -143,10 +143,11 @@ void create_and_free_everything(Rank& rank, ncclComm_t parent, bool aborts) {
   ASSERT_OK(ncclMemAlloc(&memory, 1 << 18));
   ASSERT_OK(ncclCommRegister(parent, memory, 1 << 18, &registration));
   ASSERT_OK(ncclRedOpCreatePreMulSum(&op, &factor, ncclFloat, ncclScalarHostImmediate, parent));
-  ASSERT_OK(ncclAllReduce(memory, memory, 1 << 16, ncclFloat, op, parent, stream));
+  // The parent's calls are small, as its connections keep what they may have to send again.
+  ASSERT_OK(ncclAllReduce(memory, memory, 16, ncclFloat, op, parent, stream));
   ASSERT_OK(tuttiStreamDestroy(stream));
-  expect_sum(parent, 1 << 16, static_cast<int*>(memory));
-  expect_sum(part);
+  expect_sum(parent, 16, static_cast<int*>(memory));
+  expect_sum(part, 1 << 16, static_cast<int*>(memory));
   EXPECT_OK(ncclRedOpDestroy(op, parent));
   EXPECT_OK(ncclCommDeregister(parent, registration));
   EXPECT_OK(ncclMemFree(memory));

@@ -27,6 +27,7 @@ def check_files() -> None:
         "include/nccl.h",
         "include/tutti.h",
         "lib/libnccl-env-tutti.so",
+        "licences/nanobind",
     ):
         assert (PACKAGE / name).is_file(), name
     for program in [*PACKAGE.glob("bin/*"), *PACKAGE.glob("lib/*"), *PACKAGE.glob("*.so")]:
