@@ -80,17 +80,27 @@ struct Merge {
 // Where few groups are left, one round can do the two top levels. That saves a hop and costs bytes.
 enum class Top : bool { InOneRound, LevelByLevel };
 
-// The merges of one host, by round. A merge of one group is a round that the host sits out.
+// A merge of one group is a round that the host sits out.
+Merge merge_in(int round, int host, int hosts, int spokes, Top top) noexcept {
+  int unit = 1;
+  for (int earlier = 0; earlier < round; ++earlier) unit *= kOrderRadix;
+  const bool is_last =
+      top == Top::InOneRound && whole_shares(hosts, unit) <= spokes * kMessagesPerHop;
+  const int span = is_last ? hosts : unit * kOrderRadix;
+  const int first = host / span * span;
+  return {round, first, std::min(first + span, hosts), unit, spokes};
+}
+
+int rounds_among(int hosts, int spokes, Top top) noexcept {
+  int rounds = 0;
+  for (int merged = 1; merged < hosts;) merged = merge_in(rounds++, 0, hosts, spokes, top).end;
+  return rounds;
+}
+
 std::vector<Merge> merges_of(int host, int hosts, int spokes, Top top) {
   std::vector<Merge> merges;
-  for (int unit = 1; unit < hosts;) {
-    const bool is_last =
-        top == Top::InOneRound && whole_shares(hosts, unit) <= spokes * kMessagesPerHop;
-    const int span = is_last ? hosts : unit * kOrderRadix;
-    const int first = host / span * span;
-    merges.push_back({int(merges.size()), first, std::min(first + span, hosts), unit, spokes});
-    unit = span;
-  }
+  for (int round = 0; round < rounds_among(hosts, spokes, top); ++round)
+    merges.push_back(merge_in(round, host, hosts, spokes, top));
   return merges;
 }
 
@@ -267,9 +277,9 @@ SliceProfile nested_butterfly_profile(const Workload& load) {
   SliceWork of_last_host;
   SliceWork of_feeder;
   int rounds_sat_out = 0;
-  const std::vector<Merge> at_end = merges_of(hosts - 1, hosts, spokes, kTop);
-  for (const Merge& merge : merges_of(0, hosts, spokes, kTop)) {
-    const Merge& last = at_end[merge.round];
+  for (int round = 0; round < rounds_among(hosts, spokes, kTop); ++round) {
+    const Merge merge = merge_in(round, 0, hosts, spokes, kTop);
+    const Merge last = merge_in(round, hosts - 1, hosts, spokes, kTop);
     const int levels = last.feeder_levels();
     const double copies =
         std::min(merge.groups, merge.per_bundle) + 1 + (spokes > 1 ? merge.bundles() + spokes : 0);

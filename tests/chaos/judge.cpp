@@ -85,13 +85,13 @@ bool Judge::is_justified(const Complaint& complaint) const {
   }
   if (complaint.code != ncclRemoteError) return false;
 
-  int named = rank_named_in(message, team);
+  Mention first = first_mention_in(message, team);
   // The second half of a split numbers the ranks anew.
   const bool may_be_renumbered = complaint.place == kInSplit || is_quoted;
-  for (size_t part = is_quoted ? 0 : 1; may_be_renumbered && named < 0 && part < plan_.teams.size();
-       ++part) {
-    named = rank_named_in(message, plan_.teams[part]);
-  }
+  for (size_t part = is_quoted ? 0 : 1; may_be_renumbered && part < plan_.teams.size(); ++part)
+    first =
+        std::ranges::min(first, first_mention_in(message, plan_.teams[part]), {}, &Mention::start);
+  const int named = first.rank;
   if (named < 0) {
     const pid_t pid = pids_[plan_.process_of[plan_.culprit]];
     return holds(message, fmt::format("made the unique id (pid {})", pid));
@@ -110,20 +110,17 @@ bool Judge::gave_up_for_another_reason(int rank, int place) const {
                       [&](const Complaint& complaint) { return complaint.place == place; });
 }
 
-// The world rank that the message introduces first, with the right host and pid; or -1.
-int Judge::rank_named_in(const std::string& message, const Team& team) const {
-  size_t first = std::string::npos;
-  int named = -1;
+// Only a rank that has the right host and pid counts.
+Judge::Mention Judge::first_mention_in(const std::string& message, const Team& team) const {
+  Mention first;
   for (int position = 0; position < team.size(); ++position) {
     const int rank = team.members()[position];
     const size_t start =
         message.find(fmt::format("rank {} (host {}, pid {})", position, team.host_of(position),
                                  pids_[plan_.process_of[rank]]));
-    if (start >= first) continue;
-    first = start;
-    named = rank;
+    if (start < first.start) first = {start, rank};
   }
-  return named;
+  return first;
 }
 
 }  // namespace tutti::test::chaos

@@ -48,11 +48,17 @@ class Judge {
   Ruling rule() const;
 
  private:
+  // Where a message introduces a rank of the world.
+  struct Mention {
+    size_t start = std::string::npos;
+    int rank = -1;
+  };
+
   const RankRecord& record_of(int rank) const { return ledger_.run.ranks[rank]; }
   bool is_witness(int rank) const;
   bool is_justified(const Complaint& complaint) const;
   bool gave_up_for_another_reason(int rank, int place) const;
-  int rank_named_in(const std::string& message, const Team& team) const;
+  Mention first_mention_in(const std::string& message, const Team& team) const;
 
   const Plan& plan_;
   const Ledger& ledger_;

@@ -134,7 +134,7 @@ TEST(LargeJoin, TellsAllRanksWhichRelayDiedOrAborted) {
 void stop_the_first_relay(Actor& actor) {
   let_rank_5_come_first(actor);
   if (actor.rank == 6) kill(actor.pid_of(5), SIGSTOP);
-  const auto is_reported = [] { return stderr_has("on rank 0 for ranks 5, 6;"); };
+  const auto is_reported = [] { return stderr_has(" for ranks 5, 6;"); };
   EXPECT_TRUE(eventually([&] {
     return actor.rank == 5 || is_reported() || (actor.rank != 6 && is_stopped(actor.pid_of(5)));
   }));

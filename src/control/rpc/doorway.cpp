@@ -147,7 +147,13 @@ void Doorway::accept_from(const Socket& listener) {
 
 bool Doorway::hear(Caller& caller) {
   Handshake& handshake = caller.handshake;
-  const Handshake::Outcome outcome = handshake.advance(callbacks_.find);
+  Handshake::Outcome outcome{};
+  try {
+    outcome = handshake.advance(callbacks_.find);
+  } catch (const Error& error) {  // The caller would try again for ever, and nobody would say why.
+    if (callbacks_.on_dropped) callbacks_.on_dropped(error);
+    return true;
+  }
   if (outcome == Handshake::Outcome::Pending) return false;
   if (outcome == Handshake::Outcome::Proved) {
     callbacks_.admit(handshake);
