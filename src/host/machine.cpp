@@ -31,7 +31,7 @@ Patience patience_among(std::span<const CpuShare> ranks) noexcept {
 }
 
 // Ranks that are bound to the same few cores cannot use the others.
-double crowding_among(std::span<const CpuShare> ranks) noexcept {
+double crowding_among(std::span<const CpuShare> ranks) {
   double crowding = std::max(1.0, double(ranks.size()) / double(count_cores(ranks)));
   std::map<std::string_view, int> sharers;
   for (const CpuShare& rank : ranks) {

@@ -16,7 +16,7 @@ struct Patience {
 Patience patience_among(std::span<const CpuShare> ranks) noexcept;
 
 // Ranks per core where there are the most, and at least 1.
-double crowding_among(std::span<const CpuShare> ranks) noexcept;
+double crowding_among(std::span<const CpuShare> ranks);
 
 size_t last_level_cache_bytes() noexcept;
 

@@ -68,8 +68,10 @@ Handshake::Outcome Handshake::advance(const FindToken& find) {
     if (!speaks && !accept_message(find)) return Outcome::Failed;
     if (step_ == Step::Hello && socket_.is_tcp()) {
       const auto peer = socket_.peer_address();  // A reset makes the kernel forget it.
-      error_ = peer ? 0 : ECONNRESET;
-      if (!peer) return Outcome::Failed;
+      if (!peer) {
+        error_ = is_local_failure(errno) ? errno : ECONNRESET;
+        return Outcome::Failed;
+      }
       peer_ = *peer;
     }
     step_ = Step(int(step_) + 1);
