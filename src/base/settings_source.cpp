@@ -16,6 +16,8 @@ namespace {
 
 ForkSafeLock source_lock;
 SettingSource active_source;
+// Held for the life of a PluginEditsHidden, as one thread's plugin may write what another reads.
+ForkSafeLock plugin_start_lock;
 
 std::optional<std::string> copy_unless_blank(const char* text) {
   if (text == nullptr) return std::nullopt;
@@ -78,15 +80,18 @@ std::optional<std::string> look_up_environment(const char* name) {
 }
 
 PluginEditsHidden::PluginEditsHidden() {
+  std::unique_lock turn(plugin_start_lock);
   for (const SettingRow& row : settings_table()) {
     for (const std::string_view name : row.names()) {
       if (name == "NCCL_TOPO_FILE" || name == "NCCL_NET_FORCE_FLUSH") continue;
       before_.emplace_back(name.data(), copy_unless_blank(std::getenv(name.data())));
     }
   }
+  turn.release();
 }
 
 PluginEditsHidden::~PluginEditsHidden() {
+  const std::lock_guard turn(plugin_start_lock, std::adopt_lock);
   const ReserveAccess reserve;
   const std::lock_guard guard(source_lock);
   for (auto& [name, before] : before_) {
