@@ -216,7 +216,11 @@ class Examiner {
     for (const bool stopped : {true, false}) {
       std::vector<int> ranks;
       for (const auto& [rank, report] : communicator.ranks) {
-        if ((stopped ? report.stopped() : report.standing.casualty()) &&
+        // Ranks exit on an error, so one that lived to see the fault is no cause of it.
+        const bool went_after_fault =
+            communicator.fault &&
+            (report.first_hand || communicator.fault->code != ncclRemoteError);
+        if ((stopped ? report.stopped() : report.standing.casualty() && !went_after_fault) &&
             !explained_.contains(report.member.process_key)) {
           ranks.push_back(rank);
         }
