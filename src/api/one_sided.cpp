@@ -12,17 +12,20 @@ namespace {
 // Above any use, and small enough for both to share a word.
 constexpr int kMostSignalContexts = 1 << 15;
 
-void check_gpu_reach(const comm::Communicator& own, int peer, int index, int context) {
-  const SymmetricMemory* const memory = own.executor().symmetric_memory();
-  if (memory == nullptr || peer / memory->team_size() != own.rank() / memory->team_size()) {
+void check_gpu_reach(comm::Communicator& own, int peer, int index, int context) {
+  if (own.executor().maps_memory_of(peer, own.rank())) {
+    if (!own.executor().symmetric_memory()->has_signals()) {
+      own.refuse(ncclInvalidUsage,
+                 "signals on GPUs need shared memory; first register a window from ncclMemAlloc");
+    }
+  } else if (!own.executor().relays_puts()) {
     own.refuse(ncclInvalidUsage,
-               "on GPUs, one-sided calls stay within an LSA team, and this rank shares none with "
+               "in a communicator of one host, one-sided calls on GPUs stay within an LSA team, "
+               "and this rank shares none with "
                "rank {}; use ncclSend and ncclRecv",
                peer);
-  }
-  if (!memory->has_signals()) {
-    own.refuse(ncclInvalidUsage,
-               "signals on GPUs need shared memory; first register a window from ncclMemAlloc");
+  } else if (!own.registrations().has_had_window()) {
+    own.refuse(ncclInvalidUsage, "signals on GPUs come with windows; first register a window");
   }
   if (index >= kGpuSignalsPerContext || context >= kGpuSignalContexts) {
     own.refuse(ncclInvalidArgument, "sigIdx {} and ctx {} must be below {} and {} on GPUs", index,
@@ -31,8 +34,8 @@ void check_gpu_reach(const comm::Communicator& own, int peer, int index, int con
 }
 
 // Checks what all three calls have.
-Call one_sided_call(const comm::Communicator& own, Collective kind, int peer, int index,
-                    int context, void* stream) {
+Call one_sided_call(comm::Communicator& own, Collective kind, int peer, int index, int context,
+                    void* stream) {
   if (peer < 0 || peer >= own.size()) {
     own.refuse(ncclInvalidArgument, "peer {} is outside 0 to {}", peer, own.size() - 1);
   }
@@ -70,10 +73,9 @@ void add_payload(comm::Communicator& own, Call& put, const void* source, size_t 
                "ncclCommWindowRegister",
                static_cast<void*>(handle));
   }
-  // A GPU writes straight to the peer's window, whose size it knows. A host rank's peer checks
-  // again.
+  // A GPU writes straight to a teammate's window, whose size it knows. Any other peer checks again.
   size_t room = window->bytes;
-  if (own.kind() == comm::Kind::Device) {
+  if (own.executor().maps_memory_of(put.root, own.rank())) {
     const comm::DeviceWindow mapped = comm::find_device_window(handle);
     room = mapped.memory.bytes[put.root % mapped.lsa_size];
     put.output = mapped.memory.address(put.root % mapped.lsa_size, std::min(offset, room));
@@ -131,7 +133,7 @@ TUTTI_WITH_TWIN(ncclSignal)
 ncclResult_t ncclSignal(int peer, int index, int context, unsigned flags, ncclComm_t handle,
                         cudaStream_t stream) {
   TUTTI_HAND_BACK(ncclSignal, peer, index, context, flags, handle, stream);
-  return on_usable_rank(__func__, handle, [&](const comm::Communicator& own) {
+  return on_usable_rank(__func__, handle, [&](comm::Communicator& own) {
     check_no_flags(own, flags);
     const Call signal = one_sided_call(own, Collective::Send, peer, index, context, stream);
     comm::issue_checked(own, {&signal, 1});
@@ -142,7 +144,7 @@ TUTTI_WITH_TWIN(ncclWaitSignal)
 ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t* descriptors, ncclComm_t handle,
                             cudaStream_t stream) {
   TUTTI_HAND_BACK(ncclWaitSignal, count, descriptors, handle, stream);
-  return on_usable_rank(__func__, handle, [&](const comm::Communicator& own) {
+  return on_usable_rank(__func__, handle, [&](comm::Communicator& own) {
     if (count < 1) own.refuse(ncclInvalidArgument, "nDesc is {}; give 1 or more", count);
     std::vector<Call> waits;
     for (const ncclWaitSignalDesc_t& each :

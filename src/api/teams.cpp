@@ -50,7 +50,7 @@ void describe(const comm::Communicator& asked, ncclCommProperties& properties) {
   properties.nLsaTeams = asked.size() / comm::lsa_size(asked);
   properties.hostRmaSupport =
       asked.setup().config.signal_contexts > 0 &&
-      (asked.kind() == comm::Kind::Host || (has_symmetric_memory && properties.nLsaTeams == 1));
+      (asked.executor().relays_puts() || (has_symmetric_memory && properties.nLsaTeams == 1));
   properties.commHash = asked.session().id();
   properties.devCommRuntimeVersionSize = sizeof(ncclDevComm);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -36,6 +37,7 @@ class Registrations {
     bool is_on_device;
   };
   std::optional<Window> find_window(const void* handle) const;
+  bool has_had_window() const noexcept { return last_window_ > 0; }
   bool is_in_symmetric_window(const void* buffer, size_t bytes) const;
 
  private:
@@ -45,7 +47,7 @@ class Registrations {
   std::map<const void*, Range> ranges_;
   std::map<Range, int> uses_;
   std::map<const void*, Window> windows_;
-  uint32_t last_window_ = 0;
+  std::atomic<uint32_t> last_window_ = 0;
 };
 
 }  // namespace tutti::comm

@@ -63,8 +63,14 @@ class Executor {
   // returned, no put writes there.
   virtual void add_window(uint32_t /*number*/, void* /*buffer*/, size_t /*bytes*/) {}
   virtual void remove_window(uint32_t /*number*/) {}
+  // Whether one-sided calls reach ranks whose memory this one cannot map.
+  virtual bool relays_puts() const noexcept { return true; }
   // Null on all ranks or on none.
   virtual SymmetricMemory* symmetric_memory() noexcept { return nullptr; }
+  bool maps_memory_of(int peer, int own_rank) noexcept {
+    const SymmetricMemory* const memory = symmetric_memory();
+    return memory != nullptr && peer / memory->team_size() == own_rank / memory->team_size();
+  }
 
   // Give back and retake the staging memory. All ranks call these together.
   virtual void suspend() = 0;

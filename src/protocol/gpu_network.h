@@ -13,8 +13,14 @@ inline constexpr int kMaxWholeRanks = 16384;
 
 struct alignas(8) Announcement {
   Stamp stamp;
-  uint32_t part_units;  // This and the next four are a collective's.
-  uint16_t warps, piece_bytes;
+  struct Cut {
+    uint32_t part_units;
+    uint16_t warps, piece_bytes;
+  };
+  union {
+    Cut cut;            // A collective's, as are the algorithm and the channels.
+    std::byte* buffer;  // A transfer's.
+  };
   uint8_t algorithm, channels;
   uint16_t root;  // Or a transfer's peer, which is numbered within the host if it is not remote.
   uint8_t route;  // A remote transfer's place in ProxyPage::pieces.
@@ -48,6 +54,8 @@ struct SlotMirror {
 // lends a slot for a piece by storing its number, plus 1, for each lane that has a stripe of it.
 // The lane stores 0 when it has filled or emptied its stripe.
 inline constexpr uint32_t kRemotePieceBytes = 256 << 10;
+// It stands for the slot of a piece that the card has already moved, in the program's own buffer.
+inline constexpr uint32_t kPieceHasMoved = ~0U;
 inline constexpr int kMostRemoteLanes = 16;
 inline constexpr int kRemotePieceDepth = 8;
 inline constexpr int kMostRemotePeers = 32;   // Of one launch, in each direction.

@@ -63,9 +63,13 @@ class Network {
   // Lasts as long as the network. `dma_buffer` is a descriptor for GPU memory, or -1. Throws.
   virtual NetworkMemory register_memory(std::byte* data, size_t bytes, MemoryPlace place,
                                         int dma_buffer) = 0;
-  // A program's own host buffer, which stays allocated until it is deregistered. Unregistered
-  // payloads within it may then move with no copy. Any thread may call these.
-  virtual void register_buffer(std::byte* /*data*/, size_t /*bytes*/) {}
+  // A program's own buffer, which stays allocated until it is deregistered. Payloads within it may
+  // then move with no copy, and those in host memory need not name it. Gives Unregistered where the
+  // network cannot use it. Any thread may call these.
+  virtual NetworkMemory register_buffer(std::byte* /*data*/, size_t /*bytes*/,
+                                        MemoryPlace /*place*/, int /*dma_buffer*/) {
+    return NetworkMemory::Unregistered;
+  }
   virtual void deregister_buffer(std::byte* /*data*/, size_t /*bytes*/) noexcept {}
   // For when the cards that reach GPU memory have failed. Give it before any message.
   virtual void learn_gpu_copy(const GpuCopy& /*copy*/) {}

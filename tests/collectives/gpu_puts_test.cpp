@@ -7,14 +7,23 @@ namespace {
 
 constexpr size_t kPutRoom = 70'000;
 
-// The rank so many places further on in the caller's LSA team.
+// The ranks that the caller's one-sided calls reach.
+ncclTeam reach_of(ncclComm_t comm) {
+  return properties_of(comm).hostRmaSupport ? ncclTeamWorld(comm) : ncclTeamLsa(comm);
+}
+
+bool has_puts(const Communicator& comm) {
+  return properties_of(comm.handle()).hostRmaSupport || has_device_api(comm);
+}
+
+// The rank so many places further on among those.
 int neighbour(ncclComm_t comm, int places) {
-  const ncclTeam team = ncclTeamLsa(comm);
+  const ncclTeam team = reach_of(comm);
   return ncclTeamRankToWorld(comm, team, (team.rank + team.nRanks + places) % team.nRanks);
 }
 
-std::vector<uint8_t> pattern_of_rank(int rank) {
-  std::vector<uint8_t> bytes(kPutRoom);
+std::vector<uint8_t> pattern_of_rank(int rank, size_t size = kPutRoom) {
+  std::vector<uint8_t> bytes(size);
   for (size_t at = 0; at < bytes.size(); ++at)
     bytes[at] = uint8_t(1 + (at * 7 + size_t(rank) * 31) % 251);
   return bytes;
@@ -27,13 +36,14 @@ ncclResult_t wait_for(int signals, int peer, Rank& rank, ncclComm_t comm) {
 
 }  // namespace
 
-// Each rank puts overlapping ranges to every rank of its team, itself included, in a part of the
+// Each rank puts overlapping ranges to every rank in its reach, itself included, in a part of the
 // target that is its own.
-SCENARIO(PutsLandInOrder, kThreads2 | kGrouped3 | kProcesses2 | kProcesses4 | kGpuOnly) {
+SCENARIO(PutsLandInOrder,
+         kThreads2 | kGrouped3 | kProcesses2 | kProcesses4 | kEveryNet | kGpuOnly) {
   Communicator& comm = worker.everyone();
-  if (!has_device_api(comm)) return;
-  const int team = ncclTeamLsa(comm.handle()).nRanks;
-  EXPECT_EQ(properties_of(comm.handle()).hostRmaSupport, team == comm.size());
+  if (!has_puts(comm)) return;
+  const int team = reach_of(comm.handle()).nRanks;
+  EXPECT_TRUE(team == comm.size() || worker.placement().hosts.empty());
   TeamWindows sources(comm, kPutRoom);
   TeamWindows targets(comm, kPutRoom * team);
   struct Put {
@@ -52,7 +62,7 @@ SCENARIO(PutsLandInOrder, kThreads2 | kGrouped3 | kProcesses2 | kProcesses4 | kG
   worker.barrier();
   MUST(in_group([&] {
     return comm.for_each_grouped([&](Rank& rank, ncclComm_t handle) {
-      const size_t own_part = kPutRoom * size_t(ncclTeamLsa(handle).rank);
+      const size_t own_part = kPutRoom * size_t(reach_of(handle).rank);
       std::vector<ncclWaitSignalDesc_t> awaited;
       for (const Put& put : puts) {
         for (int places = 0; places < team; ++places) {
@@ -78,11 +88,48 @@ SCENARIO(PutsLandInOrder, kThreads2 | kGrouped3 | kProcesses2 | kProcesses4 | kG
   worker.barrier();
 }
 
-// Each replay passes the ranks' bytes one place on around the team.
+// Every rank has finished its puts before any waits, and a signal on another counter vouches for
+// them. The second put covers part of the first, at another alignment.
+SCENARIO(PutsEndWithNoCallFromTheirTarget, kProcesses2 | kEveryNet | kGpuOnly) {
+  constexpr size_t kBytes = 2'500'000;
+  constexpr size_t kCovered = 300'001;
+  Communicator comm(worker, {.signals = 2});
+  if (!has_puts(comm)) return;
+  TeamWindows sources(comm, kBytes);
+  TeamWindows targets(comm, kBytes);
+  for (Rank& rank : worker.ranks()) sources.write(rank, pattern_of_rank(rank.number(), kBytes));
+  for (Rank& rank : worker.ranks()) {
+    ncclComm_t handle = comm.handle(rank);
+    const auto put = [&](size_t bytes, size_t offset) {
+      MUST(ncclPutSignal(sources.data(rank), bytes, ncclUint8, neighbour(handle, 1),
+                         targets.handle(rank), offset, 0, 0, 0, handle,
+                         rank.stream(tuttiKindDevice)));
+    };
+    put(kBytes, 0);
+    put(kCovered, kBytes - kCovered);
+    MUST(ncclSignal(neighbour(handle, 1), 1, 0, 0, handle, rank.stream(tuttiKindDevice)));
+    rank.wait();
+  }
+  worker.barrier();
+  for (Rank& rank : worker.ranks()) {
+    ncclComm_t handle = comm.handle(rank);
+    ncclWaitSignalDesc_t last{1, neighbour(handle, -1), 1, 0};
+    MUST(ncclWaitSignal(1, &last, handle, rank.stream(tuttiKindDevice)));
+    const std::vector<uint8_t> theirs = pattern_of_rank(last.peer, kBytes);
+    std::vector<uint8_t> expected = theirs;
+    std::copy_n(theirs.begin(), kCovered, expected.end() - kCovered);
+    EXPECT_TRUE(targets.read(rank) == expected);
+    MUST(wait_for(2, last.peer, rank, handle));
+    rank.wait();
+  }
+  worker.barrier();
+}
+
+// Each replay passes the ranks' bytes one place on around the ring.
 SCENARIO(PutsInAGraph, kThreads2 | kProcesses4 | kGpuOnly) {
 #if TUTTI_HAS_CUDA
   Communicator& comm = worker.everyone();
-  if (!has_device_api(comm)) return;
+  if (!has_puts(comm)) return;
   Rank& rank = worker.first_rank();
   ncclComm_t handle = comm.handle();
   CUstream stream = rank.stream(tuttiKindDevice);
@@ -106,7 +153,7 @@ SCENARIO(PutsInAGraph, kThreads2 | kProcesses4 | kGpuOnly) {
   MUST_CUDA(cuGraphUpload(ready, stream));
   rank.wait();
   worker.barrier();
-  const int replays = ncclTeamLsa(handle).nRanks + 1;
+  const int replays = reach_of(handle).nRanks + 1;
   for (int replay = 0; replay < replays; ++replay) MUST_CUDA(cuGraphLaunch(ready, stream));
   EXPECT_EQ(windows.read(rank)[0], neighbour(handle, -1));
   worker.barrier();
@@ -117,14 +164,13 @@ SCENARIO(PutsInAGraph, kThreads2 | kProcesses4 | kGpuOnly) {
 #endif
 }
 
-SCENARIO(PutsSayWhatIsWrong, kProcesses2 | kGpuOnly | kFault) {
+SCENARIO(PutsSayWhatIsWrong, kProcesses2 | kOneHost | kGpuOnly | kFault) {
   const Communicator comm(worker);
   Rank& rank = worker.first_rank();
   const int peer = 1 - rank.number();
   const auto signal = [&] { return ncclSignal(peer, 0, 0, 0, comm.handle(), nullptr); };
-  EXPECT_REFUSED(signal(), ncclInvalidUsage,
-                 has_device_api(comm) ? "register a window" : "ncclSend");
-  if (!has_device_api(comm)) return;
+  EXPECT_REFUSED(signal(), ncclInvalidUsage, has_puts(comm) ? "register a window" : "ncclSend");
+  if (!has_puts(comm)) return;
   const Buffer memory(rank, Memory::LibraryDevice, 4096);
   ncclWindow_t window = nullptr;
   MUST(ncclCommWindowRegister(comm.handle(), memory.data(), rank.number() == 0 ? 4096 : 100,
@@ -144,9 +190,28 @@ SCENARIO(PutsSayWhatIsWrong, kProcesses2 | kGpuOnly | kFault) {
   MUST(ncclCommWindowDeregister(comm.handle(), window));
 }
 
+SCENARIO(PutsPastASmallerWindowOnAnotherHostFail, kProcesses2 | kGpuOnly | kFault) {
+  if (worker.placement().hosts.empty()) return;
+  Communicator comm(worker);
+  Rank& rank = worker.first_rank();
+  const Buffer memory(rank, Memory::Device, 4096);
+  ncclWindow_t window = nullptr;
+  MUST(ncclCommWindowRegister(comm.handle(), memory.data(), rank.number() == 0 ? 4096 : 100,
+                              &window, NCCL_WIN_COLL_SYMMETRIC));
+  worker.barrier();
+  const ncclResult_t returned =
+      rank.number() == 0 ? ncclPutSignal(memory.data(), 8, ncclUint8, 1, window, 96, 0, 0, 0,
+                                         comm.handle(), rank.stream(tuttiKindDevice))
+                         : wait_for(1, 0, rank, comm.handle());
+  expect_failure(comm, returned, {ncclInvalidUsage, {"8 bytes at offset 96", "has 100"}},
+                 now_seconds());
+  expect_prompt_end(comm, true);
+  rank.wait();
+}
+
 SCENARIO(PutsThatNeverComeAreReported, kThreads2 | kProcesses2 | kGpuOnly | kFault) {
   Communicator comm(worker, {.settings = short_waits(false)});
-  if (!has_device_api(comm)) return;
+  if (!has_puts(comm)) return;
   Rank& rank = worker.first_rank();
   const TeamWindows windows(comm, 1);
   if (rank.number() == 0) {

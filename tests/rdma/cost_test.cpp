@@ -166,7 +166,7 @@ TEST(Cost, IsNoCopyInABufferThatTheProgramHasRegistered) {
     const Bytes& first = *both.data[0];
     const uint64_t objects = fake_verbs::counts().live_objects;
     for (const size_t end : {0, 1})
-      both.ends[end]->register_buffer(both.data[end]->data(), first.size());
+      both.ends[end]->register_buffer(both.data[end]->data(), first.size(), MemoryPlace::Host, -1);
     EXPECT_LE(trips_for_a_message(), 4U);
     for (const size_t end : {0, 1})
       both.ends[end]->deregister_buffer(both.data[end]->data(), first.size());

@@ -53,11 +53,12 @@ Communicator::Communicator(Worker& worker, const CommunicatorOptions& options)
   }
   const ncclResult_t result = for_each_grouped([&](Rank& rank, ncclComm_t) {
     ncclComm_t* handle = &handles_[rank.number()];
-    if (options.kind == tuttiKindDefault && blocking()) {
+    if (options.kind == tuttiKindDefault && blocking() && options.signals == 1) {
       return ncclCommInitRank(handle, size(), id, position_of(rank));
     }
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = blocking() ? 1 : 0;
+    config.numRmaSig = options.signals;
     return tuttiCommInitRank(handle, size(), id, position_of(rank), kind(), &config);
   });
   halt_unless_success(result, "making a communicator");

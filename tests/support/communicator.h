@@ -18,6 +18,7 @@ struct CommunicatorOptions {
   Environment settings = {};            // In force while it is made.
   tuttiKind_t kind = tuttiKindDefault;  // By default the world's.
   bool blocking = true;
+  int signals = 1;  // For each pair of ranks.
 };
 
 class Communicator : public Team {

@@ -57,8 +57,11 @@ __device__ __forceinline__ bool announce_collectives(const Launch& launch) {
     const Work& work = works_of(launch)[call];
     const auto& head = *reinterpret_cast<const PlanHead*>(
         rank.own_memory() + launch.view.geometry.plans_at + work.plan_at);
-    Announcement announcement{work.stamp,     work.part_units, work.warps, work.piece_bytes,
-                              head.algorithm, work.channels,   head.root};
+    Announcement announcement{work.stamp,
+                              {{work.part_units, work.warps, work.piece_bytes}},
+                              head.algorithm,
+                              work.channels,
+                              head.root};
     announcement.is_captured = launch.view.is_captured;
     return announcement;
   });

@@ -64,8 +64,8 @@ class Flow {
     std::byte* const own = now.buffer + cursor_.offset;
     const size_t left = now.bytes() - cursor_.offset;
     if (is_remote_) {
-      const ByteRange stripe =
-          remote_stripe(min(left, size_t{kRemotePieceBytes}), remote_lanes_, lane_);
+      const size_t to_copy = address_ == kPieceHasMoved ? 0 : min(left, size_t{kRemotePieceBytes});
+      const ByteRange stripe = remote_stripe(to_copy, remote_lanes_, lane_);
       std::byte* const slot =
           rank_.state().network.piece_slots + (address_ - 1) * kRemotePieceBytes;
       return {own + stripe.offset, slot + stripe.offset, stripe.bytes, kMostPieceBytes,

@@ -1,6 +1,7 @@
-// Puts, and waits for their signals, within an LSA team.
+// Puts, and waits for their signals.
 #include "cuda/device/block_copy.cuh"
 #include "cuda/device/failure.cuh"
+#include "protocol/gpu_relay.h"
 
 namespace tutti::cuda {
 
@@ -49,6 +50,52 @@ extern "C" __global__ void tutti_wait_for_signals(const __grid_constant__ OneSid
     if (has_step) store_relaxed(*wait.own_count, goal);
   }
   if (outcome == Outcome::Failed) fail_block(rank);
+}
+
+// A put or a wait whose peer is outside the LSA team. Each block serves one lane.
+extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
+    tutti_relay(const __grid_constant__ RelayLaunch argument) {
+  const auto& launch = TUTTI_IN_PLACE(argument);
+  if (launch.view.is_warm_up()) return;
+  const Rank rank{launch.view, launch.rank};
+  RelayLane& lane = launch.page->lanes[blockIdx.x];
+  if (blockIdx.x == 0 && threadIdx.x == 0 && rank.poison() == 0) {
+    launch.page->call = launch.call;
+    fence(true);
+    store_relaxed(launch.page->has_call, 1);
+  }
+  __shared__ std::byte* ends[2];
+  __shared__ uint32_t bytes;
+  do {
+    __syncthreads();
+    bool has_failed = false;
+    if (threadIdx.x < kWarpThreads) {
+      uint32_t order = RelayLane::Idle;
+      has_failed =
+          any_in_warp(rank.poison() != 0) ||
+          wait_in_warp(
+              false, threadIdx.x != 0,
+              [&] { return (order = load_acquire(lane.order)) != RelayLane::Idle; },
+              [&](bool /*parks*/) { return should_give_up(rank, {}, kNoPeer); }) == Outcome::Failed;
+      if (threadIdx.x == 0) {
+        ends[0] = reinterpret_cast<std::byte*>(load_relaxed(lane.from));
+        ends[1] = reinterpret_cast<std::byte*>(load_relaxed(lane.to));
+        bytes = order == RelayLane::Copy ? load_relaxed(lane.bytes) : 0;
+      }
+    }
+    if (__syncthreads_or(int(has_failed)) != 0) {
+      fail_block(rank);
+      return;
+    }
+    if (const Fan fan{{&ends[0], 1, 0}, {&ends[1], 1, 0}, bytes}; fan.bytes != 0) {
+      copy(fan, Alignment::of(fan), {0, 1, nullptr, nullptr});
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      fence(true);
+      store_relaxed(lane.order, RelayLane::Idle);
+    }
+  } while (bytes != 0);
 }
 
 }  // namespace tutti::cuda

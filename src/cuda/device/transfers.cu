@@ -189,6 +189,7 @@ __device__ __forceinline__ bool enter_pass(const Pass& pass) {
   return !batch.view.spans_hosts || announce(pass.rank(), pass.sheet.count, [&](uint32_t index) {
     const Transfer& transfer = pass.transfers()[pass.sheet.first + index];
     Announcement announcement{transfer.stamp};
+    announcement.buffer = transfer.buffer;
     announcement.root = transfer.peer;
     announcement.route = transfer.remote_route;
     announcement.lead = uint8_t(pass.lead().index);

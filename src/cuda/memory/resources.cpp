@@ -51,8 +51,8 @@ void free_retired(Ledger& all) noexcept {
     }
     free_in(resources->context, [&] {
       all.pinned.push_back({resources->context, resources->arena->host_memory()});
-      if (resources->network_on_host) {
-        all.pinned.push_back({resources->context, resources->network_on_host, true});
+      for (const auto& slots : {resources->network_on_host, resources->relay_slots}) {
+        if (slots) all.pinned.push_back({resources->context, slots, true});
       }
       delete resources;
     });

@@ -19,7 +19,7 @@ struct Resources {
   StreamOrder order;
   BorrowedRegions borrowed;
   // Slots for the network, where there is one.
-  std::shared_ptr<PinnedMemory> network_on_host = {};
+  std::shared_ptr<PinnedMemory> network_on_host = {}, relay_slots = {};
   std::optional<driver::MappedMemory> network_on_gpu = {};
   std::optional<Hold> hold = {};  // Once the arena has its Board.
   // The rank's registered buffers, where an abort has not outwaited a kernel that may use them.

@@ -5,6 +5,7 @@
 #include "base/call.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/poll_until.h"
 #include "base/standard_descriptors.h"
 #include "base/thread.h"
 
@@ -126,6 +127,14 @@ SymmetricWindow TeamMemory::add_zeroed(size_t bytes) {
 SymmetricWindow TeamMemory::share(Attempt& attempt) {
   const std::lock_guard lock(adding_);
   const StandardDescriptorGuard guard;
+  attempt.unless_failed([&] {
+    // A program that runs ahead of its GPU is never idle by itself.
+    constexpr std::chrono::seconds kPatience{1};
+    if (const std::lock_guard of_space(mutex_); removed_.empty()) return;
+    const bool is_idle = poll_until(is_idle_, kPatience);
+    const std::lock_guard of_space(mutex_);
+    clear_removed(is_idle && !island_.failed());
+  });
   if (!compare_buffers(attempt)) return attempt.window;
   if (!find_known_stretch(attempt)) {
     agree_on_offset(attempt);
@@ -195,7 +204,6 @@ void TeamMemory::agree_on_offset(Attempt& attempt) {
   attempt.unless_failed([&] {
     const std::lock_guard lock(mutex_);
     if (!space_) space_ = std::make_unique<FlatSpace>(context_, team_size_, slot_bytes);
-    unmap_removed();
   });
   for (bool agreed = false; !agreed;) {
     attempt.unless_failed([&] {
@@ -267,20 +275,20 @@ void TeamMemory::publish(Attempt& attempt) {
       space_->add(std::move(attempt.stretch), contents, attempt.buffer, attempt.bytes);
 }
 
+// PyTorch deregisters on its way to Abort, while its kernels may still wait for a peer. Any work
+// for the GPU could then block.
 bool TeamMemory::remove(ncclWindow_t handle) {
   const std::lock_guard lock(mutex_);
   if (!space_ || !space_->has(handle) || !removed_.insert(handle).second) return false;
-  if (island_.failed()) return true;
+  if (island_.failed() || !is_idle_()) return true;
   const InContext current(context_);
-  space_->unlist(handle);
-  unmap_removed();
+  clear_removed(true);
   return true;
 }
 
-// PyTorch deregisters on its way to Abort, while its kernels may still wait for a dead peer.
-void TeamMemory::unmap_removed() {
-  if (removed_.empty() || island_.failed() || !is_idle_()) return;
-  while (!removed_.empty()) space_->remove(removed_.extract(removed_.begin()).value());
+void TeamMemory::clear_removed(bool unmaps) {
+  for (ncclWindow_t handle : removed_) space_->unlist(handle);
+  while (unmaps && !removed_.empty()) space_->remove(removed_.extract(removed_.begin()).value());
 }
 
 }  // namespace tutti::cuda

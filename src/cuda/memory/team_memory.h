@@ -51,7 +51,7 @@ class TeamMemory final : public SymmetricMemory {
   void agree_on_offset(Attempt& attempt);
   void map_team(Attempt& attempt);
   void publish(Attempt& attempt);
-  void unmap_removed();
+  void clear_removed(bool unmaps);
   int team_rank() const noexcept { return island_.whole().rank() % team_size_; }
 
   Island& island_;

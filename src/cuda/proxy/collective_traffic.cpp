@@ -38,8 +38,8 @@ const CollectiveTraffic::CachedPlan& CollectiveTraffic::find_plan(const Announce
 
 void CollectiveTraffic::start(const Announcement& call) {
   plan_ = &find_plan(call);
-  slicing_ = {segment_bytes_of(call.stamp), call.part_units * kPartUnit, plan_->parts, call.warps,
-              call.piece_bytes};
+  slicing_ = {segment_bytes_of(call.stamp), call.cut.part_units * kPartUnit, plan_->parts,
+              call.cut.warps, call.cut.piece_bytes};
   label_ = {retired_ + 1, call.stamp};
   tag_ = tag_of(salt_, retired_, call.stamp);
   channels_ = call.channels;

@@ -32,7 +32,8 @@ Proxy::Proxy(Island& island, Network& network, Statistics& statistics, ProxySetu
       setup_(std::move(setup)),
       collectives_(network, setup_.site, *setup_.page, setup_.collective_slots, setup_.slots,
                    setup_.salt),
-      transfers_(network, island.whole().size(), *setup_.page, setup_.piece_slots),
+      transfers_(network, island.whole().size(), *setup_.page, setup_.piece_slots,
+                 *setup_.card_buffers),
       stopwatch_(statistics) {
   exit_delay_.hold();
   thread_ = start_thread([this] {
@@ -42,6 +43,7 @@ Proxy::Proxy(Island& island, Network& network, Statistics& statistics, ProxySetu
 }
 
 Proxy::~Proxy() {
+  if (puts_ != nullptr) island_.whole().watch_frames(nullptr);
   quitting_ = true;
   wake();
   thread_.join();
@@ -50,6 +52,15 @@ Proxy::~Proxy() {
 
 void Proxy::expect(size_t calls) noexcept {
   expected_ += int64_t(calls);
+  wake();
+}
+
+void Proxy::serve_puts(PutTraffic& puts) noexcept {
+  island_.whole().watch_frames([this, &puts] {
+    puts.note_frames();
+    wake();
+  });
+  puts_ = &puts;
   wake();
 }
 
@@ -93,9 +104,9 @@ void Proxy::serve() noexcept {
 
 bool Proxy::take_turn() {
   if (!failed_ && island_.failed()) {
-    failed_ = true;
     stopwatch_.stop();
     network_.stop();
+    failed_ = true;
     exit_delay_.release();
   }
   if (failed_) return false;
@@ -110,11 +121,15 @@ bool Proxy::take_turn() {
     collectives_.advance();
     transfers_.advance();
   }
+  PutTraffic* const puts = puts_;
+  if (puts != nullptr) moved |= advance_puts(*puts);
   if (setup_.gated) open_gates();
   stop_timing_if_over();
-  const bool has_unsent = collectives_.has_unsent_messages() || transfers_.has_unsent_messages();
+  const bool has_unsent = collectives_.has_unsent_messages() || transfers_.has_unsent_messages() ||
+                          (puts != nullptr && puts->has_unsent_messages());
   if (is_exiting && !moved && !has_unsent) exit_delay_.release();
-  if (is_busy_ && !has_unsent && collectives_.has_retired() && transfers_.has_finished()) {
+  if (is_busy_ && !has_unsent && collectives_.has_retired() && transfers_.has_finished() &&
+      (puts == nullptr || puts->has_finished())) {
     is_busy_ = false;
     hurried_ = false;
   }
@@ -156,6 +171,18 @@ bool Proxy::take_announcement() {
   }
   if (!call->is_captured) --expected_;
   write_board(setup_.page->taken, ++taken_);
+  return true;
+}
+
+bool Proxy::advance_puts(PutTraffic& puts) {
+  const RelayedCall* const call = puts.take_call();
+  if (call == nullptr) return puts.advance();
+  is_busy_ = true;
+  if (!call->is_captured) --expected_;
+  stopwatch_.statistics()
+      .row(call->is_put ? Collective::Send : Collective::Recv, call->bytes)
+      .count(call->bytes);
+  puts.advance();
   return true;
 }
 
@@ -216,6 +243,8 @@ void Proxy::report_wait(Clock::time_point since) {
     collectives_.describe_wait(
         wait_, hurried_ || (next && !is_point_to_point(fields_of(next->stamp).kind)));
     if (!wait_.wait) transfers_.describe_wait(wait_, hurried_);
+    if (PutTraffic* const puts = puts_; !wait_.wait && puts != nullptr)
+      puts->describe_wait(wait_, hurried_);
   }
   if (!wait_.wait) return setup_.tick(nullptr);
   std::vector<int>& peers = wait_.peers;

@@ -11,6 +11,7 @@
 #include "control/process/exit_delay.h"
 #include "control/stopwatch.h"
 #include "cuda/proxy/collective_traffic.h"
+#include "cuda/proxy/put_traffic.h"
 #include "cuda/proxy/transfer_traffic.h"
 #include "cuda/rank/placement.h"
 
@@ -21,6 +22,7 @@ struct ProxySetup {
   ProxyPage* page;  // This and the board are the CPU's addresses.
   Board* board;
   SlotMemory collective_slots, piece_slots;
+  CardBuffers* card_buffers;
   size_t slots;  // As in NetworkArea.
   uint64_t salt;
   bool gated;
@@ -41,12 +43,16 @@ class Proxy {
   // So many calls are being enqueued outside a capture.
   void expect(size_t calls) noexcept;
   void wake() noexcept;
+  // From the rank's first window on. They must outlive the proxy.
+  void serve_puts(PutTraffic& puts) noexcept;
 
   // Whether all that finished kernels have sent has left. Once asked to `hurry`, the proxy reports
   // its wait for that.
   bool is_settled() const noexcept;
   bool is_busy() const noexcept { return is_busy_; }
   void hurry() noexcept { hurried_ = true; }
+  // After a fault, the network touches no memory once this is true.
+  bool has_stopped() const noexcept { return failed_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -55,6 +61,7 @@ class Proxy {
   bool take_turn();
   std::optional<Announcement> peek() const noexcept;
   bool take_announcement();
+  bool advance_puts(PutTraffic& puts);
   void count(Collective kind, const Announcement& call) noexcept;
   void stop_timing_if_over() noexcept;
   void open_gates() noexcept;
@@ -66,7 +73,7 @@ class Proxy {
   ProxySetup setup_;
   CollectiveTraffic collectives_;
   TransferTraffic transfers_;
-  bool failed_ = false;
+  std::atomic<PutTraffic*> puts_ = nullptr;
   std::array<uint64_t, kMaxRanks> events_at_opening_{};  // For each rank of the crew.
   RemoteWait wait_;
   // A call is timed from its announcement until its last message has been dealt with.
@@ -76,7 +83,7 @@ class Proxy {
 
   std::atomic<uint32_t> taken_ = 0;
   std::atomic<int64_t> expected_ = 0;
-  std::atomic<bool> is_busy_ = false, hurried_ = false;
+  std::atomic<bool> is_busy_ = false, hurried_ = false, failed_ = false;
   std::atomic<bool> asleep_ = false, woken_ = false, quitting_ = false;
   ExitDelay exit_delay_;
   std::thread thread_;

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "cuda/proxy/card_buffers.h"
 #include "cuda/proxy/slots.h"
 
 namespace tutti::cuda {
@@ -12,7 +13,8 @@ class TransferTraffic {
  public:
   static constexpr size_t kBytes = size_t{2} * kRemotePieceSlots * kRemotePieceBytes;
 
-  TransferTraffic(Network& network, int ranks, ProxyPage& page, SlotMemory memory);
+  TransferTraffic(Network& network, int ranks, ProxyPage& page, SlotMemory memory,
+                  CardBuffers& buffers);
 
   // The previous launch must have finished. A launch starts with its last transfer.
   void add(const Announcement& transfer);
@@ -27,31 +29,42 @@ class TransferTraffic {
   void describe_wait(RemoteWait& wait, bool with_leftovers) const;
 
  private:
+  struct Remote {
+    Label label;
+    std::byte* buffer;
+  };
   struct Piece {
     Label label;
     uint64_t number;  // The network's.
     uint32_t bytes, lanes;
-    uint16_t slot;
+    std::optional<uint16_t> slot = {};  // Without one, the card uses the program's buffer.
   };
-  // Its pieces get a slot, then go to the kernel, and then come back from it, all in order. Those
-  // of a Recv cross the network before the kernel has them, and those of a Send after.
+  // Its pieces begin, then go to the kernel, and then come back from it, all in order. Those of a
+  // Send that have a slot cross the network after the kernel has had them, and all others before.
   struct Flow {
     int peer = 0;
     bool sends = false;
-    std::vector<Label> transfers;
+    std::vector<Remote> transfers;
     size_t next_transfer = 0, offset = 0;
-    uint32_t with_slot = 0, lent = 0, returned = 0;
+    uint32_t begun = 0, lent = 0, returned = 0;
     std::array<Piece, kRemotePieceDepth> pieces{};
 
+    Piece& piece(uint32_t number) noexcept { return pieces[number % kRemotePieceDepth]; }
+    const Piece& piece(uint32_t number) const noexcept {
+      return pieces[number % kRemotePieceDepth];
+    }
+    bool awaits_network(const Piece& next) const noexcept { return !sends || !next.slot; }
     bool has_more() const noexcept { return next_transfer < transfers.size(); }
-    bool lacks_slot() const noexcept { return has_more() && with_slot == returned; }
+    bool lacks_slot() const noexcept { return has_more() && begun == returned; }
   };
   struct Leaving {
     int peer;
     Piece piece;
   };
 
-  bool take_slot(Flow& flow);
+  bool begin_piece(Flow& flow);
+  std::optional<uint16_t> take_slot(const Flow& flow);
+  uint64_t post(const Flow& flow, Label label, Payload payload) noexcept;
   bool lend(size_t route);
   bool take_back(size_t route);
   bool is_with_kernel(size_t route, uint32_t piece) const noexcept;
@@ -60,6 +73,7 @@ class TransferTraffic {
   Network& network_;
   ProxyPage& page_;
   SlotMemory memory_;
+  CardBuffers& buffers_;
   std::array<std::vector<uint64_t>, 2> counts_;      // Recvs from each peer, and Sends.
   std::array<std::vector<uint16_t>, 2> free_slots_;  // The latest freed is still in the cache.
   std::vector<uint8_t> leaving_to_;                  // For each peer.

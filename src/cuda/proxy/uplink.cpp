@@ -5,6 +5,7 @@
 #include "base/cpu_quota.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/poll_until.h"
 #include "control/setup/open_network.h"
 #include "cuda/faults/board.h"
 #include "cuda/rank/geometry.h"
@@ -33,12 +34,6 @@ std::byte* provide_on_gpu(Network& network, Resources& resources, size_t bytes, 
     const Fd dma_buffer =
         as_dma_buffer ? driver::export_dma_buffer(base, bytes, network.needs_pcie_mapping()) : Fd();
     slots = {base, network.register_memory(base, bytes, MemoryPlace::Gpu, dma_buffer.get())};
-    network.learn_gpu_copy([&context = resources.context](void* to, const void* from, size_t size) {
-      const driver::ContextScope scope(context.handle());
-      const driver::RelaxedCapture relaxed;
-      context.copy(to, from, size);
-      context.finish();
-    });
     resources.network_on_gpu.emplace(std::move(mapped));
     return base;
   } catch (const Error& error) {
@@ -74,22 +69,29 @@ Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& reso
                const View& view, const Placement& placement, PlanSite site,
                const Settings& settings, std::string_view gpu_bus_id, Statistics& statistics,
                std::function<void(const Wait*)> tick)
-    : network_(std::move(network)) {
+    : resources_(resources),
+      uses_dma_buffers_(settings.dma_buffers),
+      stall_seconds_(settings.stall_seconds),
+      whole_(island.whole()),
+      network_(std::move(network)) {
   // The pages are touched here, and the proxy's threads inherit these cores.
   const topology::NearCores near(gpu_bus_id);
-  const int rank = island.whole().rank();
   const NetworkArea area(placement);
   const size_t slot_bytes = area.bytes + TransferTraffic::kBytes;
   const size_t page_bytes =
       round_up(sizeof(ProxyPage) + area.slots * sizeof(SlotTags), driver::kPageBytes);
   SlotMemory slots;
-  std::byte* on_gpu =
-      network_->reaches_gpu_memory()
-          ? provide_on_gpu(*network_, resources, slot_bytes, slots, rank, settings.dma_buffers)
-          : nullptr;
-  log::info(log::Subsystem::Net, "Rank {}: {} MiB of slots for NET/{} in {}", rank,
+  std::byte* on_gpu = network_->reaches_gpu_memory()
+                          ? provide_on_gpu(*network_, resources, slot_bytes, slots, whole_.rank(),
+                                           uses_dma_buffers_)
+                          : nullptr;
+  log::info(log::Subsystem::Net, "Rank {}: {} MiB of slots for NET/{} in {}", whole_.rank(),
             slot_bytes >> 20, network_->name(),
             on_gpu != nullptr ? "GPU memory (GDRDMA)" : "pinned host memory");
+  if (on_gpu != nullptr) {
+    network_->learn_gpu_copy(
+        [this](void* to, const void* from, size_t bytes) { copy(to, from, bytes); });
+  }
   resources.network_on_host =
       take_pinned_memory(resources.context, page_bytes + (on_gpu != nullptr ? 0 : slot_bytes));
   std::byte* const pinned = resources.network_on_host->pin.get();
@@ -115,6 +117,7 @@ Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& reso
           .board = &board,
           .collective_slots = slots,
           .piece_slots = {slots.base + area.bytes, slots.registration},
+          .card_buffers = &card_buffers_,
           .slots = area.slots,
           .salt = view.salt,
           .gated = placement.gated,
@@ -123,6 +126,55 @@ Uplink::Uplink(Island& island, std::unique_ptr<Network> network, Resources& reso
               [context = resources.context.handle()] { driver::runtime().set_context(context); },
           .has_graphs = [&order = resources.order] { return order.used_by_graphs(); },
           .tick = std::move(tick)});
+}
+
+void Uplink::copy(void* to, const void* from, size_t bytes) {
+  const Context& context = resources_.context;
+  const driver::ContextScope scope(context.handle());
+  const driver::RelaxedCapture relaxed;
+  copying_since_ = nanoseconds_now();
+  context.copy(to, from, bytes);
+  context.finish();
+  copying_since_ = 0;
+}
+
+// The proxy, which reports all other waits, is then stuck in the copy or behind it.
+void Uplink::report_blocked_copy() noexcept {
+  const Nanoseconds since = copying_since_;
+  const double seconds = double(nanoseconds_now() - since) / 1e9;
+  if (since == 0 || stall_seconds_ == 0 || seconds < stall_seconds_ || whole_.failed() ||
+      std::exchange(reported_copy_, since) == since) {
+    return;
+  }
+  log::alert(
+      "rank {}: stall: no RDMA port that reaches its GPU works, and for {:.0f} s CUDA has held up "
+      "the "
+      "copy that takes their place, probably behind a cudaFree or a kernel's first launch; repair "
+      "the ports, or set NCCL_NET_GDR_LEVEL=LOC",
+      whole_.rank(), seconds);
+}
+
+// Cards that could not take the slots in GPU memory cannot take the program's either.
+void Uplink::register_buffer(const void* buffer, size_t bytes) {
+  if (resources_.network_on_gpu)
+    card_buffers_.add(*network_, buffer, bytes, uses_dma_buffers_, whole_.rank());
+}
+
+void Uplink::add_window(uint32_t number, std::span<std::byte> memory) {
+  if (!puts_) {
+    resources_.relay_slots =
+        take_pinned_memory(resources_.context, round_up(RelayLanes::kBytes, driver::kPageBytes));
+    std::byte* const pinned = resources_.relay_slots->pin.get();
+    puts_ = std::make_unique<PutTraffic>(whole_, *network_,
+                                         RelayLanes(pinned, driver::device_address(pinned)));
+    proxy_->serve_puts(*puts_);
+  }
+  puts_->add_window(number, memory);
+}
+
+void Uplink::recall_buffers() const noexcept {
+  constexpr std::chrono::milliseconds kPatience{200};
+  if (card_buffers_.has_had_any()) poll_until([&] { return proxy_->has_stopped(); }, kPatience);
 }
 
 }  // namespace tutti::cuda

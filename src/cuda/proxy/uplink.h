@@ -21,7 +21,34 @@ class Uplink {
 
   Proxy& proxy() noexcept { return *proxy_; }
 
+  // The context must be current.
+  void register_buffer(const void* buffer, size_t bytes);
+  void deregister_buffer(const void* buffer, size_t bytes) noexcept {
+    card_buffers_.remove(*network_, buffer, bytes);
+  }
+  // The context must be current. The first window makes one-sided calls possible.
+  void add_window(uint32_t number, std::span<std::byte> memory);
+  void remove_window(uint32_t number) noexcept {
+    if (puts_) puts_->remove_window(number);
+  }
+  PutTraffic& puts() noexcept { return *puts_; }
+  // The session has failed. Waits until no card uses the program's buffers.
+  void recall_buffers() const noexcept;
+  // On the control thread.
+  void report_blocked_copy() noexcept;
+
  private:
+  void copy(void* to, const void* from, size_t bytes);
+
+  Resources& resources_;
+  const bool uses_dma_buffers_;
+  const double stall_seconds_;
+  Session& whole_;
+  std::atomic<Nanoseconds> copying_since_ = 0;
+  Nanoseconds reported_copy_ = 0;
+  // The network may use the memory of these two until it has gone.
+  CardBuffers card_buffers_;
+  std::unique_ptr<PutTraffic> puts_;
   std::unique_ptr<Network> network_;
   std::optional<Proxy> proxy_;
 };

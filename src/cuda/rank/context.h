@@ -23,6 +23,7 @@ enum class Kernel {
   Transfer,
   Put,
   WaitForSignals,
+  Relay,
   Upload,
   TestPeers,
   EndHold

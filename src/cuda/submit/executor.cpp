@@ -205,6 +205,7 @@ void GpuExecutor::drain() {
 
 void GpuExecutor::stop() noexcept {
   on_fault();
+  if (uplink_) uplink_->recall_buffers();
   watch_.release_programs_kernels();
   hold().release();  // First, as a submission may be blocked behind a held kernel.
   const auto has_ended = [&] { return calls_have_ended(); };
@@ -255,20 +256,33 @@ bool GpuExecutor::shares_buffers() const noexcept {
 
 void GpuExecutor::register_buffer(void* buffer, size_t bytes) {
   const std::lock_guard lock(submitting_);
-  if (!shares_buffers()) return;
+  if (session_.failed()) return;
   const driver::ContextScope scope(context().handle());
   const driver::RelaxedCapture relaxed;
-  regions_.add(buffer, bytes);
+  if (shares_buffers()) regions_.add(buffer, bytes);
+  if (uplink_) uplink_->register_buffer(buffer, bytes);
 }
 
 void GpuExecutor::deregister_buffer(void* buffer, size_t bytes) {
   const std::lock_guard lock(submitting_);
   regions_.remove(buffer, bytes);
+  if (uplink_) uplink_->deregister_buffer(buffer, bytes);
   // A graph's delegated calls hold rank 0's addresses.
   if (!shares_buffers() || !idle() || (delegation_ && order().used_by_graphs())) return;
   const driver::ContextScope scope(context().handle());
   const driver::RelaxedCapture relaxed;
   regions_.unmap_unused();
+}
+
+void GpuExecutor::add_window(uint32_t number, void* buffer, size_t bytes) {
+  if (!uplink_) return;
+  const driver::ContextScope scope(context().handle());
+  const driver::RelaxedCapture relaxed;
+  uplink_->add_window(number, {static_cast<std::byte*>(buffer), bytes});
+}
+
+void GpuExecutor::remove_window(uint32_t number) {
+  if (uplink_) uplink_->remove_window(number);
 }
 
 void GpuExecutor::suspend() {
@@ -310,6 +324,7 @@ void GpuExecutor::on_fault() noexcept {
 
 void GpuExecutor::on_tick() noexcept {
   if (!view_.spans_hosts) crew_->note_awaited(island_->rank(), watch_.tick());
+  if (uplink_) uplink_->report_blocked_copy();
   if (!hold().tick()) return;
   try {
     const std::optional<Fault> fault = session_.fault();

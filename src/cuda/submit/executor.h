@@ -53,6 +53,9 @@ class GpuExecutor final : public Executor, public SessionObserver {
   void note_fault_returned() noexcept override { hold().note_fault_returned(); }
   void register_buffer(void* buffer, size_t bytes) override;
   void deregister_buffer(void* buffer, size_t bytes) override;
+  void add_window(uint32_t number, void* buffer, size_t bytes) override;
+  void remove_window(uint32_t number) override;
+  bool relays_puts() const noexcept override { return view_.spans_hosts; }
   SymmetricMemory* symmetric_memory() noexcept override { return team_memory_.get(); }
   void suspend() override;
   void resume() override;
@@ -69,6 +72,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   Crew& crew() const noexcept { return *crew_; }
   const Encoder& encoder() const noexcept { return encoder_; }
   const TeamMemory& team_memory() const noexcept { return *team_memory_; }
+  RelayPage* relay_page() const noexcept { return uplink_->puts().page_for_gpu(); }
   Delegation* delegation() const noexcept { return delegation_.get(); }
 
   // Brackets a submission, which stop() waits for. Beginning after stop() throws.

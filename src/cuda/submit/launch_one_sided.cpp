@@ -43,31 +43,69 @@ Grid grid_of_puts(const OneSidedBatch& batch, const Placement& placement) noexce
   return {uint32_t(std::max<size_t>(blocks, 1)), batch.count, kBlockThreads, false};
 }
 
-// Launches a task together with those of its rank that follow and may join it, and erases them.
-void launch_from(std::vector<const Task*>& tasks, std::vector<const Task*>::iterator next) {
+bool is_relayed(GpuExecutor& executor, const Call& call) noexcept {
+  return !executor.maps_memory_of(call.root, executor.session().rank());
+}
+
+using Tasks = std::vector<const Task*>;
+
+// Takes a task off the list, together with those of its rank that follow and may join it.
+OneSidedBatch take_batch(Tasks& tasks, Tasks::iterator next, bool is_captured) {
   const Task& first = **next;
   auto& executor = static_cast<GpuExecutor&>(*first.executor);
-  auto* const stream = static_cast<driver::Stream>(first.call.stream);
-  executor.session().throw_if_failed();
-  const Context& context = executor.context();
-  const driver::ContextScope scope(context.handle());
-  const driver::Capture capture = driver::capture_of(stream);
   OneSidedBatch batch{
       executor.encoder().view(), stamp_of(first.call), executor.island().rank(), 0, {}};
   while (next != tasks.end()) {
     const Call& call = (*next)->call;
+    if (call.kind != first.call.kind || call.stream != first.call.stream ||
+        is_relayed(executor, call))
+      break;
     const OneSidedStep step = step_of(executor, call);
-    if (call.kind != first.call.kind || call.stream != stream || !may_join(batch, step)) break;
+    if (!may_join(batch, step)) break;
     batch.steps[batch.count++] = step;
-    if (!capture) executor.count(call);
+    if (!is_captured) executor.count(call);
     next = std::find_if(tasks.erase(next), tasks.end(),
                         [&](const Task* task) { return task->executor == &executor; });
   }
+  return batch;
+}
+
+void launch_relayed(GpuExecutor& executor, const Call& call, bool is_captured) {
+  const bool is_put = call.kind == Collective::Send;
+  const OneSided& target = call.one_sided;
+  // A wait does not know how much has come.
+  const size_t pieces = is_put ? divide_up(call.segment_bytes(), kRemotePieceBytes) : SIZE_MAX;
+  const auto most = std::min(kMostRelayLanes, uint32_t(executor.encoder().placement().blocks));
+  const auto lanes = uint8_t(std::clamp<size_t>(pieces, 1, most));
+  RelayLaunch launch{executor.encoder().view(),
+                     executor.island().rank(),
+                     executor.relay_page(),
+                     {static_cast<const std::byte*>(call.input), call.segment_bytes(),
+                      is_put ? target.offset : target.awaited_signals, target.window, target.signal,
+                      call.root, lanes, is_put, is_captured}};
+  if (!is_captured) executor.expect_announcements(1);
+  executor.context().launch(Kernel::Relay, {lanes, 1, kBlockThreads, false}, &launch,
+                            static_cast<driver::Stream>(call.stream));
+}
+
+// Launches a task, perhaps with others, and erases them.
+void launch_from(Tasks& tasks, Tasks::iterator next) {
+  const Call& first = (*next)->call;
+  auto& executor = static_cast<GpuExecutor&>(*(*next)->executor);
+  auto* const stream = static_cast<driver::Stream>(first.stream);
+  executor.session().throw_if_failed();
+  const Context& context = executor.context();
+  const driver::ContextScope scope(context.handle());
+  const driver::Capture capture = driver::capture_of(stream);
   const bool is_alone = capture || std::popcount(executor.crew().members()) == 1;
   const driver::LaunchTurn turn =
       is_alone ? driver::LaunchTurn() : driver::LaunchTurn(stream, true);
   executor.order().follow(stream, capture);
-  if (first.call.kind == Collective::Send) {
+  if (is_relayed(executor, first)) {
+    tasks.erase(next);
+    launch_relayed(executor, first, bool(capture));
+  } else if (OneSidedBatch batch = take_batch(tasks, next, bool(capture));
+             first.kind == Collective::Send) {
     context.launch(Kernel::Put, grid_of_puts(batch, executor.encoder().placement()), &batch,
                    stream);
   } else {

@@ -35,14 +35,14 @@ void Messenger::expect_puts() {
 void Messenger::add_window(uint32_t number, std::span<std::byte> memory) {
   const Lock lock(mutex_);
   expect_puts();
-  table_.puts().add_window(number, memory);
+  table_.puts().ledger.add_window(number, memory);
   advance();  // Puts may be waiting for it.
 }
 
 void Messenger::remove_window(uint32_t number) {
   Lock lock(mutex_);
   advance();
-  table_.puts().remove_window(number);
+  table_.puts().ledger.remove_window(number);
   wait_for(
       lock, [&] { return table_.puts().find_writer(number); }, Clock::time_point::max());
 }
@@ -56,7 +56,7 @@ bool Messenger::poll() {
 
 bool Messenger::take_signals(int peer, int32_t signal, uint64_t count) {
   const Lock lock(mutex_);
-  return table_.puts().take_signals(peer, signal, count);
+  return table_.puts().ledger.take_signals(peer, signal, count);
 }
 
 bool Messenger::has_last_signal_of(int peer) {

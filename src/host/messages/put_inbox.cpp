@@ -6,11 +6,6 @@
 
 namespace tutti::host {
 
-void PutInbox::add_window(uint32_t number, std::span<std::byte> memory) {
-  windows_.emplace(number, memory);
-  last_window_ = number;
-}
-
 Message* PutInbox::find_writer(uint32_t window) const noexcept {
   for (const auto& [peer, puts] : queues_) {
     Message* const receive =
@@ -37,37 +32,16 @@ void PutInbox::on_put(int peer, const Frame& frame, const std::byte* payload) {
   queues_[peer].push_back(std::move(put));
 }
 
-// A program may deregister a window without waiting for the puts to it. They are dropped, and only
-// a wait for their signals is an error.
 uint64_t PutInbox::begin(int peer, const Frame& frame, const std::byte* payload) {
-  if (frame.bytes == 0) return table_.take_put(peer, frame, payload, nullptr);
-  const auto found = windows_.find(frame.window);
-  if (found == windows_.end()) {
-    Signals& signals = signals_[{peer, frame.signal}];
-    if (!signals.first_lost) {
-      signals.first_lost = signals.arrived;
-      signals.lost_window = frame.window;
-    }
-    return table_.take_put(peer, frame, payload, nullptr);
-  }
-  const std::span<std::byte> window = found->second;
-  const auto offset = uint64_t(frame.tag);
-  if (offset > window.size() || frame.bytes > window.size() - offset) {
-    throw FaultError(Fault{
-        ncclInvalidUsage, -1,
-        fmt::format(
-            "rank {} put {} bytes at offset {}, outside window {} of rank {}, which has {} bytes; "
-            "register windows of one size, in one order, on all ranks",
-            peer, frame.bytes, offset, frame.window, rank_, window.size())});
-  }
-  return table_.take_put(peer, frame, payload, window.data() + offset);
+  const OneSided put{{uint64_t(frame.tag)}, frame.window, frame.signal};
+  return table_.take_put(peer, frame, payload, ledger.place_of(peer, put, frame.bytes));
 }
 
 bool PutInbox::finish(int peer, const Put& put) {
   const Message& receive = *table_.find(put.receive);
   if (!receive.has_ended) return false;
   if (receive.fault) throw FaultError(*receive.fault);
-  ++signals_[{peer, put.frame.signal}].arrived;
+  ledger.add_signal(peer, put.frame.signal);
   table_.erase(put.receive);
   return true;
 }
@@ -86,21 +60,6 @@ bool PutInbox::advance() {
     at = puts.empty() ? queues_.erase(at) : std::next(at);
   }
   return moved;
-}
-
-bool PutInbox::take_signals(int peer, int32_t signal, uint64_t count) {
-  Signals& signals = signals_[{peer, signal}];
-  if (signals.arrived - signals.taken < count) return false;
-  if (signals.first_lost && *signals.first_lost < signals.taken + count) {
-    throw FaultError(Fault{
-        ncclInvalidUsage, -1,
-        fmt::format(
-            "rank {} waited for a put from rank {} that came after it had deregistered window {}; "
-            "wait for a window's puts before deregistering it",
-            rank_, peer, signals.lost_window)});
-  }
-  signals.taken += count;
-  return true;
 }
 
 }  // namespace tutti::host

@@ -21,8 +21,9 @@ class SharedNetwork final : public Network {
                                 int dma_buffer) override {
     return Turn(*this)->register_memory(data, bytes, place, dma_buffer);
   }
-  void register_buffer(std::byte* data, size_t bytes) override {
-    network_->register_buffer(data, bytes);
+  NetworkMemory register_buffer(std::byte* data, size_t bytes, MemoryPlace place,
+                                int dma_buffer) override {
+    return network_->register_buffer(data, bytes, place, dma_buffer);
   }
   void deregister_buffer(std::byte* data, size_t bytes) noexcept override {
     network_->deregister_buffer(data, bytes);

@@ -102,7 +102,8 @@ void HostExecutor::resume() {
 
 void HostExecutor::register_buffer(void* buffer, size_t bytes) {
   if (auto& remote = lane_.context().remote) {
-    remote->network().register_buffer(static_cast<std::byte*>(buffer), bytes);
+    remote->network().register_buffer(static_cast<std::byte*>(buffer), bytes, MemoryPlace::Host,
+                                      -1);
   }
 }
 

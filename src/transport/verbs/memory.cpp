@@ -22,9 +22,10 @@ NetworkMemory Memory::add(Region region) {
   return NetworkMemory(gap - regions_.begin());
 }
 
-void Memory::add_buffer(std::byte* data, size_t bytes) {
+NetworkMemory Memory::add_buffer(Region region) {
   removed_.reserve(regions_.size() + 1);
-  buffers_.emplace(std::pair(data, bytes), add({data, bytes}));
+  const std::pair range(region.data, region.bytes);
+  return buffers_.emplace(range, add(std::move(region))).first->second;
 }
 
 NetworkMemory Memory::find_buffer(const std::byte* data, size_t bytes) const noexcept {

@@ -37,7 +37,7 @@ class Memory {
   // Registers it with the near cards. Throws.
   NetworkMemory add(Region region);
   // The same for a program's buffer, which messages find by their address.
-  void add_buffer(std::byte* data, size_t bytes);
+  NetworkMemory add_buffer(Region region);
   NetworkMemory find_buffer(const std::byte* data, size_t bytes) const noexcept;
   // Messages that have found it keep it until drop_removed_buffers().
   void remove_buffer(std::byte* data, size_t bytes) noexcept;

@@ -42,7 +42,8 @@ class VerbsNetwork final : public Network {
   bool needs_pcie_mapping() const noexcept override { return needs_pcie_mapping_; }
   NetworkMemory register_memory(std::byte* data, size_t bytes, MemoryPlace place,
                                 int dma_buffer) override;
-  void register_buffer(std::byte* data, size_t bytes) override;
+  NetworkMemory register_buffer(std::byte* data, size_t bytes, MemoryPlace place,
+                                int dma_buffer) override;
   void deregister_buffer(std::byte* data, size_t bytes) noexcept override {
     const std::lock_guard guard(service_->mutex);
     service_->commons().memory.remove_buffer(data, bytes);
@@ -82,6 +83,7 @@ class VerbsNetwork final : public Network {
   }
 
  private:
+  Region region_of(std::byte* data, size_t bytes, MemoryPlace place, int dma_buffer) const;
   uint64_t post(Route route, Direction direction, const QueuedMessage& message) noexcept;
 
   const bool reaches_gpu_memory_;
@@ -92,8 +94,8 @@ class VerbsNetwork final : public Network {
   std::unique_ptr<Service> service_;
 };
 
-NetworkMemory VerbsNetwork::register_memory(std::byte* data, size_t bytes, MemoryPlace place,
-                                            int dma_buffer) {
+Region VerbsNetwork::region_of(std::byte* data, size_t bytes, MemoryPlace place,
+                               int dma_buffer) const {
   Region region{data, bytes, place};
   if (place == MemoryPlace::Gpu && !reaches_gpu_memory_) {
     fail(ncclSystemError, "the network {} cannot reach this GPU memory", name());
@@ -102,10 +104,15 @@ NetworkMemory VerbsNetwork::register_memory(std::byte* data, size_t bytes, Memor
     region.dma_buffer = Fd(fcntl(dma_buffer, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     if (!region.dma_buffer) fail_with_errno("registering GPU memory");
   }
+  return region;
+}
+
+NetworkMemory VerbsNetwork::register_memory(std::byte* data, size_t bytes, MemoryPlace place,
+                                            int dma_buffer) {
   const std::lock_guard guard(service_->mutex);
   Commons& commons = service_->commons();
   try {
-    return commons.memory.add(std::move(region));
+    return commons.memory.add(region_of(data, bytes, place, dma_buffer));
   } catch (const Error& error) {
     if (place == MemoryPlace::Gpu) throw;
     warn_of_copies(commons, error);
@@ -113,13 +120,15 @@ NetworkMemory VerbsNetwork::register_memory(std::byte* data, size_t bytes, Memor
   }
 }
 
-void VerbsNetwork::register_buffer(std::byte* data, size_t bytes) {
-  if (bytes <= kMostEagerBytes) return;
+NetworkMemory VerbsNetwork::register_buffer(std::byte* data, size_t bytes, MemoryPlace place,
+                                            int dma_buffer) {
+  if (bytes <= kMostEagerBytes) return NetworkMemory::Unregistered;
   const std::lock_guard guard(service_->mutex);
   try {
-    service_->commons().memory.add_buffer(data, bytes);
+    return service_->commons().memory.add_buffer(region_of(data, bytes, place, dma_buffer));
   } catch (const Error& error) {
     warn_of_copies(service_->commons(), error);
+    return NetworkMemory::Unregistered;
   }
 }
 

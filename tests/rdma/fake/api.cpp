@@ -310,13 +310,14 @@ FAKE_VERB ibv_mr* ibv_reg_mr(ibv_pd* domain, void* bytes, size_t length, int acc
   return ibv_reg_mr_iova2(domain, bytes, length, uintptr_t(bytes), unsigned(access));
 }
 
-// A dma-buf is any file that can be mapped.
+// A dma-buf is any file that can be mapped, from its position on.
 FAKE_VERB ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* domain, uint64_t offset, size_t length,
                                     uint64_t address, int descriptor, int access) {
   if (!controls().takes_dma_buffers) return refuse(EOPNOTSUPP);
   struct stat file {};
   if (fstat(descriptor, &file) != 0) return refuse(EBADF);
   if (controls().has_peer_memory) return refuse(EINVAL);
+  offset += uint64_t(lseek(descriptor, 0, SEEK_CUR));
   require(offset + length <= size_t(file.st_size), "a registration is larger than its dma-buf");
   void* const bytes =
       mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, off_t(offset));

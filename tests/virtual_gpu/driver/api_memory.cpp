@@ -376,11 +376,17 @@ CUresult cuMemGetHandleForAddressRange(void* descriptor, CUdeviceptr address, si
                                        unsigned long long /*flags*/) {
   return answer([&] {
     const std::optional<Region> region = find_region(to_pointer(address));
-    require(region && region->kind == Kind::Mapped && region->begin == to_pointer(address) &&
-                bytes <= region->bytes,
+    const auto page = size_t(sysconf(_SC_PAGESIZE));
+    require(address % page == 0 && bytes % page == 0, CUDA_ERROR_INVALID_VALUE,
+            "the range is not one of whole host pages");
+    require(region && (region->kind == Kind::Mapped || region->kind == Kind::Plain) &&
+                address - CUdeviceptr(region->begin) + bytes <= region->pages->bytes(),
             CUDA_ERROR_NOT_SUPPORTED);
-    const int file = fcntl(region->pages->descriptor(), F_DUPFD_CLOEXEC, 0);
+    // The file's own position says where the range begins.
+    const std::string path = "/proc/self/fd/" + std::to_string(region->pages->descriptor());
+    const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
     require(file >= 0, CUDA_ERROR_OPERATING_SYSTEM);
+    lseek(file, off_t(address - CUdeviceptr(region->begin)), SEEK_SET);
     *static_cast<int*>(descriptor) = file;
   });
 }
