@@ -216,10 +216,10 @@ class Examiner {
     for (const bool stopped : {true, false}) {
       std::vector<int> ranks;
       for (const auto& [rank, report] : communicator.ranks) {
-        // Ranks exit on an error, so one that lived to see the fault is no cause of it.
+        // Programs exit on an error, so a rank that lived to see a fault is no cause of it.
         const bool went_after_fault =
-            communicator.fault &&
-            (report.first_hand || communicator.fault->code != ncclRemoteError);
+            job_.witnesses.contains(report.member.process_key) ||
+            (communicator.fault && communicator.fault->code != ncclRemoteError);
         if ((stopped ? report.stopped() : report.standing.casualty() && !went_after_fault) &&
             !explained_.contains(report.member.process_key)) {
           ranks.push_back(rank);

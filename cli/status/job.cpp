@@ -78,6 +78,7 @@ class Assembly {
         communicators_.try_emplace(report.id, Communicator{report.id, report.size, false, {}, {}})
             .first->second;
     communicator.counts_replays |= report.counts_replays;
+    if (report.fault) job_.witnesses.insert(author.process.process_key);
     // A fault that names a rank says more than the ones that follow from it.
     if (report.fault && (!communicator.fault || communicator.fault->culprit < 0)) {
       communicator.fault = report.fault;

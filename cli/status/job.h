@@ -38,6 +38,7 @@ struct Job {
   std::map<uint64_t, std::vector<std::pair<size_t, int>>> seats;
   std::vector<Founding> foundings;
   std::vector<Silence> silences;
+  std::set<uint64_t> witnesses;   // The processes that have reported a fault.
   std::set<std::string> reasons;  // For which dumps were written.
 };
 
