@@ -233,35 +233,77 @@ constexpr auto any_argument() noexcept {
   return nb::arg().none();
 }
 
-// As a function of the handle, the stream and the call's own arguments, which gives a job.
-template <typename... Arguments>
-void define_call(nb::module_& module, const char* name, Step (ArrayCall::*check)(Arguments...)) {
-  const auto make_job = [check](nb::handle handle, nb::handle stream, Arguments... arguments) {
-    nb::object made = nb::inst_alloc(nb::type<Job>());
-    Job& job = *std::construct_at(nb::inst_ptr<Job>(made), handle);
-    nb::inst_mark_ready(made);
-    job.stream = stream.is_none() ? job.line.default_stream
-                                  : nb::cast<uintptr_t>(handle.attr("stream_of")(stream));
-    job.steps.push_back((ArrayCall(job).*check)(arguments...));
-    return made;
-  };
-  module.def(name, make_job, nb::arg(), nb::arg().none(), any_argument<Arguments>()...);
+thread_local bool is_in_group = false;
+
+// Whether a call needs nothing more of the package.
+bool is_direct(const Line& line) noexcept { return line.default_stream == 0 && !is_in_group; }
+
+template <auto Check, typename... Arguments>
+nb::object make_job(nb::handle handle, nb::handle stream, Arguments... arguments) {
+  nb::object made = nb::inst_alloc(nb::type<Job>());
+  Job& job = *std::construct_at(nb::inst_ptr<Job>(made), handle);
+  nb::inst_mark_ready(made);
+  job.stream = stream.is_none() ? job.line.default_stream
+                                : nb::cast<uintptr_t>(handle.attr("stream_of")(stream));
+  job.steps.push_back((ArrayCall(job).*Check)(arguments...));
+  return made;
+}
+
+// Gives a receive's source.
+template <auto Check, typename... Arguments>
+int make_call(nb::handle handle, nb::handle stream, Arguments... arguments) {
+  if (Job job(handle); stream.is_none() && is_direct(job.line)) {
+    job.steps.push_back((ArrayCall(job).*Check)(arguments...));
+    job.line.run(job);
+    return job.source_rank;
+  }
+  const nb::object job = make_job<Check>(handle, stream, arguments...);
+  handle.attr("issue")(job, stream.is_none());
+  return nb::inst_ptr<Job>(job)->source_rank;
+}
+
+template <auto Check, typename... Arguments>
+nb::object post_call(nb::handle handle, Arguments... arguments) {
+  nb::object made = make_job<Check>(handle, nb::none(), arguments...);
+  Job& job = *nb::inst_ptr<Job>(made);
+  if (job.line.default_stream != 0) {
+    refuse("on a GPU, give the blocking call a stream, and it returns at once");
+  }
+  if (is_in_group) refuse("a non-blocking call cannot be part of a tutti.group()");
+  job.line.post(job, made);
+  return made;
+}
+
+// Defines the blocking call, and the one with an i.
+template <auto Check, typename... Arguments>
+void define_forms(nb::module_& module, const std::string& name,
+                  Step (ArrayCall::* /*check*/)(Arguments...)) {
+  module.def(name.c_str(), make_call<Check, Arguments...>, nb::arg(), nb::arg().none(),
+             any_argument<Arguments>()...);
+  module.def(("i" + name).c_str(), post_call<Check, Arguments...>, nb::arg(),
+             any_argument<Arguments>()...);
+}
+
+template <auto Check>
+void define_call(nb::module_& module, const char* name) {
+  define_forms<Check>(module, name, Check);
 }
 
 }  // namespace
 
 void define_array_calls(nb::module_& module) {
-  define_call(module, "all_reduce", &ArrayCall::all_reduce);
-  define_call(module, "reduce", &ArrayCall::reduce);
-  define_call(module, "broadcast", &ArrayCall::broadcast);
-  define_call(module, "all_gather", &ArrayCall::all_gather);
-  define_call(module, "reduce_scatter", &ArrayCall::reduce_scatter);
-  define_call(module, "all_to_all", &ArrayCall::all_to_all);
-  define_call(module, "gather", &ArrayCall::gather);
-  define_call(module, "scatter", &ArrayCall::scatter);
-  define_call(module, "send", &ArrayCall::send);
-  define_call(module, "recv", &ArrayCall::recv);
-  define_call(module, "barrier", &ArrayCall::barrier);
+  define_call<&ArrayCall::all_reduce>(module, "all_reduce");
+  define_call<&ArrayCall::reduce>(module, "reduce");
+  define_call<&ArrayCall::broadcast>(module, "broadcast");
+  define_call<&ArrayCall::all_gather>(module, "all_gather");
+  define_call<&ArrayCall::reduce_scatter>(module, "reduce_scatter");
+  define_call<&ArrayCall::all_to_all>(module, "all_to_all");
+  define_call<&ArrayCall::gather>(module, "gather");
+  define_call<&ArrayCall::scatter>(module, "scatter");
+  define_call<&ArrayCall::send>(module, "send");
+  define_call<&ArrayCall::recv>(module, "recv");
+  define_call<&ArrayCall::barrier>(module, "barrier");
+  module.def("set_in_group", [](bool is_open) { is_in_group = is_open; });
 }
 
 }  // namespace tutti::python

@@ -292,6 +292,7 @@ void Line::serve() {
         changed_.wait(lock, [this] { return turns_ == 0; });
         continue;
       }
+      standby_.note_use();
       take_turn(lock);
       run_through(lock, UINT64_MAX);
       give_turn();

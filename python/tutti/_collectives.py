@@ -7,7 +7,7 @@ from tutti import _native, _results
 from tutti._arrays import Stream
 from tutti._cuda import Gpu
 from tutti._elements import Op
-from tutti._group import Call, issue, open_group, refuse_in_group
+from tutti._group import refuse_in_group
 from tutti._handle import Handle
 
 
@@ -33,7 +33,7 @@ class Collectives:
         self, array: object, out: object = None, *, op: Op = "sum", stream: Stream | None = None
     ) -> None:
         """Reduces all ranks' arrays into every rank's `out`, or in place."""
-        self._issue(_native.all_reduce(self._handle, stream, array, out, op), stream)
+        _native.all_reduce(self._handle, stream, array, out, op)
 
     def reduce(
         self,
@@ -45,13 +45,13 @@ class Collectives:
         stream: Stream | None = None,
     ) -> None:
         """Reduces all ranks' arrays into the root's `out`, or in place."""
-        self._issue(_native.reduce(self._handle, stream, array, out, root, op), stream)
+        _native.reduce(self._handle, stream, array, out, root, op)
 
     def broadcast(
         self, array: object, out: object = None, *, root: int = 0, stream: Stream | None = None
     ) -> None:
         """Copies the root's array into every rank's `out`, or in place."""
-        self._issue(_native.broadcast(self._handle, stream, array, out, root), stream)
+        _native.broadcast(self._handle, stream, array, out, root)
 
     def all_gather(
         self,
@@ -64,7 +64,7 @@ class Collectives:
         """Joins all ranks' arrays in every rank's `out`. `counts` gives unequal lengths."""
         if out is None:
             out = _results.for_gather(array, self.size, counts)
-        self._issue(_native.all_gather(self._handle, stream, array, out, counts), stream)
+        _native.all_gather(self._handle, stream, array, out, counts)
         return out
 
     def reduce_scatter(
@@ -79,7 +79,7 @@ class Collectives:
         """Reduces block i of all arrays into rank i's `out`. `counts` gives unequal blocks."""
         if out is None:
             out = _results.for_reduce_scatter(array, self.rank, self.size, counts)
-        self._issue(_native.reduce_scatter(self._handle, stream, array, out, counts, op), stream)
+        _native.reduce_scatter(self._handle, stream, array, out, counts, op)
         return out
 
     def all_to_all(
@@ -94,8 +94,7 @@ class Collectives:
         """Block j of rank i's array becomes block i of rank j's `out`."""
         if out is None:
             out = _results.for_all_to_all(array, send_counts, recv_counts)
-        job = _native.all_to_all(self._handle, stream, array, out, send_counts, recv_counts)
-        self._issue(job, stream)
+        _native.all_to_all(self._handle, stream, array, out, send_counts, recv_counts)
         return out
 
     def gather(
@@ -104,18 +103,18 @@ class Collectives:
         """Joins all ranks' arrays in the root's `out`."""
         if out is None and self._handle.rank == root:
             out = _results.for_gather(array, self.size)
-        self._issue(_native.gather(self._handle, stream, array, out, root), stream)
+        _native.gather(self._handle, stream, array, out, root)
         return out
 
     def scatter(
         self, array: object, out: object, *, root: int = 0, stream: Stream | None = None
     ) -> None:
         """Block i of the root's array goes to rank i's `out`. Others may pass None as array."""
-        self._issue(_native.scatter(self._handle, stream, array, out, root), stream)
+        _native.scatter(self._handle, stream, array, out, root)
 
     def send(self, array: object, peer: int, *, tag: int = 0, stream: Stream | None = None) -> None:
         """May wait for the peer's recv, so put transfers that depend on each other in a group."""
-        self._issue(_native.send(self._handle, stream, array, peer, tag), stream)
+        _native.send(self._handle, stream, array, peer, tag)
 
     def recv(
         self, out: object, peer: int | None = None, *, tag: int = 0, stream: Stream | None = None
@@ -126,15 +125,7 @@ class Collectives:
         """
         if peer is None:
             refuse_in_group("a recv from any rank, which returns that rank,")
-        job = _native.recv(self._handle, stream, out, peer, tag)
-        self._issue(job, stream)
-        return job.source_rank
+        return _native.recv(self._handle, stream, out, peer, tag)
 
     def barrier(self, *, stream: Stream | None = None) -> None:
-        self._issue(_native.barrier(self._handle, stream), stream)
-
-    def _issue(self, job: _native.Job, stream: Stream | None) -> None:
-        if self._gpu is None and open_group.calls is None:
-            job.run()
-        else:
-            issue(Call(job, self._gpu, stream is None))
+        _native.barrier(self._handle, stream)

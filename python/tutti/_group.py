@@ -30,7 +30,8 @@ class _OpenGroup(threading.local):
 open_group = _OpenGroup()
 
 
-def issue(call: Call) -> None:
+def issue(gpu: Gpu | None, job: _native.Job, blocks: bool) -> None:
+    call = Call(job, gpu, blocks)
     if open_group.calls is None:
         _run([call])
     else:
@@ -68,7 +69,8 @@ def finish(job: _native.Job) -> None:
     """Waits for a posted job as for a blocking call."""
     while not job.wait(-1 if job.is_message else SLICE_SECONDS, True):
         pass
-    job.handle.conclude(job.failure)
+    if (failure := job.failure) is not None:
+        job.handle.conclude(failure)
 
 
 def wait_for_gpu(handle: Handle, gpu: Gpu) -> None:
@@ -89,11 +91,13 @@ def group() -> Iterator[None]:
     """
     outer = open_group.calls
     calls: list[Call] = []
-    open_group.calls = calls
     try:
+        open_group.calls = calls
+        _native.set_in_group(True)
         yield
     finally:
         open_group.calls = outer
+        _native.set_in_group(outer is not None)
     if outer is not None:
         outer += calls
     elif calls:

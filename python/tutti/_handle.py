@@ -23,6 +23,9 @@ _open_handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 class Handle(_native.Line):
     """The library refuses a stale pointer, so no call here can race with the handle's end."""
 
+    # Takes a Communicator's job that is on a GPU or in a group, and whether its call blocks.
+    issue: Callable[[_native.Job, bool], None]
+
     def __init__(self, pointer: int) -> None:
         self.pointer = pointer
         self.ending: str | None = None  # Why it takes no more calls.

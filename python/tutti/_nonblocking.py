@@ -6,8 +6,8 @@ from typing import Any
 from tutti import _native, _results
 from tutti._collectives import Collectives
 from tutti._elements import Op
-from tutti._errors import ArgumentError, TimedOutError
-from tutti._group import finish, refuse_in_group
+from tutti._errors import TimedOutError
+from tutti._group import finish
 from tutti._stopwatch import Stopwatch
 
 
@@ -43,25 +43,25 @@ class NonblockingCalls(Collectives):
     """Each is the call without the i, on the CPU. All collectives keep their order."""
 
     def iall_reduce(self, array: object, out: object = None, *, op: Op = "sum") -> Request:
-        job = _native.all_reduce(self._handle, None, array, out, op)
-        return self._post(job, array if out is None else out)
+        job = _native.iall_reduce(self._handle, array, out, op)
+        return Request(job, array if out is None else out)
 
     def ireduce(
         self, array: object, out: object = None, *, root: int = 0, op: Op = "sum"
     ) -> Request:
-        job = _native.reduce(self._handle, None, array, out, root, op)
-        return self._post(job, None if self.rank != root else array if out is None else out)
+        job = _native.ireduce(self._handle, array, out, root, op)
+        return Request(job, None if self.rank != root else array if out is None else out)
 
     def ibroadcast(self, array: object, out: object = None, *, root: int = 0) -> Request:
-        job = _native.broadcast(self._handle, None, array, out, root)
-        return self._post(job, array if out is None else out)
+        job = _native.ibroadcast(self._handle, array, out, root)
+        return Request(job, array if out is None else out)
 
     def iall_gather(
         self, array: object, out: object = None, *, counts: Sequence[int] | None = None
     ) -> Request:
         if out is None:
             out = _results.for_gather(array, self.size, counts)
-        return self._post(_native.all_gather(self._handle, None, array, out, counts), out)
+        return Request(_native.iall_gather(self._handle, array, out, counts), out)
 
     def ireduce_scatter(
         self,
@@ -73,7 +73,7 @@ class NonblockingCalls(Collectives):
     ) -> Request:
         if out is None:
             out = _results.for_reduce_scatter(array, self.rank, self.size, counts)
-        return self._post(_native.reduce_scatter(self._handle, None, array, out, counts, op), out)
+        return Request(_native.ireduce_scatter(self._handle, array, out, counts, op), out)
 
     def iall_to_all(
         self,
@@ -85,29 +85,22 @@ class NonblockingCalls(Collectives):
     ) -> Request:
         if out is None:
             out = _results.for_all_to_all(array, send_counts, recv_counts)
-        job = _native.all_to_all(self._handle, None, array, out, send_counts, recv_counts)
-        return self._post(job, out)
+        job = _native.iall_to_all(self._handle, array, out, send_counts, recv_counts)
+        return Request(job, out)
 
     def igather(self, array: object, out: object = None, *, root: int = 0) -> Request:
         if out is None and self.rank == root:
             out = _results.for_gather(array, self.size)
-        return self._post(_native.gather(self._handle, None, array, out, root), out)
+        return Request(_native.igather(self._handle, array, out, root), out)
 
     def iscatter(self, array: object, out: object, *, root: int = 0) -> Request:
-        return self._post(_native.scatter(self._handle, None, array, out, root), out)
+        return Request(_native.iscatter(self._handle, array, out, root), out)
 
     def isend(self, array: object, peer: int, *, tag: int = 0) -> Request:
-        return self._post(_native.send(self._handle, None, array, peer, tag), None)
+        return Request(_native.isend(self._handle, array, peer, tag), None)
 
     def irecv(self, out: object, peer: int | None = None, *, tag: int = 0) -> Request:
-        return self._post(_native.recv(self._handle, None, out, peer, tag), out)
+        return Request(_native.irecv(self._handle, out, peer, tag), out)
 
     def ibarrier(self) -> Request:
-        return self._post(_native.barrier(self._handle, None), None)
-
-    def _post(self, job: _native.Job, result: object) -> Request:
-        if self._gpu is not None:
-            raise ArgumentError("on a GPU, give the blocking call a stream, and it returns at once")
-        refuse_in_group("a non-blocking call")
-        job.post()
-        return Request(job, result)
+        return Request(_native.ibarrier(self._handle), None)
