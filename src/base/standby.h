@@ -1,8 +1,10 @@
 // The pauses of a thread that takes over work which nobody waits for. Most programs wait for a call
 // as soon as they have posted it, and waking a thread would cost more than a small call does. So
-// while work keeps coming, the thread looks for it on a timer.
+// while work keeps coming, the thread looks for it on a timer. Each look takes a core from the
+// program, so they get rarer for as long as the program does all of that work itself.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -18,7 +20,9 @@ class Standby {
     looks_left_ = kLooksAfterWork;
     if (std::exchange(is_parked_, false)) woken_.notify_one();
   }
-  // It ends now.
+  // The thread has found work that was left to it.
+  void note_use() noexcept { interval_ = kShortestInterval; }
+  // Its pause ends now.
   void wake() noexcept {
     is_urgent_ = true;
     note_work();
@@ -32,17 +36,21 @@ class Standby {
       woken_.wait_for(lock, longest, [this] { return !is_parked_; });
       if (std::exchange(is_parked_, false)) return false;
     }
-    woken_.wait_for(lock, kLookEvery, [this] { return is_urgent_; });
+    woken_.wait_for(lock, interval_, [this] { return is_urgent_; });
     is_urgent_ = false;
+    const bool work_has_come = looks_left_ == kLooksAfterWork;
+    interval_ = work_has_come ? std::min(2 * interval_, kLongestInterval) : kShortestInterval;
     if (looks_left_ > 0) --looks_left_;
     return true;
   }
 
  private:
-  static constexpr std::chrono::microseconds kLookEvery{250};
+  static constexpr std::chrono::microseconds kShortestInterval{250};
+  static constexpr std::chrono::microseconds kLongestInterval{2000};
   static constexpr int kLooksAfterWork = 8;
 
   std::condition_variable woken_;
+  std::chrono::microseconds interval_ = kShortestInterval;
   int looks_left_ = 0;
   bool is_parked_ = false;
   bool is_urgent_ = false;

@@ -56,6 +56,8 @@ inline constexpr size_t kMaxFrameRingBytes = 512 << 10;
 // Sends that end before they are matched may take up this much of each receiver's memory.
 inline constexpr size_t kUnmatchedMessageBytes = 2 << 20;
 inline constexpr size_t kBytesPerUnmatchedMessage = 256;
+// The receiver reports those as matched once they add up to this.
+inline constexpr size_t kCreditBatchBytes = 128 << 10;
 // The sleep of a thread whose tagged message the network is moving.
 inline constexpr std::chrono::microseconds kNetworkNapTime{100};
 

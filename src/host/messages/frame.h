@@ -24,7 +24,7 @@ struct Frame {
   FrameKind kind = FrameKind::Padding;
   DataType type = DataType::Uint8;
   uint16_t unused = 0;
-  uint32_t credit = 0;  // What a send that did not wait has cost. Its answer gives that back.
+  uint32_t credit = 0;  // What a send that did not wait has cost. Answers give that back.
   uint64_t payload_bytes = 0;
   uint64_t send = 0;  // The sender's number for the message.
   int64_t tag = 0;

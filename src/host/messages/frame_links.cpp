@@ -71,7 +71,8 @@ bool FrameLinks::write_piece(int local, const Frame& frame, const std::byte* pay
   FrameQueue& queue = context_.segment.frame_queue(context_.rank, local);
   std::byte* const ring = context_.segment.frame_ring(context_.rank, local);
   const uint64_t written = queue.written.load(std::memory_order_relaxed);
-  const size_t to_end = ring_bytes_ - written % ring_bytes_;
+  const size_t offset = written % ring_bytes_;
+  const size_t to_end = ring_bytes_ - offset;
   const size_t padding = to_end < ring_bytes_for(frame) ? to_end : 0;
   const uint64_t end = written + padding + ring_bytes_for(frame);
   if (end - queue.read_when_seen > ring_bytes_) {
@@ -81,31 +82,48 @@ bool FrameLinks::write_piece(int local, const Frame& frame, const std::byte* pay
     if (end - queue.read_when_seen > ring_bytes_) return false;
     queue.wants_room.store(false, std::memory_order_relaxed);
   }
-  if (const Frame blank; padding != 0)
-    std::memcpy(ring + written % ring_bytes_, &blank, sizeof blank);
-  std::byte* const place = ring + (written + padding) % ring_bytes_;
+  if (const Frame blank; padding != 0) std::memcpy(ring + offset, &blank, sizeof blank);
+  std::byte* const place = padding != 0 ? ring : ring + offset;
   std::memcpy(place, &frame, sizeof frame);
   context_.reducer.copy(payload, place + kLineBytes, frame.payload_bytes, false);
   // Pairs with read_ring's acquire: the frame and its payload are written.
   queue.written.store(end, std::memory_order_release);
   Doorbell(context_.segment.state(local)).ring();
   ++pieces_written_;
+  // The reader has the next frame's lines from the last lap. Taking them back need not delay it.
+  const std::byte* const next = place + ring_bytes_for(frame);
+  prefetch_to_write(
+      next, std::min({ring_bytes_for(frame), kPrefetchBytes, size_t(ring + ring_bytes_ - next)}));
   return true;
 }
 
-bool FrameLinks::read_ring(int local) {
+bool FrameLinks::has_unread_frames(int local) const noexcept {
+  const FrameQueue& queue = context_.segment.frame_queue(local, context_.rank);
+  return queue.written.load(std::memory_order_relaxed) !=
+         queue.read.load(std::memory_order_relaxed);
+}
+
+bool FrameLinks::has_news() const noexcept {
+  for (int local = 0; local < context_.ranks; ++local) {
+    if (has_unread_frames(local)) return true;
+  }
+  return has_remote_news_.load(std::memory_order_relaxed);
+}
+
+void FrameLinks::read_ring(int local) {
   FrameQueue& queue = context_.segment.frame_queue(local, context_.rank);
   const uint64_t written = queue.written.load(std::memory_order_acquire);
   uint64_t read = queue.read.load(std::memory_order_relaxed);
-  if (read == written) return false;
   const int peer = context_.remote ? context_.remote->island().global(local) : local;
   while (read != written) {
-    const std::byte* const place =
-        context_.segment.frame_ring(local, context_.rank) + read % ring_bytes_;
+    const size_t offset = read % ring_bytes_;
+    const std::byte* const place = context_.segment.frame_ring(local, context_.rank) + offset;
+    // The payload's cache misses then overlap that of the frame.
+    prefetch_to_read(place, std::min({written - read, ring_bytes_ - offset, kEarlyReadBytes}));
     Frame frame;
     std::memcpy(&frame, place, sizeof frame);
     if (frame.kind == FrameKind::Padding) {
-      read += ring_bytes_ - read % ring_bytes_;
+      read += ring_bytes_ - offset;
     } else {
       listener_.on_frame(peer, frame, place + kLineBytes);
       read += ring_bytes_for(frame);
@@ -113,7 +131,6 @@ bool FrameLinks::read_ring(int local) {
     queue.read.store(read);
     if (queue.wants_room.load()) Doorbell(context_.segment.state(local)).ring();
   }
-  return true;
 }
 
 bool FrameLinks::advance() {
@@ -123,7 +140,11 @@ bool FrameLinks::advance() {
     notes = context_.whole.take_frames();
   }
   bool moved = !notes.empty();
-  for (int local = 0; local < context_.ranks; ++local) moved |= read_ring(local);
+  for (int local = 0; local < context_.ranks; ++local) {
+    if (!has_unread_frames(local)) continue;
+    read_ring(local);
+    moved = true;
+  }
   for (const Note& note : notes) {
     if (note.body.empty()) {
       queued_.erase(note.from);

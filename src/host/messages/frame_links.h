@@ -20,6 +20,10 @@ class Doorbell {
     full_fence();
     if (state_.frame_sleepers.load(std::memory_order_relaxed) != 0) wake_sleepers();
   }
+  // For a thread that holds the mutex under which the rank's threads announce their sleep.
+  void ring_own() const noexcept {
+    if (state_.frame_sleepers.load(std::memory_order_relaxed) != 0) wake_sleepers();
+  }
   template <typename Look>
   void sleep_unless(Look has_news, std::chrono::nanoseconds limit) const {
     const uint32_t rings = state_.doorbell.load();
@@ -61,6 +65,8 @@ class FrameLinks {
   void send(int peer, const Frame& frame, const std::byte* payload = nullptr);
   // Takes in what has come, and writes what is queued. Says whether anything moved.
   bool advance();
+  // A hint that advance() would take something in. Any thread may ask, at any time.
+  bool has_news() const noexcept;
   // Makes the next advance() learn of departures.
   void look_for_departures() noexcept { has_remote_news_.store(true); }
   bool has_queued_frames() const noexcept { return !queued_.empty(); }
@@ -74,7 +80,8 @@ class FrameLinks {
 
   bool write(int peer, Queued& queued);
   bool write_piece(int local, const Frame& frame, const std::byte* payload) noexcept;
-  bool read_ring(int local);
+  bool has_unread_frames(int local) const noexcept;
+  void read_ring(int local);
 
   Context& context_;
   Listener& listener_;

@@ -92,10 +92,16 @@ uint64_t MessageTable::take_put(int peer, const Frame& frame, const std::byte* p
     accept(receive, peer, frame, payload);
   } else {
     receive.offer = frame;
-    answer(receive, FrameKind::Taken);
+    acknowledge(peer, frame);
     end(receive);
   }
   return receive.id;
+}
+
+void MessageTable::take_whole_put(int peer, const Frame& frame, const std::byte* payload,
+                                  std::byte* data) {
+  acknowledge(peer, frame);
+  if (data != nullptr) context_.reducer.copy(payload, data, frame.bytes, false);
 }
 
 Message* MessageTable::find(uint64_t id) noexcept {
@@ -112,7 +118,7 @@ void MessageTable::end(Message& message, std::optional<Fault> fault) noexcept {
   message.has_ended = true;
   message.fault = std::move(fault);
   --unfinished_;
-  links_.doorbell().ring();  // Another thread may be waiting for it.
+  links_.doorbell().ring_own();  // Another thread may be waiting for it.
 }
 
 void MessageTable::begin_send(Message& send) {
@@ -157,7 +163,7 @@ void MessageTable::begin_receive(Message& receive) {
   if (found != last) {
     const auto taken = arrivals_.extract(found);
     accept(receive, taken.mapped().peer, taken.mapped().frame, taken.mapped().payload.data());
-    if (!receive.has_ended) links_.doorbell().ring();  // A thread that sleeps has work now.
+    if (!receive.has_ended) links_.doorbell().ring_own();  // A thread that sleeps has work now.
   } else if (!end_if_hopeless(receive)) {
     receives_.emplace(receive.tag, &receive);
   }
@@ -196,7 +202,7 @@ void MessageTable::accept(Message& receive, int peer, const Frame& frame,
   }
   receive.bytes = bytes;
   if (frame.kind == FrameKind::Whole) {
-    answer(receive, FrameKind::Taken);
+    acknowledge(peer, frame);
     context_.reducer.copy(payload, receive.data, bytes, false);
     end(receive);
   } else if (context_.in_island(peer) >= 0 && context_.terms.kernel_reads) {
@@ -213,6 +219,16 @@ void MessageTable::answer(const Message& receive, FrameKind kind) {
                              .credit = receive.offer.credit,
                              .send = receive.offer.send,
                              .bytes = receive.bytes});
+}
+
+// A send that has credit waits for no answer, so one answer serves many of those.
+void MessageTable::acknowledge(int peer, const Frame& frame) {
+  if (departed_.contains(peer)) return;
+  uint32_t& owed = peers_[peer].credit_owed;
+  owed += frame.credit;
+  if (frame.credit != 0 && owed < kCreditBatchBytes) return;
+  links_.send(peer,
+              {.kind = FrameKind::Taken, .credit = std::exchange(owed, 0), .send = frame.send});
 }
 
 void MessageTable::on_answer(int peer, const Frame& frame) {
@@ -271,7 +287,7 @@ void MessageTable::read_slice() {
   is_sound = is_sound && read_process_memory(pid, receive.offer.seal_address,
                                              reinterpret_cast<std::byte*>(&seal), sizeof seal) == 0;
   if (!is_sound || seal != seal_of(receive.peer)) return ask_for_data(receive);
-  answer(receive, FrameKind::Taken);
+  acknowledge(receive.peer, receive.offer);
   end(receive);
 }
 

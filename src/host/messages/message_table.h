@@ -52,6 +52,8 @@ class MessageTable final : private FrameLinks::Listener {
   PutInbox& puts() noexcept { return puts_; }
   // Makes the receive for a put that has arrived. With null `data` its bytes are dropped.
   uint64_t take_put(int peer, const Frame& frame, const std::byte* payload, std::byte* data);
+  // The same for a short put, which lands at once and so needs no receive.
+  void take_whole_put(int peer, const Frame& frame, const std::byte* payload, std::byte* data);
   bool has_departed(int peer) const noexcept { return departed_.contains(peer); }
   bool is_closed() const noexcept { return closure_.has_value(); }
 
@@ -67,6 +69,7 @@ class MessageTable final : private FrameLinks::Listener {
   struct Peer {
     std::array<uint64_t, 2> messages{};  // Receives and sends.
     size_t credit_used = 0;
+    uint32_t credit_owed = 0;
     std::deque<Message*> streams;  // The receives that have said Go, in that order.
   };
 
@@ -81,6 +84,7 @@ class MessageTable final : private FrameLinks::Listener {
   void on_data(int peer, const Frame& frame, const std::byte* payload);
   void accept(Message& receive, int peer, const Frame& frame, const std::byte* payload);
   void answer(const Message& receive, FrameKind kind);
+  void acknowledge(int peer, const Frame& frame);
   void ask_for_data(Message& receive);
   void hand_to_network(Message& message, uint64_t send_id);
   void read_slice();

@@ -55,8 +55,9 @@ bool Messenger::poll() {
 }
 
 bool Messenger::take_signals(int peer, int32_t signal, uint64_t count) {
-  const Lock lock(mutex_);
-  return table_.puts().ledger.take_signals(peer, signal, count);
+  Lock lock(mutex_);
+  const auto take = [&] { return table_.puts().ledger.take_signals(peer, signal, count); };
+  return take() || (frame_comes_shortly(lock) && advance() && take());
 }
 
 bool Messenger::has_last_signal_of(int peer) {
@@ -110,6 +111,13 @@ bool Messenger::advance() noexcept {
   // A sleeper announces itself before it takes the mutex for its last look.
   if (moved && expects_puts_) context_.bells.wake_self();
   return moved || failed;
+}
+
+bool Messenger::frame_comes_shortly(Lock& lock) noexcept {
+  lock.unlock();
+  const bool has_come = context_.shortly([this] { return table_.links().has_news(); });
+  lock.lock();
+  return has_come;
 }
 
 void Messenger::sleep(Lock& lock, Clock::duration limit) noexcept {
@@ -181,9 +189,7 @@ bool Messenger::wait_for(Lock& lock, Awaited awaited, Clock::time_point deadline
     } else if (now >= deadline) {
       return false;
     } else if (pauses <= patience.spins) {
-      lock.unlock();
-      relax_cpu();
-      lock.lock();
+      frame_comes_shortly(lock);
     } else if (now - moved_at < patience.yield_time && yields_.pays(now)) {
       lock.unlock();
       std::this_thread::yield();
@@ -254,6 +260,7 @@ void Messenger::serve() noexcept {
   while (!is_closed_) {
     standby_.pause(lock, has_work() && (waiters_ == 0 || expects_puts_), std::chrono::hours(1));
     while (!is_closed_ && waiters_ == 0 && !std::exchange(was_polled_, false) && has_work()) {
+      standby_.note_use();
       if (!advance()) sleep(lock, kMessageReportInterval);
       lock.unlock();  // So that the program's threads get their turn between two long copies.
       std::this_thread::yield();

@@ -32,7 +32,7 @@ class Messenger {
   // For a thread that waits elsewhere, and is woken by the rank's bell. Says whether anything
   // moved.
   bool poll();
-  // False if they have yet to come.
+  // False if they have yet to come. It looks out for them for a moment.
   bool take_signals(int peer, int32_t signal, uint64_t count);
   // The peer has left, and all its signals have been counted.
   bool has_last_signal_of(int peer);
@@ -54,6 +54,8 @@ class Messenger {
     return table_.has_work() || (expects_puts_ && !table_.is_closed());
   }
   bool advance() noexcept;
+  // Without the mutex, so that looks are quick and hold up no other thread.
+  bool frame_comes_shortly(Lock& lock) noexcept;
   // Until `awaited` gives null. False at the deadline.
   template <typename Awaited>
   bool wait_for(Lock& lock, Awaited awaited, Clock::time_point deadline);

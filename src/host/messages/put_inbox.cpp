@@ -25,6 +25,10 @@ void PutInbox::on_put(int peer, const Frame& frame, const std::byte* payload) {
   Put put{frame, {}};
   if (has_puts_from(peer) || !may_begin(frame)) {
     put.payload.assign(payload, payload + frame.payload_bytes);
+  } else if (frame.kind == FrameKind::Whole && frame.payload_bytes == frame.bytes) {
+    table_.take_whole_put(peer, frame, payload, place_of(peer, frame));
+    ledger.add_signal(peer, frame.signal);
+    return;
   } else {
     put.receive = begin(peer, frame, payload);
     if (finish(peer, put)) return;
@@ -32,9 +36,12 @@ void PutInbox::on_put(int peer, const Frame& frame, const std::byte* payload) {
   queues_[peer].push_back(std::move(put));
 }
 
+std::byte* PutInbox::place_of(int peer, const Frame& frame) {
+  return ledger.place_of(peer, {{uint64_t(frame.tag)}, frame.window, frame.signal}, frame.bytes);
+}
+
 uint64_t PutInbox::begin(int peer, const Frame& frame, const std::byte* payload) {
-  const OneSided put{{uint64_t(frame.tag)}, frame.window, frame.signal};
-  return table_.take_put(peer, frame, payload, ledger.place_of(peer, put, frame.bytes));
+  return table_.take_put(peer, frame, payload, place_of(peer, frame));
 }
 
 bool PutInbox::finish(int peer, const Put& put) {

@@ -39,6 +39,7 @@ class PutInbox {
   };
 
   bool may_begin(const Frame& frame) const noexcept { return ledger.has_had_window(frame.window); }
+  std::byte* place_of(int peer, const Frame& frame);
   uint64_t begin(int peer, const Frame& frame, const std::byte* payload);
   bool finish(int peer, const Put& put);
 
