@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import operator
 import re
 from collections.abc import Callable, Iterable
@@ -12,7 +11,7 @@ from typing import Any
 from tutti import _cuda
 from tutti._creation import create_handle
 from tutti._errors import ArgumentError, TuttiError
-from tutti._group import issue, wait_for_gpu
+from tutti._group import issuer_for, wait_for_gpu
 from tutti._handle import Handle
 from tutti._library import DEVICE, HOST, WITHOUT_GPU, UniqueId, check, library
 from tutti._nonblocking import NonblockingCalls
@@ -137,7 +136,7 @@ class Communicator(NonblockingCalls, ObjectCalls):
         self._handle = handle
         self._gpu = _cuda.Gpu(ordinal) if ordinal >= 0 else None
         self._timeout = timeout
-        handle.issue = functools.partial(issue, self._gpu)
+        handle.issue = issuer_for(self._gpu)
         handle.default_stream = self._gpu.stream if self._gpu else 0
 
     @property

@@ -2,7 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tutti import _native
@@ -30,12 +31,18 @@ class _OpenGroup(threading.local):
 open_group = _OpenGroup()
 
 
-def issue(gpu: Gpu | None, job: _native.Job, blocks: bool) -> None:
-    call = Call(job, gpu, blocks)
-    if open_group.calls is None:
-        _run([call])
-    else:
-        open_group.calls.append(call)
+def issuer_for(gpu: Gpu | None) -> Callable[[_native.Job, bool], None]:
+    # A GPU keeps jobs, and they keep the handle, in a way that Python's collector cannot see.
+    reference = weakref.ref(gpu) if gpu else None
+
+    def issue(job: _native.Job, blocks: bool) -> None:
+        call = Call(job, reference() if reference else None, blocks)
+        if open_group.calls is None:
+            _run([call])
+        else:
+            open_group.calls.append(call)
+
+    return issue
 
 
 def refuse_in_group(what: str) -> None:

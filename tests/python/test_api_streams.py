@@ -2,7 +2,6 @@
 
 import array
 import ctypes
-import functools
 import unittest
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import tutti
 from forked_ranks import check, raises, run_communicators
 
-from tutti._group import issue  # isort: skip
+from tutti._group import issuer_for  # isort: skip
 from tutti._library import library  # isort: skip
 
 PRODUCER = 77
@@ -56,7 +55,7 @@ class Produced:
 
 def body(comm: Any) -> None:
     comm._gpu = gpu = RecordingGpu()
-    comm._handle.issue = functools.partial(issue, gpu)
+    comm._handle.issue = issuer_for(gpu)
     comm._handle.default_stream = own = gpu.stream
     comm.all_reduce(total := Produced(comm.rank + 1))
     check.assertEqual(total.values[0], 3)
