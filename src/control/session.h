@@ -18,6 +18,9 @@
 
 namespace tutti {
 
+// What a rank sent before it left may still be on its way, but not after this much silence.
+inline constexpr std::chrono::seconds kSilenceAfterDeparture{3};
+
 struct Member {
   uint64_t host_key;     // Equal for ranks that can share memory.
   uint64_t process_key;  // Equal for ranks of one process.

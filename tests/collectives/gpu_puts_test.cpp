@@ -209,6 +209,45 @@ SCENARIO(PutsPastASmallerWindowOnAnotherHostFail, kProcesses2 | kGpuOnly | kFaul
   rank.wait();
 }
 
+SCENARIO(PutsToAWindowThatGoesBeforeItsWaitFail, kProcesses2 | kGpuOnly | kFault) {
+  if (worker.placement().hosts.empty()) return;
+  Communicator comm(worker, {.signals = 2});
+  Rank& rank = worker.first_rank();
+  const cudaStream_t stream = rank.stream(tuttiKindDevice);
+  const Buffer memory(rank, Memory::Device, 4096);
+  ncclWindow_t window = nullptr;
+  MUST(
+      ncclCommWindowRegister(comm.handle(), memory.data(), 4096, &window, NCCL_WIN_COLL_SYMMETRIC));
+  if (ncclWaitSignalDesc_t vouching{1, 0, 1, 0}; rank.number() == 1) {
+    MUST(ncclWaitSignal(1, &vouching, comm.handle(), stream));
+    MUST(ncclCommWindowDeregister(comm.handle(), window));
+  }
+  worker.barrier();
+  const ncclResult_t returned =
+      rank.number() == 0
+          ? ncclPutSignal(memory.data(), 8, ncclUint8, 1, window, 0, 0, 0, 0, comm.handle(), stream)
+          : ncclSuccess;
+  expect_failure(comm, returned, {ncclInvalidUsage, {"before a put from rank 0 had landed"}},
+                 now_seconds());
+  expect_prompt_end(comm, true);
+  rank.wait();
+}
+
+SCENARIO(PutsEndBeforeTheirTargetLeaves, kProcesses2 | kEveryNet | kGpuOnly) {
+  constexpr size_t kBytes = 1'000'000;
+  Communicator comm(worker);  // Its end must succeed on every rank.
+  if (!has_puts(comm)) return;
+  TeamWindows windows(comm, 2 * kBytes);
+  for (Rank& rank : worker.ranks()) {
+    ncclComm_t handle = comm.handle(rank);
+    MUST(ncclPutSignal(windows.data(rank), kBytes, ncclUint8, neighbour(handle, 1),
+                       windows.handle(rank), kBytes, 0, 0, 0, handle,
+                       rank.stream(tuttiKindDevice)));
+    rank.wait();
+  }
+  worker.barrier();
+}
+
 SCENARIO(PutsThatNeverComeAreReported, kThreads2 | kProcesses2 | kGpuOnly | kFault) {
   Communicator comm(worker, {.settings = short_waits(false)});
   if (!has_puts(comm)) return;

@@ -244,7 +244,7 @@ void Proxy::report_wait(Clock::time_point since) {
         wait_, hurried_ || (next && !is_point_to_point(fields_of(next->stamp).kind)));
     if (!wait_.wait) transfers_.describe_wait(wait_, hurried_);
     if (PutTraffic* const puts = puts_; !wait_.wait && puts != nullptr)
-      puts->describe_wait(wait_, hurried_);
+      puts->describe_wait(wait_, Clock::now() - since);
   }
   if (!wait_.wait) return setup_.tick(nullptr);
   std::vector<int>& peers = wait_.peers;

@@ -1,5 +1,7 @@
 #include "cuda/proxy/put_traffic.h"
 
+#include "base/error.h"
+
 namespace tutti::cuda {
 namespace {
 
@@ -12,8 +14,9 @@ void PutTraffic::add_window(uint32_t number, std::span<std::byte> memory) {
   ledger_.add_window(number, memory);
 }
 
-void PutTraffic::remove_window(uint32_t number) noexcept {
+void PutTraffic::remove_window(uint32_t number, bool are_calls_running) {
   const std::lock_guard lock(mutex_);
+  if (are_calls_running) removed_early_.insert(number);
   ledger_.remove_window(number);
 }
 
@@ -86,6 +89,12 @@ bool PutTraffic::land() {
     return false;
   }
   const PutPiece& piece = held->piece;
+  if (piece.put_bytes > 0 && removed_early_.contains(piece.target.window)) {
+    fail(ncclInvalidUsage,
+         "it deregistered window {} before a put from rank {} had landed there; synchronize the "
+         "stream of ncclWaitSignal first",
+         piece.target.window, call_.peer);
+  }
   if (std::byte* const put = ledger_.place_of(call_.peer, piece.target, piece.put_bytes)) {
     uint32_t lane = 0;
     while (lane < call_.lanes && !lanes_.is_idle(lane)) ++lane;
@@ -112,17 +121,20 @@ bool PutTraffic::advance() {
   for (uint32_t lane = 0; lane < call_.lanes; ++lane) {
     if (!is_complete_ || !lanes_.is_idle(lane)) return moved;
   }
+  // Once the put has ended, its target may learn of that, and leave.
+  if (has_unsent_messages()) return moved;
   for (uint32_t lane = 0; lane < call_.lanes; ++lane) lanes_.end(lane);
   is_active_ = false;
   return true;
 }
 
-void PutTraffic::describe_wait(RemoteWait& wait, bool with_leftovers) {
+void PutTraffic::describe_wait(RemoteWait& wait, std::chrono::nanoseconds silence) {
   if (is_active_ && !call_.is_put) {
     has_frames_ = true;  // That a peer has left shows only to one who looks.
     wait.add(Collective::Recv, {calls_, stamp_of({.kind = Collective::Recv, .scalar = {}})},
              call_.peer);
-    const bool is_coming = held_.has_any_from(call_.peer);
+    const bool is_coming = held_.front(call_.peer) != nullptr ||
+                           (held_.has_any_from(call_.peer) && silence < kSilenceAfterDeparture);
     wait.wait->advice = held_.front(call_.peer) != nullptr
                             ? "this is an ncclWaitSignal, and a put has come for a window that "
                               "this rank has not registered"
@@ -132,7 +144,7 @@ void PutTraffic::describe_wait(RemoteWait& wait, bool with_leftovers) {
     return;
   }
   for (const Outgoing& slot : outgoing_) {
-    if (!is_leaving(slot) || !(is_active_ || with_leftovers)) continue;
+    if (!is_leaving(slot)) continue;
     wait.add(Collective::Send, slot.piece.label(), slot.peer);
     wait.wait->advice =
         "this is a put, which needs its target to have registered a window, and to wait for its "

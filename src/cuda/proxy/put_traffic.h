@@ -20,7 +20,8 @@ class PutTraffic {
   // Any thread may call these four. The proxy calls the rest.
   RelayPage* page_for_gpu() const noexcept { return lanes_.page_for_gpu(); }
   void add_window(uint32_t number, std::span<std::byte> memory);
-  void remove_window(uint32_t number) noexcept;
+  // A wait that is still running may count on the window, so a later put to it is then a fault.
+  void remove_window(uint32_t number, bool are_calls_running);
   void note_frames() noexcept { has_frames_ = true; }
 
   // The call of a kernel that has started since the last time, if there is one.
@@ -30,7 +31,7 @@ class PutTraffic {
 
   // Says whether anything happened. Throws.
   bool advance();
-  void describe_wait(RemoteWait& wait, bool with_leftovers);
+  void describe_wait(RemoteWait& wait, std::chrono::nanoseconds silence);
 
  private:
   struct Outgoing {
@@ -52,8 +53,9 @@ class PutTraffic {
   Network& network_;
   RelayLanes lanes_;
   HeldPieces held_;
-  std::mutex mutex_;  // Guards the ledger.
+  std::mutex mutex_;  // Guards the next two.
   PutLedger ledger_;
+  std::set<uint32_t> removed_early_;
   std::atomic<bool> has_frames_ = true;
   std::array<Outgoing, kMostRelayLanes> outgoing_{};
 

@@ -28,8 +28,8 @@ class Uplink {
   }
   // The context must be current. The first window makes one-sided calls possible.
   void add_window(uint32_t number, std::span<std::byte> memory);
-  void remove_window(uint32_t number) noexcept {
-    if (puts_) puts_->remove_window(number);
+  void remove_window(uint32_t number, bool are_calls_running) {
+    if (puts_) puts_->remove_window(number, are_calls_running);
   }
   PutTraffic& puts() noexcept { return *puts_; }
   // The session has failed. Waits until no card uses the program's buffers.

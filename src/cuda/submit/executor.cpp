@@ -282,7 +282,7 @@ void GpuExecutor::add_window(uint32_t number, void* buffer, size_t bytes) {
 }
 
 void GpuExecutor::remove_window(uint32_t number) {
-  if (uplink_) uplink_->remove_window(number);
+  if (uplink_) uplink_->remove_window(number, !calls_have_ended());
 }
 
 void GpuExecutor::suspend() {

@@ -9,9 +9,6 @@
 namespace tutti::host {
 namespace {
 
-// What a rank sent before it left may still be on its way, but not after this much silence.
-constexpr std::chrono::seconds kSilenceAfterDeparture{3};
-
 // One end of a message, as far as the two must agree.
 struct MessageEnd {
   int rank;
