@@ -29,6 +29,12 @@ ncclResult_t ncclAlltoAllv(const void* sendbuff, const size_t sendcounts[], cons
                            ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream);
 extern __typeof__(ncclAlltoAllv) pncclAlltoAllv;
 
+/* ncclAllReduce, whose result each rank then combines with its own `acc` of `count` elements. */
+ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t count,
+                                   ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                   cudaStream_t stream, const void* acc);
+extern __typeof__(ncclAllReduceWithBias) pncclAllReduceWithBias;
+
 /* The older spellings. */
 extern __typeof__(ncclAlltoAll) ncclAllToAll, pncclAllToAll;
 extern __typeof__(ncclAlltoAllv) ncclAllToAllv, pncclAllToAllv;

@@ -39,9 +39,14 @@ struct Call {
   Scalar scalar;
   void* stream = nullptr;
   OneSided one_sided{};
+  const void* bias = nullptr;  // RCCL's: a segment that this rank then combines with its output.
 
   constexpr bool is_one_sided() const noexcept { return one_sided.signal >= 0; }
   constexpr size_t segment_bytes() const noexcept { return count * width_of(type); }
+  // A bias is neither scaled nor averaged.
+  constexpr ReduceOp bias_op() const noexcept {
+    return op == ReduceOp::Avg || op == ReduceOp::PreMulSum ? ReduceOp::Sum : op;
+  }
 };
 
 }  // namespace tutti

@@ -143,6 +143,17 @@ void take_buffers(const Communicator& comm, const Request& request, Call& call) 
   if (segments.input > 0 && segments.output > 0) check_overlap(comm, call, segments);
 }
 
+[[gnu::cold]] void take_bias(const Communicator& comm, const void* bias, Call& call) {
+  const size_t bytes = call.segment_bytes();
+  check_buffer(comm, call, bias, bytes, "acc");
+  const auto start = reinterpret_cast<uintptr_t>(bias);
+  const auto output = reinterpret_cast<uintptr_t>(call.output);
+  if (start < output + bytes && output < start + bytes) {
+    comm.refuse(ncclInvalidArgument, "acc and recvbuff overlap; keep them apart");
+  }
+  call.bias = bias;
+}
+
 void* event_of(const Communicator& comm, const ncclCollConfig_t& config) {
   void* event = read_collective_config(config);
   if (event != nullptr && comm.kind() == Kind::Host) {
@@ -201,6 +212,7 @@ CheckedCall check_request(Communicator& comm, const Request& request) {
   call.stream = request.stream;
   if (request.config != nullptr) checked.event = event_of(comm, *request.config);
   if (call.count > 0) take_buffers(comm, request, call);
+  if (request.bias && call.count > 0) take_bias(comm, *request.bias, call);
 
   const uint64_t number = comm.count_call();
   if (log::enabled(log::Subsystem::Coll)) log_request(comm, request, number);

@@ -3,6 +3,8 @@
 
 #include <nccl.h>
 
+#include <optional>
+
 #include "base/call.h"
 
 namespace tutti::comm {
@@ -20,6 +22,7 @@ struct Request {
   int root = 0;  // Or the peer.
   void* stream = nullptr;
   const ncclCollConfig_t* config = nullptr;
+  std::optional<const void*> bias = {};
 };
 
 struct CheckedCall {

@@ -137,6 +137,16 @@ struct EndHold {
   DataType type;
 };
 
+// Combines a finished call's output with its bias.
+struct AddBias {
+  const RankBoard* board;
+  std::byte* output;
+  const std::byte* bias;
+  size_t bytes;
+  DataType type;
+  ReduceOp op;
+};
+
 inline constexpr size_t kMaxArgumentBytes = 4096;
 static_assert(sizeof(Batch<kBatchCapacity>) <= kMaxArgumentBytes &&
               sizeof(TransferBatch) <= kMaxArgumentBytes && sizeof(Upload) <= kMaxArgumentBytes &&

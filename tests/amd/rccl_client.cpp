@@ -6,9 +6,6 @@
 #include <numeric>
 #include <vector>
 
-extern "C" ncclResult_t ncclAllReduceWithBias(const void*, void*, size_t, ncclDataType_t,
-                                              ncclRedOp_t, ncclComm_t, cudaStream_t, const void*);
-
 namespace {
 
 void show(const char* call, ncclResult_t result, const std::vector<int>& values) {
@@ -48,8 +45,14 @@ int main() {
   ncclCommDump(comm, dump);
   std::printf("dump: rank %s of %s\n", dump["rank"].c_str(), dump["nRanks"].c_str());
 
-  const ncclResult_t result = ncclAllReduceWithBias(sent.data(), received.data(), 4, ncclInt32,
-                                                    ncclSum, comm, nullptr, sent.data());
-  std::printf("bias %d: %s\n", result, ncclGetLastError(comm));
+  const auto add_bias = [&](const int* bias) {
+    return ncclAllReduceWithBias(sent.data(), received.data(), 4, ncclInt32, ncclSum, comm, nullptr,
+                                 bias);
+  };
+  show("AllReduceWithBias", add_bias(sent.data()), received);
+  for (const int* bias : {static_cast<int*>(nullptr), received.data() + 1}) {
+    const ncclResult_t result = add_bias(bias);
+    std::printf("bad bias %d: %s\n", result, ncclGetLastError(comm));
+  }
   return ncclCommDestroy(comm);
 }

@@ -4,7 +4,7 @@ from scripted import BUILD, ScriptCase, main
 
 RCCL_ONLY = (
     "ncclAllReduceWithBias ncclAllToAll ncclAllToAllv ncclAlltoAllv pncclAllToAll pncclAllToAllv "
-    "pncclAlltoAllv mscclLoadAlgo mscclRunAlgo mscclUnloadAlgo"
+    "pncclAlltoAllv pncclAllReduceWithBias mscclLoadAlgo mscclRunAlgo mscclUnloadAlgo"
 )
 WITH_KFD = '"$SOURCE/tests/virtual_gpu/hip/write-kfd-topology" 4 kfd; export HSA_MODEL_TOPOLOGY=kfd'
 
@@ -37,10 +37,13 @@ class WithoutGpus(ScriptCase):
             "AllToAll 0: 12 13 22 23",
             *(f"{call} 0: 23 0 13 0" for call in ("AlltoAllv", "AllToAllv")),
             *(f"{call} 0: 20 21 10 11" for call in ("AlltoAllv", "AllToAllv")),
+            "AllReduceWithBias 0: 40 43 46 49",
+            "AllReduceWithBias 0: 50 53 56 59",
             "dump: rank 1 of 2",
         ):
             self.assertIn(line, output)
-        self.assertRegex(output, "bias 5: .*Tutti adds no bias")
+        self.assertRegex(output, "bad bias 4: .*acc is NULL")
+        self.assertRegex(output, "bad bias 4: .*acc and recvbuff overlap")
 
     def test_run_preloads_it_where_kfd_lists_a_gpu(self) -> None:
         output = self.run_script(f"{WITH_KFD}; tutti run printenv LD_PRELOAD")

@@ -14,11 +14,11 @@ namespace {
 
 [[gnu::constructor]] void drive_amd_gpus() { driver::choose_vendor(driver::Vendor::Amd); }
 
-ncclResult_t refuse_rccl_call(const char* call, Role role, const char* reason) noexcept {
-  return at_c_boundary(call, role, [&] { fail(ncclInvalidUsage, "{}", reason); });
+ncclResult_t refuse_msccl(const char* call, Role role) noexcept {
+  return at_c_boundary(call, role, [] {
+    fail(ncclInvalidUsage, "Tutti runs no MSCCL programs; call the collective itself");
+  });
 }
-
-constexpr const char* kNoMsccl = "Tutti runs no MSCCL programs; call the collective itself";
 
 }  // namespace
 
@@ -30,6 +30,17 @@ ncclResult_t ncclAllToAll(const void* send, void* receive, size_t count, ncclDat
   TUTTI_HAND_BACK(ncclAllToAll, send, receive, count, type, handle, stream);
   return at_c_boundary(__func__, Role::Work, [&] {
     comm::issue(handle, {Collective::AlltoAll, send, receive, count, type, ncclSum, 0, stream});
+  });
+}
+
+TUTTI_WITH_TWIN(ncclAllReduceWithBias)
+ncclResult_t ncclAllReduceWithBias(const void* send, void* receive, size_t count,
+                                   ncclDataType_t type, ncclRedOp_t op, ncclComm_t handle,
+                                   cudaStream_t stream, const void* bias) {
+  TUTTI_HAND_BACK(ncclAllReduceWithBias, send, receive, count, type, op, handle, stream, bias);
+  return at_c_boundary(__func__, Role::Work, [&] {
+    comm::issue(handle,
+                {Collective::AllReduce, send, receive, count, type, op, 0, stream, nullptr, bias});
   });
 }
 
@@ -51,13 +62,9 @@ TUTTI_RAGGED_ALL_TO_ALL(ncclAllToAllv)
 
 // These exist so that clients load. No header of Tutti's declares them, and they read no argument.
 // NOLINTBEGIN(readability-identifier-naming): RCCL fixes these names.
-ncclResult_t ncclAllReduceWithBias() {
-  return refuse_rccl_call(__func__, Role::Work,
-                          "Tutti adds no bias; call ncclAllReduce, and add it afterwards");
-}
-ncclResult_t mscclLoadAlgo() { return refuse_rccl_call(__func__, Role::Query, kNoMsccl); }
-ncclResult_t mscclRunAlgo() { return refuse_rccl_call(__func__, Role::Work, kNoMsccl); }
-ncclResult_t mscclUnloadAlgo() { return refuse_rccl_call(__func__, Role::Query, kNoMsccl); }
+ncclResult_t mscclLoadAlgo() { return refuse_msccl(__func__, Role::Query); }
+ncclResult_t mscclRunAlgo() { return refuse_msccl(__func__, Role::Work); }
+ncclResult_t mscclUnloadAlgo() { return refuse_msccl(__func__, Role::Query); }
 // NOLINTEND(readability-identifier-naming)
 
 }  // extern "C"

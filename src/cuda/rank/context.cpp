@@ -75,6 +75,7 @@ Context::Context(const Binding& binding, uint64_t id)
               load_kernel(one_sided, "tutti_put"),
               load_kernel(one_sided, "tutti_wait_for_signals"),
               load_kernel(one_sided, "tutti_relay"),
+              load_kernel(chores, "tutti_add_bias"),
               load_kernel(chores, "tutti_upload"),
               load_kernel(chores, "tutti_test_peers"),
               load_kernel(chores, "tutti_end_hold")};

@@ -24,6 +24,7 @@ enum class Kernel {
   Put,
   WaitForSignals,
   Relay,
+  AddBias,
   Upload,
   TestPeers,
   EndHold

@@ -1,10 +1,8 @@
 #include "cuda/submit/launch_one_sided.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "cuda/submit/executor.h"
-#include "driver/launch_turn.h"
+#include "cuda/submit/launch_alone.h"
 
 namespace tutti::cuda {
 namespace {
@@ -95,23 +93,18 @@ void launch_from(Tasks& tasks, Tasks::iterator next) {
   auto* const stream = static_cast<driver::Stream>(first.stream);
   executor.session().throw_if_failed();
   const Context& context = executor.context();
-  const driver::ContextScope scope(context.handle());
-  const driver::Capture capture = driver::capture_of(stream);
-  const bool is_alone = capture || std::popcount(executor.crew().members()) == 1;
-  const driver::LaunchTurn turn =
-      is_alone ? driver::LaunchTurn() : driver::LaunchTurn(stream, true);
-  executor.order().follow(stream, capture);
-  if (is_relayed(executor, first)) {
-    tasks.erase(next);
-    launch_relayed(executor, first, bool(capture));
-  } else if (OneSidedBatch batch = take_batch(tasks, next, bool(capture));
-             first.kind == Collective::Send) {
-    context.launch(Kernel::Put, grid_of_puts(batch, executor.encoder().placement()), &batch,
-                   stream);
-  } else {
-    context.launch(Kernel::WaitForSignals, {1, 1, kWarpThreads, false}, &batch, stream);
-  }
-  executor.order().mark(stream, capture);
+  launch_alone(executor, stream, [&](bool is_captured) {
+    if (is_relayed(executor, first)) {
+      tasks.erase(next);
+      launch_relayed(executor, first, is_captured);
+    } else if (OneSidedBatch batch = take_batch(tasks, next, is_captured);
+               first.kind == Collective::Send) {
+      context.launch(Kernel::Put, grid_of_puts(batch, executor.encoder().placement()), &batch,
+                     stream);
+    } else {
+      context.launch(Kernel::WaitForSignals, {1, 1, kWarpThreads, false}, &batch, stream);
+    }
+  });
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/per_thread.h"
 #include "cuda/gpu.h"
 #include "cuda/submit/executor.h"
+#include "cuda/submit/launch_bias.h"
 #include "cuda/submit/launch_one_sided.h"
 #include "driver/launch_turn.h"
 
@@ -60,6 +61,12 @@ class Group {
           return a.is_transfers == b.is_transfers &&
                  a.executor->session().id() == b.executor->session().id();
         }));
+      }
+      for (const Task& task : tasks) {
+        if (task.call.bias == nullptr) continue;
+        auto& executor = static_cast<GpuExecutor&>(*task.executor);
+        enter(executor);
+        launch_bias(executor, task.call);
       }
       launch_one_sided(one_sided_);
       for (GpuExecutor* executor : entered_) executor->linger();

@@ -67,6 +67,7 @@ bool Lane::finish_at_once(const Call& call, Stamp stamp) noexcept {
   enter();
   const bool may_begin = turns_after_fault_ > 0;
   if (may_begin && collectives_.finish_at_once(call, stamp)) {
+    if (call.bias != nullptr) add_bias(call);
     running_.store(false, std::memory_order_release);
     return true;
   }
@@ -109,9 +110,17 @@ Progress Lane::advance_collectives(bool failed) {
     const Progress progress = collectives_.advance(*calls_[next_call_]);
     call_has_begun_ = progress != Progress::Done;
     if (progress != Progress::Done) return moved ? Progress::Moved : progress;
+    if (calls_[next_call_]->bias != nullptr) add_bias(*calls_[next_call_]);
     moved = true;
   }
   return Progress::Done;
+}
+
+void Lane::add_bias(const Call& call) const noexcept {
+  auto* const output = static_cast<std::byte*>(call.output);
+  const std::array<const std::byte*, 2> sources{output, static_cast<const std::byte*>(call.bias)};
+  context_.reducer.combine(call.type, call.bias_op(),
+                           {sources.data(), sources.size(), &output, 1, call.segment_bytes()});
 }
 
 Progress Lane::advance_all(bool failed) {

@@ -66,6 +66,7 @@ class Lane {
  private:
   void enter() noexcept;
   Progress advance_collectives(bool failed);
+  [[gnu::cold, gnu::noinline]] void add_bias(const Call& call) const noexcept;
   Progress advance_all(bool failed);
   [[gnu::noinline]] Progress advance_network(Progress within_island, bool failed) noexcept;
   [[gnu::noinline]] bool may_yet_finish() noexcept;
