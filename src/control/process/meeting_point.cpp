@@ -328,6 +328,13 @@ void MeetingPoint::call_off(const MeetingKey& key, const Fault& fault) {
   if (meeting.under_way || all_are_told) meetings_.erase(key);
 }
 
+bool MeetingPoint::call_off_if_here(const MeetingKey& key, const Fault& fault) {
+  const auto found = meetings_.find(key);
+  if (found == meetings_.end() || found->second.failure) return false;
+  call_off(key, fault);
+  return true;
+}
+
 void MeetingPoint::refuse(const Foreigner& foreigner, const Socket& socket) {
   const auto door = socket.own_address();
   const auto is_invited_to = [&](const auto& entry) {

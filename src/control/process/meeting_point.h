@@ -47,8 +47,9 @@ class MeetingPoint {
   // Adds the meetings that wait for guests here, but for those that are listed already.
   void report(std::vector<FoundingReport>& reports) const;
   void fail_all(const Error& error, bool even_without_guests);
-  // For a guest that leaves, so that the relays of its process give the cause before they vanish.
-  void call_off_relay(const MeetingKey& key, const Fault& fault);
+  // For a guest that leaves, so that the nodes of its process give the cause before they vanish.
+  // Says whether this is one that had yet to fail.
+  bool call_off_if_here(const MeetingKey& key, const Fault& fault);
   bool is_relaying(const MeetingKey& key) const noexcept;
   // Once the links have been read.
   void take_turn(bool tick);

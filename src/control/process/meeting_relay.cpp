@@ -76,11 +76,6 @@ void MeetingPoint::pass_down_absent(Meeting& meeting, const Packet& absent) {
   }
 }
 
-void MeetingPoint::call_off_relay(const MeetingKey& key, const Fault& fault) {
-  const auto found = meetings_.find(key);
-  if (found != meetings_.end() && found->second.is_relay()) call_off(key, fault);
-}
-
 bool MeetingPoint::is_relaying(const MeetingKey& key) const noexcept {
   const auto found = meetings_.find(key);
   return found != meetings_.end() && found->second.parent && found->second.parent->is_open();

@@ -123,7 +123,11 @@ void Attendance::call_off(const Fault& fault) noexcept {
     ControlLock lock = lock_control();
     const std::vector<wire::Node> path = parent_->path();
     if (parent_->is_open()) parent_->call_off(ticket_, fault);
-    for (const wire::Node& node : path) hub_.meetings().call_off_relay(node.key, fault);
+    // Only a guest with relays is surely part of the meeting that this process may have.
+    bool has_told_guests = false;
+    for (const wire::Node& node : path) {
+      has_told_guests |= path.size() > 1 && hub_.meetings().call_off_if_here(node.key, fault);
+    }
     // An answer shows that the reason has arrived, even over a link that was still dialling.
     const auto has_been_heard = [&] {
       return !parent_->is_open() && std::none_of(path.begin(), path.end(), [&](const auto& node) {
@@ -132,6 +136,7 @@ void Attendance::call_off(const Fault& fault) noexcept {
     };
     hub_.wait_until(lock, 2 * kControlTick, has_been_heard);
     if (parent_->turn_to_root()) hub_.wait_until(lock, 2 * kControlTick, has_been_heard);
+    if (has_told_guests) hub_.wait_until_drained(lock);
   } catch (const std::exception&) {  // The others then learn only that this guest has left.
   }
 }
