@@ -66,6 +66,8 @@ void expect_every_type_and_operator(const Placement& placement) {
     Buffer buffer(worker.first_rank(),
                   worker.placement().on_gpu() ? Memory::Device : Memory::Pageable, kMiB);
     for (const ncclDataType_t type : kAllTypes) {
+      // The reference has the GPU's fp8 formats here, which are not the CPU's.
+      if (type >= ncclFloat8e4m3 && !worker.placement().on_gpu()) continue;
       for (const Operator op :
            {Operator::Sum, Operator::Prod, Operator::Max, Operator::Min, Operator::Avg}) {
         const size_t count = 1 + random.below(random.one_in(8) ? 40'000 : 100);
