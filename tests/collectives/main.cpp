@@ -51,7 +51,7 @@ const std::vector<Layout> layouts{
     {kEveryNet, "NetThreads2x3", 2, 3, 1, 0.08, 0.04, 0.01, {0, 1}},
     {kEveryNet, "NetGrouped2x2", 2, 1, 2, 0.08, 0.03, 0.01, {0, 1}},
     {kEveryNet, "NetNoShm3", 1, 3, 1, 0.08, 0.1, 0.02, {}, no_shared_memory},
-    {kEveryNet, "NetPlugin4", 4, 1, 1, 0.08, 0.02, 0.01, {0, 1, 2, 1}, with_strict_plugin()},
+    {kEveryNet, "NetPlugin4", 4, 1, 1, 0.08, 0.02, 0.01, {0, 1, 2, 1}, with_plugin()},
     {kVerbsScenarios, "NetVerbs4", 4, 1, 1, 0.08, 0.02, 0.01, {0, 1, 2, 1}, with_verbs()},
     {kNet8, "Net8", 8, 1, 1, 0.1, 0.02, 0.01, {0, 1, 2, 1, 0, 3, 1, 2}},
     {kNet11, "Net11x2", 11, 2, 1, 0.04, 0, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}},

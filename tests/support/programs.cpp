@@ -88,4 +88,11 @@ Environment with_strict_plugin() {
           {"NCCL_NET", "Strict"}};
 }
 
+Environment with_plugin() {
+  const char* const path = std::getenv("TUTTI_TEST_PLUGIN");
+  const char* const network = std::getenv("TUTTI_TEST_PLUGIN_NET");
+  if (path == nullptr || network == nullptr) return with_strict_plugin();
+  return {{"NCCL_NET_PLUGIN", path}, {"NCCL_NET", network}};
+}
+
 }  // namespace tutti::test

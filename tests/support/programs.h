@@ -33,6 +33,8 @@ Environment forcing(const char* algorithm, const char* protocol, const char* cha
 // then.
 Environment with_strict_plugin();
 inline constexpr const char* kPluginsComplaint = "strict plugin: broken rule";
+// The same, unless TUTTI_TEST_PLUGIN and TUTTI_TEST_PLUGIN_NET name another plugin and its network.
+Environment with_plugin();
 // Settings for the built-in RDMA transport: on the stand-in for libibverbs, or with
 // TUTTI_TEST_RDMA_PREFIX on the devices whose names are that prefix, a host's number and "r".
 Environment with_verbs();
