@@ -58,9 +58,10 @@ TEST(Sockets, EncryptDataUnderAPreSharedKey) {
     const Peer peer(actor);
     exchange_at_random(peer, 3);
     actor.barrier();
-    // What rank 1's kernel holds of a message that it has yet to receive.
+    // What rank 1's kernel holds of a message that it has yet to receive. The lane is in use
+    // already, as reading the greeting of a new one can take the message along.
     if (actor.rank == 0) {
-      EXPECT_TRUE(peer.send({1, 1}, label_of(1), Bytes(1000, std::byte{'a'})));
+      EXPECT_TRUE(peer.send({1, 0}, label_of(1), Bytes(1000, std::byte{'a'})));
     }
     std::string seen;
     const auto peek = [&] {
@@ -76,7 +77,7 @@ TEST(Sockets, EncryptDataUnderAPreSharedKey) {
     if (actor.rank == 1) {
       EXPECT_TRUE(eventually(peek));
       EXPECT_THAT(seen, testing::Not(testing::HasSubstr("aaaaaaaa")));
-      EXPECT_EQ(peer.receive({0, 1}, label_of(1), 1000), Bytes(1000, std::byte{'a'}));
+      EXPECT_EQ(peer.receive({0, 0}, label_of(1), 1000), Bytes(1000, std::byte{'a'}));
     }
     actor.barrier();
   });
