@@ -108,10 +108,12 @@ class Probe {
   uint64_t sends_ = 0;
   uint64_t receives_ = 0;
   double bytes_moved_ = 0;  // Both ways.
+  bool is_bulk_ = false;    // Not read from the announcement, which the network may be writing.
   bool finished_ = false;
 };
 
 void Probe::post_pieces(const ProbeRound& round) {
+  is_bulk_ = round.piece_bytes >= kProbePieceBytes;
   const size_t bytes = std::min(round.piece_bytes, buffers_.piece_bytes);
   for (uint32_t piece = 0; piece < std::min(round.pieces, kMostPieces); ++piece) {
     receives_ = network_.receive(route_, kLabel, {buffers_.base, bytes, buffers_.memory});
@@ -122,7 +124,6 @@ void Probe::post_pieces(const ProbeRound& round) {
 }
 
 void Probe::wait() {
-  const bool is_bulk = announcement_.piece_bytes >= kProbePieceBytes;
   const Moment since = ControlClock::now();
   Moment last_moved = since;
   Moment next_look = since + kControlTick;
@@ -131,7 +132,7 @@ void Probe::wait() {
     const Moment now = ControlClock::now();
     if (network_.progress()) {
       last_moved = now;
-    } else if (!is_bulk && seconds_since(last_moved) < kStayAwakeSeconds) {
+    } else if (!is_bulk_ && seconds_since(last_moved) < kStayAwakeSeconds) {
       std::this_thread::yield();
     } else if (now < next_look) {
       network_.sleep(kControlTick);
