@@ -11,6 +11,7 @@ namespace tutti::cuda {
 
 inline constexpr int kMaxWholeRanks = 16384;
 
+// NOLINTNEXTLINE(bugprone-tagged-union-member-count): it takes the stamp for the union's tag.
 struct alignas(8) Announcement {
   Stamp stamp;
   struct Cut {
