@@ -1,4 +1,5 @@
 #include "control/job.h"
+#include "control/session/rank_session.h"
 
 namespace tutti::test {
 namespace {
@@ -64,6 +65,24 @@ TEST(Shrink, SurvivesASecondDeath) {
     EXPECT_THAT(parent->failed_ranks(), testing::ElementsAre(0, 3));
     EXPECT_THAT(parent->shrink(parent->failed_ranks(), actor.settings, {})->all_gather(actor.rank),
                 testing::ElementsAre(1, 2));
+  });
+}
+
+// The order of the two is a race in a real job, so this hands them to the site itself.
+TEST(FailedRanks, IncludeACulpritWhoseProbeFailsAfterTheFaultHasArrived) {
+  run_job({2, 1, 2}, [](Actor& actor) {
+    const auto session = actor.join();
+    actor.barrier();
+    if (actor.rank == 0) {
+      {
+        const ControlLock lock = lock_control();
+        Site& site = dynamic_cast<RankSession&>(*session).site();
+        site.raise({ncclRemoteError, 1, "rank 1 has left or died"});
+        site.neighbours().lose_contact(1, {Presence::Gone}, {LinkEnd::Cause::Refused, ""});
+      }
+      EXPECT_THAT(session->failed_ranks(), testing::ElementsAre(1));
+    }
+    actor.barrier();
   });
 }
 

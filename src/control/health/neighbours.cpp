@@ -95,7 +95,15 @@ void Neighbours::befriend(const std::shared_ptr<Link>& link, int rank, bool answ
 void Neighbours::lose_contact(int rank, Standing standing, const LinkEnd& end) {
   if (end.cause == LinkEnd::Cause::Local) return;
   if (end.cause == LinkEnd::Cause::Unreachable) return declare_unreachable(rank, end);
-  for (const int each : roster_.ranks_at_site_of(rank)) block_.note_departure(each, standing);
+  // note_departure() takes a silence after a fault for an effect of it. The culprit's is the cause.
+  const auto fault = block_.fault();
+  const bool may_be_the_cause =
+      standing.presence == Presence::Gone &&
+      (!fault || (roster_.has(fault->culprit) && roster_.same_site(rank, fault->culprit)));
+  for (const int each : roster_.ranks_at_site_of(rank)) {
+    may_be_the_cause ? block_.advance_standing(each, standing)
+                     : block_.note_departure(each, standing);
+  }
 }
 
 void Neighbours::declare_unreachable(int rank, const LinkEnd& end) {
