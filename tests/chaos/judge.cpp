@@ -88,9 +88,12 @@ bool Judge::is_justified(const Complaint& complaint) const {
   Mention first = first_mention_in(message, team);
   // The second half of a split numbers the ranks anew.
   const bool may_be_renumbered = complaint.place == kInSplit || is_quoted;
+  // One number may fit two ranks of a process, each in its own communicator.
+  const auto order = [&](const Mention& mention) {
+    return std::pair(mention.start, mention.rank < 0 || is_witness(mention.rank));
+  };
   for (size_t part = is_quoted ? 0 : 1; may_be_renumbered && part < plan_.teams.size(); ++part)
-    first =
-        std::ranges::min(first, first_mention_in(message, plan_.teams[part]), {}, &Mention::start);
+    first = std::ranges::min(first, first_mention_in(message, plan_.teams[part]), {}, order);
   const int named = first.rank;
   if (named < 0) {
     const pid_t pid = pids_[plan_.process_of[plan_.culprit]];
