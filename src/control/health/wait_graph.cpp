@@ -6,6 +6,8 @@
 namespace tutti {
 
 Suspicion suspicion_of(const RankReport& report, uint64_t number) noexcept {
+  // It may have made the call since it was last heard of. A rank that does wait for it fails soon.
+  if (report.standing.presence == Presence::Gone) return Suspicion::Slight;
   if (report.standing.presence != Presence::Present) {
     return report.tally.collectives < number || number == 0 || report.standing.casualty()
                ? Suspicion::Certain

@@ -12,7 +12,7 @@ namespace tutti {
 enum class Suspicion : uint8_t {
   Certain,     // It has not made the call, is stopped, has left, or waits for something else.
   Unanswered,  // Its host says nothing.
-  Slight,      // It has made the call, and runs.
+  Slight,      // It has made the call and runs, or has left with its last call unknown.
 };
 // A number of 0 stands for a call whose place in the rank's journal is unknown.
 Suspicion suspicion_of(const RankReport& report, uint64_t number) noexcept;
