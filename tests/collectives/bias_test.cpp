@@ -58,6 +58,30 @@ void expect_biased(Worker& worker, Buffer& buffer, const Operation& call, bool i
       << describe(call);
 }
 
+// The Broadcast reads rank 0's output, and puts it behind the output of every rank.
+void expect_bias_before_next_call(Worker& worker, Buffer& buffer, bool in_place) {
+  Rank& rank = worker.first_rank();
+  const Operation call{.type = ncclInt32, .op = Operator::Sum, .count = 1000};
+  const Bytes bias = values_of(call, worker.world_size() + rank.number());
+  Bytes contents = values_of(call, rank.number());
+  contents.insert(contents.end(), bias.begin(), bias.end());
+  buffer.write(contents.data(), contents.size());
+  std::byte* const output = buffer.data() + (in_place ? 0 : contents.size());
+  const size_t copy = 3 * bias.size();
+  MUST(in_group([&] {
+    ncclComm_t comm = worker.everyone().handle();
+    const cudaStream_t stream = rank.stream(worker.kind());
+    MUST(find_call()(buffer.data(), output, call.count, call.type, ncclSum, comm, stream,
+                     buffer.data() + bias.size()));
+    return ncclBroadcast(output, buffer.data() + copy, call.count, call.type, 0, comm, stream);
+  }));
+  buffer.fetch(copy + bias.size(), Lane::Usual);
+  rank.wait();
+  const Bytes expected =
+      expected_of(call, worker.placement(), values_of(call, worker.world_size()));
+  EXPECT_TRUE(std::equal(expected.begin(), expected.end(), buffer.fetched() + copy)) << in_place;
+}
+
 void expect_every_type_and_operator(const Placement& placement) {
   if (find_call() == nullptr) GTEST_SKIP() << "It needs scripts/virtual-gpus --machine xgmi.";
   run_world(placement, [](Worker& worker) {
@@ -75,6 +99,8 @@ void expect_every_type_and_operator(const Placement& placement) {
         expect_biased(worker, buffer, call, random.one_in(2));
       }
     }
+    for (const bool in_place : {false, true})
+      expect_bias_before_next_call(worker, buffer, in_place);
     worker.barrier();
   });
 }

@@ -18,7 +18,18 @@ constexpr size_t kCallsPerTurn = kMaxCallsPerLaunch;
 
 bool does_nothing(const Call& call, int ranks) noexcept {
   return ranks == 1 && !is_point_to_point(call.kind) && call.input == call.output &&
-         call.op != ReduceOp::PreMulSum;
+         call.op != ReduceOp::PreMulSum && call.bias == nullptr;
+}
+
+// A turn ends with a call that has a bias, as the next call may read what that gives.
+size_t collectives_of_turn(std::span<Lane* const> lanes) noexcept {
+  size_t count = std::min(lanes[0]->calls.size(), kCallsPerTurn);
+  for (const Lane* lane : lanes) {
+    for (size_t index = 0; index < count; ++index) {
+      if (lane->calls[index]->bias != nullptr) count = index + 1;
+    }
+  }
+  return count;
 }
 
 // Only ranks that share a context wait for each other's queues.
@@ -61,12 +72,6 @@ class Group {
           return a.is_transfers == b.is_transfers &&
                  a.executor->session().id() == b.executor->session().id();
         }));
-      }
-      for (const Task& task : tasks) {
-        if (task.call.bias == nullptr) continue;
-        auto& executor = static_cast<GpuExecutor&>(*task.executor);
-        enter(executor);
-        launch_bias(executor, task.call);
       }
       launch_one_sided(one_sided_);
       for (GpuExecutor* executor : entered_) executor->linger();
@@ -230,16 +235,24 @@ class Group {
     return sends_ == receives_;
   }
 
-  // The work waits for all the lanes' streams, and they all wait for it.
+  // Lanes of collectives have equally many calls left.
   void launch_rest(std::span<Lane* const> lanes) {
     portions_.clear();
+    biased_.clear();
+    const size_t collectives = lanes[0]->is_transfers ? 0 : collectives_of_turn(lanes);
     for (Lane* lane : lanes) {
       if (lane->calls.empty()) continue;
       lane->executor->crew().note_launch(*lane);
-      portions_.push_back({lane, lane->is_transfers ? lane->calls.size()
-                                                    : std::min(lane->calls.size(), kCallsPerTurn)});
+      portions_.push_back({lane, lane->is_transfers ? lane->calls.size() : collectives});
+      const Call* const last = lane->calls[portions_.back().calls - 1];
+      if (last->bias != nullptr) biased_.emplace_back(lane->executor, last);
     }
-    if (portions_.empty()) return;
+    if (!portions_.empty()) launch_turn(lanes);
+    for (const auto& [executor, call] : biased_) launch_bias(*executor, *call);
+  }
+
+  // The work waits for all the lanes' streams, and they all wait for it.
+  void launch_turn(std::span<Lane* const> lanes) {
     const Lane& lead = *portions_[0].lane;
     const driver::LaunchTurn turn = turn_for(lanes);
     StreamOrder& order = lead.executor->order();
@@ -257,6 +270,7 @@ class Group {
   std::vector<const Task*> one_sided_;
   std::vector<GpuExecutor*> entered_;
   std::vector<Portion> portions_;
+  std::vector<std::pair<GpuExecutor*, const Call*>> biased_;
   std::vector<std::pair<int, int>> sends_, receives_;
 };
 
