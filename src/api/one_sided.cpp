@@ -21,8 +21,7 @@ void check_gpu_reach(comm::Communicator& own, int peer, int index, int context) 
   } else if (!own.executor().relays_puts()) {
     own.refuse(ncclInvalidUsage,
                "in a communicator of one host, one-sided calls on GPUs stay within an LSA team, "
-               "and this rank shares none with "
-               "rank {}; use ncclSend and ncclRecv",
+               "and this rank shares none with rank {}; use ncclSend and ncclRecv",
                peer);
   } else if (!own.registrations().has_had_window()) {
     own.refuse(ncclInvalidUsage, "signals on GPUs come with windows; first register a window");

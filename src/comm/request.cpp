@@ -6,6 +6,7 @@
 #include "comm/communicator.h"
 #include "host/host.h"
 #include "host/submit/streams.h"
+#include "schedule/footprint.h"
 
 namespace tutti::comm {
 namespace {
@@ -146,9 +147,7 @@ void take_buffers(const Communicator& comm, const Request& request, Call& call) 
 [[gnu::cold]] void take_bias(const Communicator& comm, const void* bias, Call& call) {
   const size_t bytes = call.segment_bytes();
   check_buffer(comm, call, bias, bytes, "acc");
-  const auto start = reinterpret_cast<uintptr_t>(bias);
-  const auto output = reinterpret_cast<uintptr_t>(call.output);
-  if (start < output + bytes && output < start + bytes) {
+  if (overlap(bias, bytes, call.output, bytes)) {
     comm.refuse(ncclInvalidArgument, "acc and recvbuff overlap; keep them apart");
   }
   call.bias = bias;

@@ -125,8 +125,9 @@ void Attendance::call_off(const Fault& fault) noexcept {
     if (parent_->is_open()) parent_->call_off(ticket_, fault);
     // Only a guest with relays is surely part of the meeting that this process may have.
     bool has_told_guests = false;
-    for (const wire::Node& node : path) {
-      has_told_guests |= path.size() > 1 && hub_.meetings().call_off_if_here(node.key, fault);
+    if (path.size() > 1) {
+      for (const wire::Node& node : path)
+        has_told_guests |= hub_.meetings().call_off_if_here(node.key, fault);
     }
     // An answer shows that the reason has arrived, even over a link that was still dialling.
     const auto has_been_heard = [&] {

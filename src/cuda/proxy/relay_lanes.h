@@ -7,6 +7,7 @@
 #include "cuda/faults/board.h"
 #include "protocol/gpu_network.h"
 #include "protocol/gpu_relay.h"
+#include "schedule/footprint.h"
 
 namespace tutti::cuda {
 
@@ -31,8 +32,7 @@ class RelayLanes {
   bool write_to(const std::byte* place, size_t bytes) const noexcept {
     for (uint32_t lane = 0; lane < kMostRelayLanes; ++lane) {
       const RelayLane& copy = page_.lanes[lane];
-      if (!is_idle(lane) && copy.to < uintptr_t(place + bytes) &&
-          uintptr_t(place) < copy.to + copy.bytes) {
+      if (!is_idle(lane) && overlap(place, bytes, reinterpret_cast<void*>(copy.to), copy.bytes)) {
         return true;
       }
     }

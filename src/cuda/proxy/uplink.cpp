@@ -148,9 +148,8 @@ void Uplink::report_blocked_copy() noexcept {
   }
   log::alert(
       "rank {}: stall: no RDMA port that reaches its GPU works, and for {:.0f} s CUDA has held up "
-      "the "
-      "copy that takes their place, probably behind a cudaFree or a kernel's first launch; repair "
-      "the ports, or set NCCL_NET_GDR_LEVEL=LOC",
+      "the copy that takes their place, probably behind a cudaFree or a kernel's first launch; "
+      "repair the ports, or set NCCL_NET_GDR_LEVEL=LOC",
       whole_.rank(), seconds);
 }
 
