@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include <random>
+#include <utility>
 
 #include "base/error.h"
 
