@@ -1,1 +1,1 @@
-target_link_libraries(tutti_cli_bench PUBLIC tutti_driver tutti_cli_html)
+target_link_libraries(tutti_cli_bench PUBLIC tutti_driver tutti_cli_html tutti_cli_meeting)

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <vector>
 
-#include "base/fd.h"
 #include "bench/plan.h"
+#include "meeting/channel.h"
 
 namespace tutti::cli::bench {
 
@@ -15,7 +15,7 @@ inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// Member 0 gets a socket to each other member, in order. Those get one, to member 0.
-std::vector<Fd> meet(const Plan& plan, int member);
+// Member 0 gets a channel to each other member, in order. Those get one, to member 0.
+std::vector<Channel> meet(const Plan& plan, int member);
 
 }  // namespace tutti::cli::bench

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "base/settings.h"
-#include "bench/launcher.h"
 #include "bench/library.h"
 #include "bench/workload.h"
 #include "common/command.h"
+#include "meeting/launcher.h"
 
 namespace tutti::cli::bench {
 
@@ -34,6 +34,7 @@ struct Layout {
   bool pretends_gpus = false;
   std::optional<Launcher> launcher;  // Absent where this program starts the processes.
   MeetingPoint meeting_point;
+  Settings meeting_settings;  // For the secret and the interfaces.
 
   int all_threads() const { return processes * threads; }
   int ranks() const { return all_threads() * ranks_per_thread; }

@@ -7,8 +7,11 @@
 #include <cstdlib>
 
 #include "base/call.h"
+#include "base/log.h"
 #include "common/units.h"
+#include "control/messages/secret.h"
 #include "driver/vendor.h"
+#include "plugin/conf_file.h"
 
 namespace tutti::cli::bench {
 namespace {
@@ -95,6 +98,20 @@ void lay_out_own(const Request& request, Layout& layout) {
   layout.meeting_point = {"", fmt::format("{}-{}", getpid(), now)};
 }
 
+Settings settings_for_meeting(const MeetingPoint& point) {
+  if (point.host.empty()) {
+    Settings settings;
+    settings.secret = kNoSecret;  // The kernel says which user is at the other end.
+    return settings;
+  }
+  // An environment plugin starts once in a process, and that is left to the library under test.
+  // So is any complaint about the settings.
+  log::silence();
+  std::vector<ConfigProblem> problems;
+  apply_conf_files(problems);
+  return read_settings();
+}
+
 Layout plan_layout(const Request& request) {
   if (int(request.as_threads) + int(request.as_processes) + int(request.as_group) > 1) {
     refuse("choose one of --threads, --processes and --group");
@@ -111,6 +128,7 @@ Layout plan_layout(const Request& request) {
   } else {
     lay_out_own(request, layout);
   }
+  layout.meeting_settings = settings_for_meeting(layout.meeting_point);
   layout.pretended_hosts = request.hosts.value_or(0);
   layout.pretends_gpus = request.pretends_gpus;
   if (layout.pretended_hosts > layout.processes && !layout.pretends_gpus) {

@@ -53,11 +53,10 @@ void Team::exchange(std::span<std::byte> slots) {
 }
 
 void Team::send_to(size_t link, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t sent = send(links_[link].get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno == EINTR) continue;
-    if (sent < 0) fail(ncclRemoteError, "rank {} left the run", rank_behind(link));
-    bytes = bytes.subspan(size_t(sent));
+  try {
+    links_[link].write(bytes, Moment::max());
+  } catch (const Error&) {
+    fail(ncclRemoteError, "rank {} left the run", rank_behind(link));
   }
 }
 
@@ -65,7 +64,7 @@ void Team::receive_from(size_t link, std::span<std::byte> bytes) {
   // A stuck rank reports itself first; failing that member 0 names it, and then is named itself.
   const double patience = plan_.timeout_seconds * (member_ == 0 ? 1.5 : 2);
   for (const auto start = Clock::now(); !bytes.empty();) {
-    const ssize_t got = recv(links_[link].get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+    const ssize_t got = recv(links_[link].fd(), bytes.data(), bytes.size(), MSG_DONTWAIT);
     if (got > 0) {
       bytes = bytes.subspan(size_t(got));
     } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
@@ -73,7 +72,7 @@ void Team::receive_from(size_t link, std::span<std::byte> bytes) {
     } else if (is_about_to_start_ && seconds_since(start) < kWakefulSeconds) {
       sched_yield();
     } else {
-      pollfd pending{links_[link].get(), POLLIN, 0};
+      pollfd pending{links_[link].fd(), POLLIN, 0};
       if (poll(&pending, 1, 100) == 0 && patience > 0 && seconds_since(start) > patience) {
         fail(ncclTimeout, "rank {} has not answered for {} s", rank_behind(link), patience);
       }

@@ -42,7 +42,7 @@ class Team {
   const Plan& plan_;
   int member_;
   Progress& progress_;
-  std::vector<Fd> links_;
+  std::vector<Channel> links_;
   bool is_about_to_start_ = false;
 };
 

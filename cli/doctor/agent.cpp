@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "control/rpc/dialler.h"
 #include "doctor/examination.h"
 #include "doctor/transfer.h"
 #include "transport/interfaces.h"
@@ -30,7 +31,7 @@ Json error_answer(const std::string& error) { return Json::object({{"error", err
 
 }  // namespace
 
-Json make_card(const Options& options, const bench::Launcher& launcher) {
+Json make_card(const Options& options, const Launcher& launcher) {
   const Member self = identify_this_process(options.settings).member;
   const char* node = std::getenv("SLURMD_NODENAME");
   return Json::object({{"protocol", kDoctorProtocol},

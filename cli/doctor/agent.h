@@ -11,9 +11,10 @@
 #include <map>
 #include <memory>
 
-#include "doctor/channel.h"
 #include "doctor/options.h"
 #include "doctor/report.h"
+#include "meeting/channel.h"
+#include "meeting/entrance.h"
 
 namespace tutti::cli::doctor {
 
@@ -45,6 +46,6 @@ class Agent {
 };
 
 // A process's first message.
-Json make_card(const Options& options, const bench::Launcher& launcher);
+Json make_card(const Options& options, const Launcher& launcher);
 
 }  // namespace tutti::cli::doctor

@@ -43,7 +43,7 @@ class DoctorCommand final : public Command {
                  "Limit for the driver to answer, and for the all-reduce (60s)",
                  options_.timeout_seconds, time_up_to(600));
     usage.option("--rendezvous", "HOST:PORT", "Where a launcher's first process awaits the others",
-                 options_.meeting_point, bench::parse_meeting_point);
+                 options_.meeting_point, parse_meeting_point);
     usage.option("--wait", "TIME", "How long it awaits them (30s)", options_.wait_seconds,
                  time_up_to(1800));
     usage.option("--rounds", "N", "The most partners with which a host is measured (8)",
@@ -58,7 +58,7 @@ class DoctorCommand final : public Command {
     std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, no status could be read.
     load_environment_quietly();
     options_.settings = read_settings();
-    const std::optional<bench::Launcher> launcher = bench::find_launcher();
+    const std::optional<Launcher> launcher = find_launcher();
     if (launcher && launcher->processes > 1) return examine_job(options_, *launcher, format);
 
     if (options_.meeting_point)

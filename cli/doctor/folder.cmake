@@ -1,1 +1,1 @@
-target_link_libraries(tutti_cli_doctor PUBLIC tutti_cli_run tutti_cli_config tutti_control)
+target_link_libraries(tutti_cli_doctor PUBLIC tutti_cli_run tutti_cli_config tutti_cli_meeting)

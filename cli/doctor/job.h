@@ -6,6 +6,6 @@
 namespace tutti::cli::doctor {
 
 // Rank 0 shows the report, and every process returns its verdict.
-Exit examine_job(const Options& options, const bench::Launcher& launcher, Format format);
+Exit examine_job(const Options& options, const Launcher& launcher, Format format);
 
 }  // namespace tutti::cli::doctor

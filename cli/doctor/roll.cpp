@@ -44,7 +44,7 @@ std::vector<std::string> silent_hosts(const Roll& roll) {
   for (const auto& [rank, attendee] : roll.attendees) {
     heard.insert(attendee.card["node"].text().value_or(""));
   }
-  std::vector<std::string> hosts = bench::hosts_of_slurm_step();
+  std::vector<std::string> hosts = hosts_of_slurm_step();
   std::erase_if(hosts, [&](const std::string& host) { return heard.contains(host); });
   return hosts;
 }

@@ -1,9 +1,10 @@
 // Rank 0's roll call of the launcher's processes.
 #pragma once
 
-#include "doctor/channel.h"
 #include "doctor/options.h"
 #include "doctor/report.h"
+#include "meeting/channel.h"
+#include "meeting/entrance.h"
 
 namespace tutti::cli::doctor {
 

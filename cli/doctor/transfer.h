@@ -1,7 +1,7 @@
 // The two ends of one measurement of a path.
 #pragma once
 
-#include "doctor/channel.h"
+#include "meeting/channel.h"
 
 namespace tutti::cli::doctor {
 

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "shell.h"
+#include "transport/socket.h"
 
 namespace tutti::cli {
 namespace {
@@ -198,6 +199,51 @@ TEST(Bench, NamesALaunchedRankThatIsAbsentOrDiffers) {
               HasSubstr("rank 1 did not arrive"));
   EXPECT_THAT(run_script(world + "RANK=1 tutti bench -e 1K & RANK=0 tutti bench; wait").errors,
               HasSubstr("rank 1 was given other options"));
+}
+
+// `rank N OPTION...` starts one of two processes, which meet over TCP at $host:$port.
+Outcome run_across_hosts(const char* host, const std::string& script) {
+  const int port = Socket::listen_on({false, {127, 0, 0, 1}, 0}).own_address().value().port;
+  return run_script(fmt::format(R"(
+    export WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 XDG_CONFIG_HOME=$PWD; host={} port={}
+    rank() {{ RANK=$1 tutti bench {} --sizes 1K --json --rendezvous $host:$port "${{@:2}}"; }}
+    await_listener() {{ until (: <>/dev/tcp/127.0.0.1/$port) 2>/dev/null; do sleep 0.02; done; }}
+    {})",
+                                host, port, kBriefly, script));
+}
+
+TEST(Bench, TurnsAwayAnotherSecretAndGoesOnWaiting) {
+  const Outcome outcome = run_across_hosts("127.0.0.1", R"(
+    rank 0 & await_listener
+    TUTTI_SECRET=barley rank 1 -d half && exit 9
+    rank 1 && wait $!)");
+  expect_all_verified(outcome, 1);
+  EXPECT_THAT(outcome.errors, HasSubstr("the secret was not accepted; set TUTTI_SECRET"));
+}
+
+TEST(Bench, TakesTheSecretFromAConfigurationFile) {
+  expect_all_verified(run_across_hosts("127.0.0.1", R"(
+    echo TUTTI_SECRET=sesame >nccl.conf
+    NCCL_CONF_FILE=nccl.conf rank 0 & TUTTI_SECRET=sesame rank 1 && wait $!)"),
+                      1);
+}
+
+TEST(Bench, IsNotHeldUpBySilentConnections) {
+  expect_all_verified(run_across_hosts("127.0.0.1", R"(
+    rank 0 & await_listener
+    for i in {1..20}; do exec {idle}<>/dev/tcp/127.0.0.1/$port; done
+    rank 1 && wait $!)"),
+                      1);
+}
+
+TEST(Bench, ListensOnlyOnTheChosenInterfaces) {
+  // The resolver reads 127.1 as 127.0.0.1, but to the command it is a name.
+  const Outcome outcome = run_across_hosts("127.1", R"(
+    rank 0 & await_listener
+    (: <>/dev/tcp/127.0.0.2/$port) 2>/dev/null && echo "another address answers" >&2
+    rank 1 && wait $!)");
+  expect_all_verified(outcome, 1);
+  EXPECT_EQ(outcome.errors, "");
 }
 
 TEST(CompareMpi, VerifiesAndComparesEveryCollective) {

@@ -7,10 +7,11 @@
 #include <random>
 #include <set>
 
-#include "doctor/channel.h"
+#include "control/messages/identity.h"
 #include "doctor/differences.h"
 #include "doctor/fabric.h"
 #include "doctor/system.h"
+#include "meeting/channel.h"
 
 namespace tutti::cli::doctor {
 namespace {

@@ -1,11 +1,12 @@
-#include "doctor/channel.h"
+#include "meeting/channel.h"
 
 #include <arpa/inet.h>
+#include <poll.h>
 
 #include <climits>
 #include <system_error>
 
-namespace tutti::cli::doctor {
+namespace tutti::cli {
 namespace {
 
 size_t bytes_moved_by(const Transfer& step) {
@@ -15,10 +16,7 @@ size_t bytes_moved_by(const Transfer& step) {
 
 }  // namespace
 
-Moment deadline_in(double seconds) {
-  return ControlClock::now() +
-         std::chrono::duration_cast<ControlClock::duration>(std::chrono::duration<double>(seconds));
-}
+Moment deadline_in(double seconds) { return seconds_after(ControlClock::now(), seconds); }
 
 void Channel::await(short events, Moment deadline) const {
   const double left = -seconds_since(deadline);
@@ -66,29 +64,9 @@ Json Channel::receive(Moment deadline) const {
   }
 }
 
-Entrance::Entrance(uint64_t local_name, FindToken find)
-    : doorway_(local_name,
-               {std::move(find),
-                [this](Handshake& handshake) {
-                  guests_.push_back({handshake.take_connection().socket, handshake.token()});
-                },
-                [](const Error& shortage) { throw shortage; }}) {}
-
-std::vector<SocketAddress> Entrance::listen_on(const std::vector<SocketAddress>& addresses) {
-  listeners_ = doorway_.listen_on(addresses);
-  return addresses_of(listeners_);
-}
-
-std::vector<Entrance::Guest> Entrance::admit(PollSet& set) {
-  doorway_.add_to(set);
-  set.wait(kControlTick);
-  doorway_.advance(set);
-  return std::exchange(guests_, {});
-}
-
 int integer_from(const Json& json, int otherwise) {
   const double number = json.number().value_or(-1);
   return number >= 0 && number <= INT_MAX ? int(number) : otherwise;
 }
 
-}  // namespace tutti::cli::doctor
+}  // namespace tutti::cli

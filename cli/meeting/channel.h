@@ -1,14 +1,13 @@
-// Connections between the processes of `tutti doctor`. They are opened as the library opens its
-// own, so a caller must prove a token before anything else of it is read.
+// A connection between two processes of a job of the command.
 #pragma once
 
 #include <span>
 
 #include "common/json.h"
-#include "control/rpc/dialler.h"
-#include "control/rpc/doorway.h"
+#include "control/messages/clock.h"
+#include "transport/socket.h"
 
-namespace tutti::cli::doctor {
+namespace tutti::cli {
 
 Moment deadline_in(double seconds);
 
@@ -34,30 +33,7 @@ class Channel {
   Socket socket_;
 };
 
-// A Doorway, and the callers that it has let in.
-class Entrance {
- public:
-  struct Guest {
-    Socket socket;
-    Token token;
-  };
-
-  Entrance(uint64_t local_name, FindToken find);
-  Entrance(const Entrance&) = delete;
-  Entrance& operator=(const Entrance&) = delete;
-
-  // Returns the addresses with their ports.
-  std::vector<SocketAddress> listen_on(const std::vector<SocketAddress>& addresses);
-  // Waits a moment for a caller, or for the others in the set.
-  std::vector<Guest> admit(PollSet& set);
-
- private:
-  std::vector<Guest> guests_;
-  Doorway doorway_;
-  Listeners listeners_;
-};
-
 // A whole number from another process, or `otherwise` if it is none or out of range.
 int integer_from(const Json& json, int otherwise = -1);
 
-}  // namespace tutti::cli::doctor
+}  // namespace tutti::cli

@@ -1,4 +1,4 @@
-#include "bench/launcher.h"
+#include "meeting/launcher.h"
 
 #include <cstdlib>
 #include <functional>
@@ -7,7 +7,7 @@
 #include "common/input_error.h"
 #include "common/units.h"
 
-namespace tutti::cli::bench {
+namespace tutti::cli {
 namespace {
 
 constexpr int kLastPort = 65535;
@@ -54,4 +54,4 @@ std::vector<std::string> hosts_of_slurm_step() {
   return expand_slurm_hosts(list == nullptr ? "" : list);
 }
 
-}  // namespace tutti::cli::bench
+}  // namespace tutti::cli

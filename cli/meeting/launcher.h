@@ -8,7 +8,7 @@
 
 #include "base/host_patterns.h"
 
-namespace tutti::cli::bench {
+namespace tutti::cli {
 
 // Where the first process waits for the others.
 struct MeetingPoint {
@@ -37,4 +37,4 @@ MeetingPoint parse_meeting_point(std::string_view text);
 // Empty outside a step.
 std::vector<std::string> hosts_of_slurm_step();
 
-}  // namespace tutti::cli::bench
+}  // namespace tutti::cli

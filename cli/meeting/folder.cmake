@@ -1,0 +1,1 @@
+target_link_libraries(tutti_cli_meeting PUBLIC tutti_control)
