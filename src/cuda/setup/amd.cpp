@@ -9,6 +9,7 @@
 #include "cuda/faults/board.h"
 #include "cuda/submit/encoder.h"
 #include "cuda/submit/launch.h"
+#include "protocol/gpu_plan.h"
 
 namespace tutti::cuda {
 namespace {

@@ -1,6 +1,7 @@
 #include "cuda/setup/tuning.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "control/setup/survey.h"
 #include "cuda/rank/geometry.h"
