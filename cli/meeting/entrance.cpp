@@ -3,17 +3,15 @@
 namespace tutti::cli {
 
 Entrance::Entrance(uint64_t local_name, FindToken find)
-    : doorway_(local_name,
-               {.find = std::move(find),
-                .admit =
-                    [this](Handshake& handshake) {
-                      guests_.push_back({handshake.take_connection().socket, handshake.token()});
-                    },
-                .out_of_descriptors = [](const Error& shortage) { throw shortage; },
-                .on_accepted =
-                    [](const Socket& caller) {
-                      return caller.is_tcp() || !caller.is_with_another_user();
-                    }}) {}
+    : doorway_(
+          local_name,
+          {.find = std::move(find),
+           .admit =
+               [this](Handshake& handshake) {
+                 guests_.push_back({handshake.take_connection().socket, handshake.token()});
+               },
+           .out_of_descriptors = [](const Error& shortage) { throw shortage; },
+           .on_accepted = [](const Socket& caller) { return !caller.is_with_another_user(); }}) {}
 
 std::vector<SocketAddress> Entrance::listen_on(const std::vector<SocketAddress>& addresses) {
   listeners_ = doorway_.listen_on(addresses);

@@ -73,7 +73,7 @@ Socket call_on_rank_zero(const MeetingPoint& point, const Token& token, double s
        pause = std::min(2 * pause, kControlTick)) {
     Dialler dialler(endpoint, {0, kSilenceSeconds});
     if (Socket socket = dial(dialler, deadline)) {
-      if (socket.is_tcp() || !socket.is_with_another_user()) return socket;
+      if (!socket.is_with_another_user()) return socket;
       fail(ncclInvalidUsage, "another user's process has taken its Unix socket");
     }
     // That rank 0 has left since says less than that it turned this process away.

@@ -211,6 +211,7 @@ std::optional<SocketAddress> Socket::peer_address() const noexcept {
 }
 
 bool Socket::is_with_another_user() const noexcept {
+  if (is_tcp_) return false;
   ucred peer{};
   socklen_t length = sizeof peer;
   return getsockopt(fd_, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.uid != geteuid();

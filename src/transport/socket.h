@@ -63,7 +63,7 @@ class Socket {
   std::optional<SocketAddress> peer_address() const noexcept;
 
   bool is_tcp() const noexcept { return is_tcp_; }
-  // For a local socket, whose name any user may take or call.
+  // Any user may take or call a local socket's name. False for TCP, where the kernel cannot tell.
   bool is_with_another_user() const noexcept;
 
   // Has the kernel probe an idle connection, so that state() shows a silent peer. 0 turns that off.

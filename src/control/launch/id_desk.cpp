@@ -90,8 +90,7 @@ class Clerk {
              },
          .on_accepted =
              [this](const Socket& socket) {
-               return (socket.is_tcp() || !socket.is_with_another_user()) &&
-                      say(socket, Banner{job_key_of(launch_)});
+               return !socket.is_with_another_user() && say(socket, Banner{job_key_of(launch_)});
              }}};
   } catch (const Error&) {
     if (!launch_.is_on_one_host || !Socket::connect_locally(job_key_of(launch_))) throw;
