@@ -40,20 +40,21 @@ std::vector<Channel> await_members(const Plan& plan, const Token& token) {
   const auto entrance = open_entrance(layout.meeting_point, token, layout.meeting_settings);
   const Moment deadline = deadline_in(seconds_to_meet(plan));
   std::map<uint64_t, Channel> members;
-  std::vector<Channel> in_order;
-  for (int member = 1; member < layout.all_threads(); ++member) {
-    while (!members.contains(uint64_t(member))) {
-      if (Clock::now() > deadline) {
-        fail(ncclTimeout, "rank {} did not arrive within {} s", member * layout.ranks_per_thread,
-             plan.timeout_seconds);
-      }
-      PollSet set;
-      for (Entrance::Guest& guest : entrance->admit(set)) {
-        admit(plan, Channel(std::move(guest.socket)), members);
-      }
+  while (members.size() + 1 < size_t(layout.all_threads())) {
+    if (Clock::now() > deadline) {
+      int absent = 1;
+      while (members.contains(uint64_t(absent))) ++absent;
+      fail(ncclTimeout, "rank {} did not arrive within {} s", absent * layout.ranks_per_thread,
+           plan.timeout_seconds);
     }
-    in_order.push_back(std::move(members.at(uint64_t(member))));
+    PollSet set;
+    for (Entrance::Guest& guest : entrance->admit(set)) {
+      admit(plan, Channel(std::move(guest.socket)), members);
+    }
   }
+  std::vector<Channel> in_order;
+  in_order.reserve(members.size());
+  for (auto& [member, channel] : members) in_order.push_back(std::move(channel));
   return in_order;
 }
 
