@@ -2,7 +2,12 @@
 
 namespace tutti::cli::bench {
 
-void Contender::select(const Workload& workload) { workload_ = workload; }
+void Contender::select(const Workload& workload) {
+  workload_ = workload;
+  const size_t bytes = workload.series.bytes_for(workload.count);
+  places_ = crew_.plan.places_in_group(bytes);
+  stride_ = stride_in_group(bytes);
+}
 
 size_t Contender::shift() const {
   return size_t(crew_.plan.method.unaligned_elements) * width_of(workload_.series.type);
@@ -23,7 +28,8 @@ void CopyFloor::enqueue(int calls) {
   const size_t bytes = workload_.series.bytes_for(workload_.count);
   for (int call = 0; call < calls; ++call) {
     crew_.for_each_rank([&](size_t, LocalRank& own) {
-      own.device->copy(own.plain.output.get(), own.plain.input.get(), bytes);
+      own.device->copy(own.plain.output.get() + offset_of_call(call),
+                       own.plain.input.get() + offset_of_call(call), bytes);
     });
   }
 }

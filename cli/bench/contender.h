@@ -21,8 +21,11 @@ class Contender {
   virtual bool is_collective() const = 0;
 
   const Workload& workload() const { return workload_; }
+  int places() const { return places_; }
+  // For the first call of a group. The others' buffers are so much further on.
   std::byte* input_of(size_t index) const;
   std::byte* output_of(size_t index) const;
+  size_t offset_of_call(int call) const { return call == 0 ? 0 : size_t(call % places_) * stride_; }
 
  protected:
   virtual const Buffers& buffers_of(size_t index) const { return crew_.ranks[index].plain; }
@@ -32,6 +35,9 @@ class Contender {
 
  private:
   size_t shift() const;
+
+  int places_ = 1;
+  size_t stride_ = 0;
 };
 
 // Copies a row's bytes from each rank's input buffer to its output buffer.

@@ -189,7 +189,12 @@ void LibraryContender::select(const Workload& workload) {
 void LibraryContender::enqueue(int calls) {
   in_group(calls > 1 || seats_.size() > 1, [&] {
     for (int call = 0; call < calls; ++call) {
-      for (const Seat& seat : seats_) issue_call(nccl_, workload_, seat.arguments);
+      for (const Seat& seat : seats_) {
+        Arguments arguments = seat.arguments;
+        arguments.input += offset_of_call(call);
+        arguments.output += offset_of_call(call);
+        issue_call(nccl_, workload_, arguments);
+      }
     }
   });
 }

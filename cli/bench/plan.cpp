@@ -22,11 +22,23 @@ std::vector<size_t> Plan::counts_for(const Series& swept) const {
   return counts;
 }
 
+size_t stride_in_group(size_t row_bytes) { return round_up(std::max<size_t>(row_bytes, 1), 512); }
+
+int Plan::places_in_group(size_t row_bytes) const {
+  const size_t room = buffer_bytes() - size_t(method.unaligned_elements) * sizeof(double);
+  return int(
+      std::clamp<size_t>(room / stride_in_group(row_bytes), 1, size_t(method.calls_per_iteration)));
+}
+
 size_t Plan::buffer_bytes() const {
   const size_t largest = *std::max_element(sizes.begin(), sizes.end());
   size_t bytes = 1;
   for (const Series& each : series)
     bytes = std::max(bytes, each.bytes_for(each.count_for(largest)));
+  // Past this, calls of a group share a place, as in nccl-tests.
+  constexpr size_t kMostBytesOfGroup = size_t{256} << 20;
+  const size_t of_group = size_t(method.calls_per_iteration) * stride_in_group(bytes);
+  bytes = std::max(bytes, std::min(of_group, kMostBytesOfGroup));
   bytes += size_t(method.unaligned_elements) * sizeof(double);
   return round_up(bytes, NCCL_WIN_REQUIRED_ALIGNMENT);
 }

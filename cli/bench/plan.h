@@ -68,6 +68,9 @@ struct Output {
 // Tutti and NCCL both tell hosts apart by NCCL_HOSTID, which this sets.
 void pretend_host(int host);
 
+// From one call's place in a buffer to the next one's.
+size_t stride_in_group(size_t row_bytes);
+
 struct Plan {
   std::vector<Entry> entries;
   bool measures_copy = false;
@@ -87,6 +90,8 @@ struct Plan {
   // The element counts of a sweep's rows. Neighbouring sizes that round alike give one row.
   std::vector<size_t> counts_for(const Series& swept) const;
   size_t buffer_bytes() const;
+  // How many calls of a group have buffers of their own, as a framework's tensors do.
+  int places_in_group(size_t row_bytes) const;
   // Differs between processes that were given different work.
   uint64_t digest() const;
 };

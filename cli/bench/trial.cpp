@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "bench/pattern.h"
 #include "common/units.h"
 
 namespace tutti::cli::bench {
@@ -187,11 +186,19 @@ void Trial::await() {
 }
 
 void Trial::write_inputs(uint64_t seed) {
+  for (int call = 0; call < contender_.places(); ++call)
+    write_inputs(pattern_of_call(seed, call), contender_.offset_of_call(call));
+}
+
+Pattern Trial::pattern_of_call(uint64_t seed, int call) const {
+  return {contender_.workload(), seed * uint64_t(contender_.places()) + uint64_t(call)};
+}
+
+void Trial::write_inputs(const Pattern& pattern, size_t offset) {
   const Workload& workload = contender_.workload();
-  const Pattern pattern(workload, seed);
   const size_t bytes = workload.segment_bytes();
   crew_.for_each_rank([&](size_t index, LocalRank& own) {
-    std::byte* output = contender_.output_of(index);
+    std::byte* output = contender_.output_of(index) + offset;
     for (const Source source : workload.output_sources(own.rank)) {
       // The complement, so that no element is right by chance.
       Period poison = pattern.output(source);
@@ -200,7 +207,7 @@ void Trial::write_inputs(uint64_t seed) {
       output += bytes;
     }
     for (int segment = 0; segment < workload.input_segments(own.rank); ++segment) {
-      own.device->fill({contender_.input_of(index) + size_t(segment) * bytes, bytes},
+      own.device->fill({contender_.input_of(index) + offset + size_t(segment) * bytes, bytes},
                        pattern.input(own.rank, segment));
     }
   });
@@ -212,26 +219,35 @@ void Trial::verify(uint64_t seed) {
   crew_.progress.begin(activity_);
   write_inputs(seed);
   if (method_.graph_launches > 0) {
-    capture(1, 1);
+    capture(1, contender_.places());
     launch_graphs(1);
   } else {
     crew_.team.barrier();
-    contender_.enqueue(1);
+    contender_.enqueue(contender_.places());
   }
   await();
   crew_.team.barrier();
 
-  const Pattern pattern(workload, seed);
+  uint64_t wrong = 0;
+  for (int call = 0; call < contender_.places(); ++call) {
+    wrong += count_wrong(pattern_of_call(seed, call), contender_.offset_of_call(call));
+  }
+  const std::vector<uint64_t> all = crew_.team.gather(wrong);
+  timing_.wrong = std::accumulate(all.begin(), all.end(), timing_.wrong.value_or(0));
+}
+
+uint64_t Trial::count_wrong(const Pattern& pattern, size_t offset) {
+  const Workload& workload = contender_.workload();
   uint64_t wrong = 0;
   crew_.for_each_rank([&](size_t index, LocalRank& own) {
-    std::span<const std::byte> segment(contender_.output_of(index), workload.segment_bytes());
+    std::span<const std::byte> segment(contender_.output_of(index) + offset,
+                                       workload.segment_bytes());
     for (const Source source : workload.output_sources(own.rank)) {
       wrong += count_wrong_on(*own.device, segment, pattern, pattern.output(source));
       segment = {segment.data() + segment.size(), segment.size()};
     }
   });
-  const std::vector<uint64_t> all = crew_.team.gather(wrong);
-  timing_.wrong = std::accumulate(all.begin(), all.end(), timing_.wrong.value_or(0));
+  return wrong;
 }
 
 }  // namespace tutti::cli::bench

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bench/contender.h"
+#include "bench/pattern.h"
 
 namespace tutti::cli::bench {
 
@@ -18,7 +19,7 @@ class Trial {
   // The same on all ranks.
   double expected_batch_seconds() const { return expected_batch_seconds_; }
   void time_batch();
-  // One call on fresh inputs and poisoned outputs, in a graph if the batches were.
+  // One iteration on fresh inputs and poisoned outputs, in a graph if the batches were.
   void verify(uint64_t seed);
 
   const Timing& timing() const { return timing_; }
@@ -29,7 +30,10 @@ class Trial {
     double enqueuing_seconds = 0;
   };
 
+  Pattern pattern_of_call(uint64_t seed, int call) const;
   void write_inputs(uint64_t seed);
+  void write_inputs(const Pattern& pattern, size_t offset);
+  uint64_t count_wrong(const Pattern& pattern, size_t offset);
   void choose_batch_length(double batch_seconds);
   void capture(int iterations, int calls);
   void launch_graphs(int launches, bool take_turns = true);
