@@ -1,6 +1,6 @@
 # Compiles the kernels and embeds them. A build without nvcc keeps what needs no GPU.
 list(FILTER sources EXCLUDE REGEX host_only)
-set(kernels bulk one_shot two_shot transfers one_sided chores)
+set(kernels bulk one_shot unrolled transfers one_sided chores)
 list(TRANSFORM kernels REPLACE .+ cuda/device/\\0.cu)
 
 # The same sources once more, as the width of a warp is a constant in them.
@@ -16,7 +16,8 @@ endif()
 if(NOT TUTTI_HAS_CUDA)
   set_property(TARGET tutti_cuda PROPERTY SOURCES
                cuda/host_only.cpp cuda/proxy/messages.cpp cuda/rank/geometry.cpp
-               cuda/rank/placement.cpp cuda/submit/ballot.cpp cuda/submit/plans.cpp)
+               cuda/rank/placement.cpp cuda/submit/ballot.cpp cuda/submit/phases.cpp
+               cuda/submit/plans.cpp)
   return()
 endif()
 

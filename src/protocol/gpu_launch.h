@@ -1,7 +1,7 @@
 // The arguments of Tutti's kernels. blockIdx.y picks the rank, as one launch may serve several.
 #pragma once
 
-#include "protocol/gpu_memory.h"
+#include "protocol/gpu_plan.h"
 
 namespace tutti::cuda {
 
@@ -73,6 +73,16 @@ struct Batch {
   Work works[kCapacity];  // [blockIdx.y][call]
 };
 inline constexpr int kBatchCapacity = 64;
+
+// One rank's calls whose plans are unrolled.
+inline constexpr int kUnrolledCapacity = 32;
+struct UnrolledBatch {
+  View view;
+  int calls;
+  bool is_brief;  // As in Batch.
+  Work works[kUnrolledCapacity];
+  Phases phases[kUnrolledCapacity];
+};
 
 // One rank's transfers in a launch. The first ones each start the list of a route, those within the
 // host before the remote ones.
@@ -150,6 +160,7 @@ struct AddBias {
 inline constexpr size_t kMaxArgumentBytes = 4096;
 static_assert(sizeof(Batch<kBatchCapacity>) <= kMaxArgumentBytes &&
               sizeof(TransferBatch) <= kMaxArgumentBytes && sizeof(Upload) <= kMaxArgumentBytes &&
-              sizeof(OneSidedBatch) <= kMaxArgumentBytes);
+              sizeof(OneSidedBatch) <= kMaxArgumentBytes &&
+              sizeof(UnrolledBatch) <= kMaxArgumentBytes);
 
 }  // namespace tutti::cuda

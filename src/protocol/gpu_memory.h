@@ -128,6 +128,8 @@ struct Geometry {
   int pipe_lanes = 0;
   int pipe_depth = 0;
   uint32_t warp_shared_bytes = 0;
+  uint32_t cached_tiles = 0;  // Of one slice for one peer, so many leave the slots in the L2 cache.
+  uint32_t rotating_warps = 1;  // A power of two: those at which successive calls start.
 
   uint32_t mailbox_bytes = 0;
   uint32_t finished_at = 0;  // uint64_t[block][peer]: the calls that it has done in place.

@@ -30,7 +30,7 @@ enum class Place : uint8_t { Input, Output, FromPeer, ToPeer, FromNetwork, ToNet
 struct alignas(16) OperandCode {
   uint16_t part;
   uint16_t index;  // A segment, a peer of the host, or a link to the network.
-  // Which of a network link's messages in each slice this is, and how many those are.
+  // Which of a link's messages in each slice this is, and how many those are.
   uint16_t message, messages;
   Place place;
   uint8_t step;                   // Within the move.
@@ -68,6 +68,27 @@ struct Slicing {
     return (channel == 0 && offset == 0) || bytes_left(channel, offset) > 0;
   }
 };
+
+// A plan of up to three phases among a few ranks of one host, which a kernel has unrolled. It
+// scatters pieces of the input, gets a piece of its own to share, and gathers pieces into the
+// output. Column p is the piece that goes to rank p or comes from it.
+inline constexpr int kMostUnrolledRanks = 8;
+struct Phases {
+  // Its own piece is in the input, or one rank sends it, or all ranks' terms add up to it.
+  enum class Middle : uint8_t { None, Load, Relay, Combine };
+
+  size_t segment_bytes, first_part_bytes;
+  uint32_t parts, input_segments, output_segments;  // Four bits for each column.
+  uint8_t loads, stores;                            // A bit for each column.
+  uint8_t scatters, terms, shares, gathers;         // A bit for each peer.
+  Middle middle;
+  bool gathers_late;    // What it gathers answers what it has scattered, so the next slice goes out
+                        // first.
+  uint8_t is_two_shot;  // 1 if a slice has two messages for each peer, and not one.
+};
+
+// That kernel holds a whole slice in registers.
+constexpr uint32_t most_unrolled_tiles(int ranks) { return ranks > 4 ? 1 : ranks > 2 ? 2 : 4; }
 
 // A piece of this size fits into 2 to this power tiles.
 constexpr uint32_t tile_shift_of(uint32_t piece_bytes, Protocol protocol) {

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "protocol/gpu_plan.h"
+
 namespace tutti {
 namespace {
 
@@ -11,8 +13,11 @@ namespace {
 constexpr double kModelSliceBytes = 128 << 10;
 // What processes that share a GPU exchange between two context switches.
 constexpr double kTimeSlicedRoundBytes = 64 << 20;
-// What a kernel that moves data through slots spends on its own instructions. Fitted to an H200.
-constexpr double kWalkSeconds = 8e-6, kTwoShotSeconds = 1.5e-6;
+// What a kernel that moves data through slots spends on its own instructions, if it walks its plan
+// or has it unrolled. Fitted to an H100.
+constexpr double kWalkSeconds = 8e-6, kUnrolledSeconds = 1.2e-6;
+// An unrolled slice is so short that its fence costs more than LL128's flags do.
+constexpr double kUnrolledSimpleShare = 0.85;
 
 struct LinkLoad {
   double hops = 0;      // Messages that wait for each other.
@@ -129,7 +134,11 @@ double one_host_seconds(const Cluster& cluster, Algorithm algorithm, Protocol pr
   if (local.shares_bandwidth) link.bandwidth /= cluster.ranks;
   double setup = 0;
   if (uses_slots_on_gpus(cluster, algorithm)) {
-    setup = kind == Collective::AllReduce ? kTwoShotSeconds : kWalkSeconds;
+    const bool is_unrolled = algorithm == Algorithm::Direct && protocol != Protocol::LL &&
+                             cluster.medium != Medium::StagedGpus &&
+                             cluster.ranks <= cuda::kMostUnrolledRanks;
+    setup = is_unrolled ? kUnrolledSeconds : kWalkSeconds;
+    if (is_unrolled && protocol == Protocol::Simple) link.bandwidth *= kUnrolledSimpleShare;
     link.latency *= local.protocols[size_t(protocol)].latency;
     link.bandwidth *= local.protocols[size_t(protocol)].bandwidth;
     // A slot is written and then read, where work in place only reads.

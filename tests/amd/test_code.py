@@ -86,7 +86,7 @@ class Code(unittest.TestCase):
                 self.assertEqual(memory_instructions(code), expected_primitives(architecture))
 
     def test_kernels_use_those_primitives(self) -> None:
-        for name in ("one_shot", "two_shot", "transfers", "bulk"):
+        for name in ("one_shot", "unrolled", "transfers", "bulk"):
             for architecture, code in self.objects_of(f"src/{name}").items():
                 used = {one for all_ in memory_instructions(code).values() for one in all_}
                 expected = expected_primitives(architecture)
@@ -96,7 +96,7 @@ class Code(unittest.TestCase):
                     self.assertLessEqual(wanted, used)
 
     def test_kernels_fit_the_gpu_and_need_no_library(self) -> None:
-        for name in ("one_shot", "two_shot", "transfers", "bulk", "one_sided", "chores"):
+        for name in ("one_shot", "unrolled", "transfers", "bulk", "one_sided", "chores"):
             for architecture, code in self.objects_of(f"src/{name}").items():
                 notes = inspect("llvm-readelf", "--notes", code)
                 most: dict[str, int] = {}

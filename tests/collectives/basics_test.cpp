@@ -182,26 +182,6 @@ SCENARIO(F15_CountsBeyond32Bits, kProcesses2 | kFullOnly) {
   }
 }
 
-// A lone all-reduce of floats has a kernel of its own, and one that joins a group's launch has not.
-SCENARIO(LoneCallsMeetGroupedOnes, kThreads2 | kThreads5 | kProcesses4 | kGpuOnly) {
-  for (const char* protocol : {"LL128", "Simple"}) {
-    Communicator comm(worker, {.settings = {{"TUTTI_SINGLE_COPY", "0"},
-                                            {"NCCL_ALGO", "Direct"},
-                                            {"NCCL_PROTO", protocol}}});
-    for (const size_t count : {3, 4096, 300'001}) {
-      Run run(comm, {{.type = ncclInt32, .count = 5000},
-                     {.type = ncclBfloat16, .op = Operator::Avg, .count = count}});
-      if (comm.position() % 2 == 0) {
-        run.issue({0, 2});
-      } else {
-        run.issue({0, 1});
-        run.issue({1, 2});
-      }
-      run.check();
-    }
-  }
-}
-
 SCENARIO(F16_Misaligned, kCore) {
   std::vector<Operation> cases;
   for (const ncclDataType_t type : {ncclInt8, ncclBfloat16, ncclFloat64}) {

@@ -70,6 +70,28 @@ void verify_forced(Worker& worker, const char* algorithm) {
   }
 }
 
+// Every other rank groups each call with a ring, and so walks its plan. The rest have it unrolled.
+void verify_against_walkers(Worker& worker, const char* protocol, Verb ring, const char* list) {
+  Communicator comm(
+      worker,
+      {.settings = {{"TUTTI_SINGLE_COPY", "0"}, {"NCCL_ALGO", list}, {"NCCL_PROTO", protocol}}});
+  Random& random = worker.random();
+  for (const Verb verb : kPlainVerbs) {
+    // The second comparison is only for the collective that was the ring in the first.
+    if ((verb == Verb::Broadcast) == (ring == Verb::Broadcast)) continue;
+    for (const size_t most : {4 * kKiB, 3 * kMiB}) {
+      Run run(comm, {{.verb = ring, .count = 100},
+                     random_call(random, verb, most / 2 + random.below(most / 2), comm.size())});
+      if (comm.position() % 2 == random.below(2)) {
+        run.issue({0, 2});
+      } else {
+        run.issue();
+      }
+      run.check();
+    }
+  }
+}
+
 constexpr uint32_t kForced = kThreads5 | kProcesses4 | kEveryNet;
 
 }  // namespace
@@ -94,6 +116,27 @@ SCENARIO(OneShotWherePossible, kThreads2 | kGrouped3 | kProcesses4) {
 
 SCENARIO(SmallBuffers, kThreads2 | kProcesses2) {
   verify_with(worker, {{"NCCL_BUFFSIZE", "262144"}, {"TUTTI_SINGLE_COPY", "0"}});
+}
+
+SCENARIO(UnrolledCallsMeetWalkedOnes,
+         kThreads2 | kThreads5 | kProcesses4 | kBareProcesses8 | kGpuOnly | kOneHost) {
+  for (const char* protocol : {"LL128", "Simple"}) {
+    verify_against_walkers(worker, protocol, Verb::Broadcast, "Direct;broadcast:Ring");
+    verify_against_walkers(worker, protocol, Verb::AllGather, "Direct;allgather:Ring");
+  }
+}
+
+SCENARIO(UnrolledCallsShareALaunch, kThreads2 | kThreads5 | kProcesses4 | kGpuOnly | kOneHost) {
+  Communicator comm(worker, {.settings = {{"TUTTI_SINGLE_COPY", "0"}, {"NCCL_ALGO", "Direct"}}});
+  Random& random = worker.random();
+  std::vector<Operation> group(40);
+  for (Operation& call : group) {
+    call = random_call(random, random.pick(kPlainVerbs), random_bytes(random, 300 * kKiB),
+                       comm.size());
+  }
+  Program program;
+  program.add_group(group);
+  verify(comm, program);
 }
 
 SCENARIO(Ring, kEachSort | kProcesses2) { verify_in_any_order(worker, "Ring", "Ring"); }

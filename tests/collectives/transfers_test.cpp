@@ -54,6 +54,27 @@ SCENARIO(SendAroundARing, kCore | kBareThreads8 | kBareThreads64 | kMixed64) {
   }
 }
 
+// As PyTorch makes an uneven all-to-all. On a GPU, small transfers have a kernel of their own,
+// which a rank gives up if it also has an empty one.
+SCENARIO(SmallSendsBetweenAllPairs, kCore | kBareProcesses8) {
+  const int size = worker.world_size();
+  for (const size_t most : {size_t{40}, 3 * kKiB, 40 * kKiB}) {
+    for (const bool has_empty : {false, true}) {
+      std::vector<Operation> group;
+      for (int pair = 0; pair < size * size; ++pair) {
+        Operation& transfer = group.emplace_back(random_transfer(worker, most));
+        transfer.count = std::max<size_t>(transfer.count, 1);
+        transfer.root = pair / size;
+        transfer.peer = pair % size;
+      }
+      if (has_empty) group.push_back({.verb = Verb::Transfer});
+      Program program;
+      for (int repeat = 0; repeat < 3; ++repeat) program.add_group(group);
+      verify(worker.everyone(), program);
+    }
+  }
+}
+
 SCENARIO(SendsKeepTheirOrder, kCore) {
   std::vector<Operation> transfers;
   for (size_t i = 0; i < worker.scaled(60, 8); ++i) {

@@ -68,6 +68,7 @@ class PlanReader {
     }
     EXPECT_EQ(move_at_, end);
     EXPECT_EQ(steps_, plan_.steps.size());
+    for (const auto& [link, counts] : peer_messages_) EXPECT_EQ(counts.first, counts.second);
     for (size_t link = 0; link < seen_.size(); ++link) {
       EXPECT_EQ(seen_[link], messages_.links[link].messages);
     }
@@ -121,6 +122,7 @@ class PlanReader {
     EXPECT_EQ(code.part, step.part);
     EXPECT_EQ(code.step, number);
     if (code.place != Place::FromNetwork && code.place != Place::ToNetwork) {
+      if (code.place == Place::FromPeer || code.place == Place::ToPeer) count_peer_message(code);
       return {code.place, {code.index}};
     }
     const NetworkLink& link = messages_.links.at(code.index);
@@ -131,11 +133,18 @@ class PlanReader {
     return named;
   }
 
+  void count_peer_message(const OperandCode& code) {
+    auto& [seen, announced] = peer_messages_[{code.place, code.index}];
+    EXPECT_EQ(code.message, seen++);
+    announced = code.messages;
+  }
+
   const Plan& plan_;
   std::span<const std::byte> code_;
   const Placement& placement_;
   NetworkMessages messages_;
   std::vector<int> seen_;  // The messages of each link so far.
+  std::map<std::pair<Place, int>, std::pair<int, int>> peer_messages_;
   size_t move_at_ = 1, steps_ = 0;
 };
 

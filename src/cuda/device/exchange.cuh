@@ -17,15 +17,17 @@ static __device__ __noinline__ uint64_t scale_line(const Work& work, uint64_t va
 class Exchange {
  public:
   static constexpr int kMostRanks = kMaxRanks;
+  static constexpr bool kHasOneLine = false;
+  using Lines = BlockLines<Fit::Any>;
   using Channel = OneShotChannel<false>;
 
-  __device__ Exchange(const Rank& rank, const Channel& channel, const Collection& collection)
-      : rank_(rank),
-        channel_(channel),
-        collection_(collection),
-        lines_(collection.work, collection.segment_bytes) {
-    lines_.preload(collection.work.input);
+  __device__ static Lines lines_of(const Work& work) {
+    return {work, Collection(work).segment_bytes};
   }
+
+  __device__ Exchange(const Rank& rank, const Channel& channel, const Collection& collection,
+                      const Lines& lines)
+      : rank_(rank), channel_(channel), collection_(collection), lines_(lines) {}
 
   __device__ void send(bool poisoned) const {
     if (!collection_.gives()) return;
@@ -155,7 +157,7 @@ class Exchange {
   const Rank& rank_;
   const Channel& channel_;
   const Collection& collection_;
-  BlockLines lines_;
+  Lines lines_;
 };
 
 }  // namespace tutti::cuda

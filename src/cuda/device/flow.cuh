@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cuda/device/move.cuh"
+#include "cuda/device/pipe.cuh"
 #include "protocol/gpu_network.h"
 
 namespace tutti::cuda {
@@ -27,26 +28,25 @@ class Flow {
   // Transfer::kNone as the route.
   __device__ Flow(const Rank& rank, const Transfer* transfers, uint16_t route, uint32_t lane,
                   uint32_t remote_number, uint32_t remote_lanes, bool resumes)
-      : rank_(rank),
+      : pipe_{rank, 0, lane, false},
         transfers_(transfers),
-        lane_(lane),
         remote_number_(remote_number),
         remote_lanes_(remote_lanes) {
     cursor_.transfer = Transfer::kNone;
     if (route == Transfer::kNone) return;
     is_active_ = true;
     is_remote_ = transfers[route].is_remote;
-    peer_ = is_remote_ ? kNoPeer : transfers[route].peer;
-    sends_ = transfers[route].sends;
-    if (!is_remote_ && sends_) freed_ = load_relaxed(inbound_pipe().freed);
+    pipe_.peer = is_remote_ ? kNoPeer : transfers[route].peer;
+    pipe_.sends = transfers[route].sends;
+    if (!is_remote_ && sends()) freed_ = load_relaxed(pipe_.inbound().freed);
     if (!is_remote_ || resumes) cursor_ = saved_cursor();
     if (resumes) return;
     cursor_.lent = false;
     start(route);
   }
 
-  __device__ int peer() const { return peer_; }
-  __device__ bool sends() const { return sends_; }
+  __device__ int peer() const { return pipe_.peer; }
+  __device__ bool sends() const { return pipe_.sends; }
   __device__ bool failed() const { return failed_; }
   __device__ bool pending() const { return has_transfer() || cursor_.lent; }
   __device__ void save() const {
@@ -56,7 +56,7 @@ class Flow {
   // If this returns true, the warp does the job, and then this thread calls commit.
   __device__ __forceinline__ bool prepare() {
     if (!pending()) return false;
-    return is_remote_ ? prepare_remote() : sends_ ? prepare_send() : prepare_receive();
+    return is_remote_ ? prepare_remote() : sends() ? prepare_send() : prepare_receive();
   }
 
   __device__ __forceinline__ FlowJob job() const {
@@ -65,80 +65,66 @@ class Flow {
     const size_t left = now.bytes() - cursor_.offset;
     if (is_remote_) {
       const size_t to_copy = address_ == kPieceHasMoved ? 0 : min(left, size_t{kRemotePieceBytes});
-      const ByteRange stripe = remote_stripe(to_copy, remote_lanes_, lane_);
+      const ByteRange stripe = remote_stripe(to_copy, remote_lanes_, pipe_.lane);
       std::byte* const slot =
-          rank_.state().network.piece_slots + (address_ - 1) * kRemotePieceBytes;
+          rank().state().network.piece_slots + (address_ - 1) * kRemotePieceBytes;
       return {own + stripe.offset, slot + stripe.offset, stripe.bytes, kMostPieceBytes,
               kMostPieceBytes,     Protocol::Simple,     false,        0};
     }
     if (address_ != 0) {
       return {own,
               reinterpret_cast<std::byte*>(address_) + cursor_.offset,
-              sends_ ? 0 : left,
+              sends() ? 0 : left,
               stride(),
               now.piece_bytes,
               Protocol::Simple,
               true,
               0};
     }
-    const uint64_t call_tag = tag_of(rank_.view.salt, ~uint64_t{cursor_.step}, now.stamp);
     return {own,
-            slot(),
+            pipe_.staging() + pipe_.slot_at(now.protocol, cursor_.step),
             min(left, size_t{now.piece_bytes}),
             stride(),
             now.piece_bytes,
             now.protocol,
             false,
-            message_tag(now.protocol, call_tag, cursor_.step)};
+            pipe_.tag(now, cursor_.step)};
   }
 
   __device__ __forceinline__ void commit() {
     const bool is_lent = !is_remote_ && address_ != 0;
     // A slot that was read needs no fence: its data has been used by now.
-    if (sends_ ? !is_lent && (is_remote_ || transfer().protocol == Protocol::Simple) : is_lent) {
-      fence(rank_.view.system_scope);
+    if (sends() ? !is_lent && (is_remote_ || transfer().protocol == Protocol::Simple) : is_lent) {
+      fence(rank().view.system_scope);
     }
     if (is_remote_) return commit_remote();
-    Pipe& theirs = outbound_pipe();
     const uint32_t step = cursor_.step++;
-    if (sends_) {
-      Notice& notice = theirs.notices[ring_index(step)];
-      store_line(&notice.stamp, Line::of(uint64_t(transfer().stamp), step + 1));
-      store_line(&notice.address, Line::of(address_, step + 1));
+    if (sends()) {
+      pipe_.post(step, transfer().stamp, address_);
       if (is_lent) {
         cursor_.lent = true;
         cursor_.lent_until = cursor_.step;
       }
     } else {
       return_loan();
-      store_relaxed(theirs.freed, cursor_.step);
+      store_relaxed(pipe_.outbound().freed, cursor_.step);
     }
-    if (rank_.view.gated) wake_peer();
+    if (rank().view.gated) wake_peer();
     cursor_.offset += stride();
     if (is_lent || cursor_.offset >= transfer().bytes()) finish_transfer();
   }
 
   // For a job that was offered, and will not be committed.
   __device__ void return_loan() const {
-    if (!is_remote_ && !sends_ && address_ != 0) rank_.set_loan(peer_, lane_, false);
-  }
-
-  __device__ Occasion occasion() const {
-    const Stamp stamp = has_transfer() ? transfer().stamp : stamp_of({.kind = Collective::Send});
-    const uint64_t ended = is_remote_ ? 0 : load_relaxed(messages());
-    // Only the first lane counts, and it has counted what it is no longer in.
-    return {stamp, sends_ ? Collective::Send : Collective::Recv, 0,
-            max(ended + uint64_t(has_transfer()), uint64_t{1})};
+    if (!is_remote_ && !sends() && address_ != 0) rank().set_loan(peer(), pipe_.lane, false);
   }
 
   // The slow path of a wait.
   __device__ void check_health() {
     if (!pending()) return;
-    if (!is_remote_ && !sends_ && lane_ == 0) {
-      const Line line = load_line(&next_notice().stamp);
-      if (line.has(cursor_.step + 1)) check_stamp(rank_, occasion(), peer_, Stamp{line.value()});
-    }
-    failed_ = should_give_up(rank_, occasion(), peer_);
+    const Stamp stamp = has_transfer() ? transfer().stamp : stamp_of({.kind = Collective::Send});
+    const uint64_t ended = is_remote_ ? 0 : load_relaxed(pipe_.messages());
+    failed_ = pipe_.gives_up(pipe_.occasion(stamp, ended, has_transfer()), cursor_.step);
   }
 
   // The caller looks once more afterwards: then it sees the peer's step, or the peer this request.
@@ -146,87 +132,61 @@ class Flow {
   __device__ void ask_to_be_woken(int gate_rank, int gate) const {
     if (!pending() || is_remote_) return;
     uint32_t step = cursor_.step + 1;
-    if (sends_) step = has_transfer() ? step - depth() : cursor_.lent_until;
-    Pipe& theirs = outbound_pipe();
+    if (sends()) step = has_transfer() ? step - pipe_.depth() : cursor_.lent_until;
+    Pipe& theirs = pipe_.outbound();
     const WakeRequest request{step, uint16_t(gate_rank), uint16_t(gate)};
     uint64_t word = 0;
     memcpy(&word, &request, sizeof word);
-    store_relaxed(sends_ ? theirs.on_free : theirs.on_post, word);
-    full_fence(rank_.view.system_scope);
+    store_relaxed(sends() ? theirs.on_free : theirs.on_post, word);
+    full_fence(rank().view.system_scope);
   }
 
  private:
-  __device__ const Geometry& geometry() const { return rank_.view.geometry; }
-  __device__ uint32_t depth() const { return geometry().pipe_depth; }
-  __device__ uint32_t ring_index(uint32_t step) const { return step & (depth() - 1); }
+  __device__ const Rank& rank() const { return pipe_.rank; }
   __device__ bool has_transfer() const { return cursor_.transfer != Transfer::kNone; }
   __device__ const Transfer& transfer() const { return transfers_[cursor_.transfer]; }
   __device__ uint32_t stride() const { return uint32_t{transfer().lanes} * transfer().piece_bytes; }
-  __device__ unsigned long long& messages() const {
-    return rank_.state().messages[int(sends_)][peer_];
-  }
   __device__ PipeCursor& saved_cursor() const {
-    State& state = rank_.state();
-    return is_remote_ ? state.network.cursors[remote_number_ * kMostRemoteLanes + lane_]
-                      : state.pipe_cursors[int(sends_)][peer_ * geometry().pipe_lanes + lane_];
-  }
-  __device__ Pipe& inbound_pipe() const {
-    return rank_.inbound<Pipe>(peer_, geometry().pipes_at, lane_);
-  }
-  __device__ Pipe& outbound_pipe() const {
-    return rank_.outbound<Pipe>(peer_, geometry().pipes_at, lane_);
-  }
-  __device__ const Notice& next_notice() const {
-    return inbound_pipe().notices[ring_index(cursor_.step)];
+    return is_remote_
+               ? rank().state().network.cursors[remote_number_ * kMostRemoteLanes + pipe_.lane]
+               : pipe_.saved_cursor();
   }
   __device__ uint32_t& remote_word() const {
-    return rank_.state()
-        .network.page->pieces[remote_number_][cursor_.step % kRemotePieceDepth][lane_];
-  }
-
-  // A rank has no slots for itself: it always lends itself the buffer.
-  __device__ std::byte* slot() const {
-    const int owner = sends_ ? peer_ : rank_.index;
-    const int writer = sends_ ? rank_.index : peer_;
-    const bool is_low = transfer().protocol == Protocol::LL;
-    const int lanes = is_low ? geometry().low_pipe_lanes() : geometry().pipe_lanes;
-    const uint32_t index =
-        ((writer - int(writer > owner)) * lanes + lane_) * depth() + ring_index(cursor_.step);
-    return rank_.staging(owner, peer_) + (is_low
-                                              ? geometry().low_pipe_slots_at + index * kTileBytes
-                                              : geometry().pipe_slots_at + index * kMostPieceBytes);
+    return rank().state().network.page->pieces[remote_number_][cursor_.step % kRemotePieceDepth]
+                                              [pipe_.lane];
   }
 
   // A remote route's pieces are numbered through all its transfers, with a stripe of this lane or
   // not.
   __device__ __forceinline__ void start(uint16_t index) {
-    while (index != Transfer::kNone && lane_ >= transfers_[index].lanes) {
+    while (index != Transfer::kNone && pipe_.lane >= transfers_[index].lanes) {
       cursor_.step += uint32_t(is_remote_);
       index = transfers_[index].next;
     }
     cursor_.transfer = index;
-    cursor_.offset = is_remote_ || index == Transfer::kNone ? 0 : lane_ * transfer().piece_bytes;
+    cursor_.offset =
+        is_remote_ || index == Transfer::kNone ? 0 : pipe_.lane * transfer().piece_bytes;
   }
 
   __device__ __forceinline__ void finish_transfer() {
-    if (!is_remote_) increment_if(lane_ == 0, messages());
+    if (!is_remote_) pipe_.count_transfer();
     start(transfer().next);
   }
 
   __device__ __forceinline__ bool prepare_send() {
-    const auto has_room = [&] { return cursor_.step - freed_ < depth(); };
+    const auto has_room = [&] { return cursor_.step - freed_ < pipe_.depth(); };
     // Pairs with the receiver's commit: it has finished reading.
-    if (cursor_.lent || !has_room()) freed_ = load_acquire(inbound_pipe().freed);
+    if (cursor_.lent || !has_room()) freed_ = load_acquire(pipe_.inbound().freed);
     if (cursor_.lent && has_reached(freed_, cursor_.lent_until)) cursor_.lent = false;
     if (!has_transfer() || !has_room()) return false;
     address_ = cursor_.offset < stride()
-                   ? rank_.address_for(peer_, transfer().buffer, transfer().region)
+                   ? rank().address_for(peer(), transfer().buffer, transfer().region)
                    : 0;
     return true;
   }
 
   __device__ __forceinline__ bool prepare_receive() {
-    const Notice& notice = next_notice();
+    const Notice& notice = pipe_.notice(cursor_.step);
     const uint32_t flag = cursor_.step + 1;
     const Line stamp = load_line(&notice.stamp);
     const Line address = load_line(&notice.address);
@@ -237,9 +197,9 @@ class Flow {
     }
     address_ = address.value();
     if (address_ == 0) return true;
-    rank_.set_loan(peer_, lane_, true);
-    full_fence(rank_.view.system_scope);
-    failed_ = rank_.poison() != 0;
+    rank().set_loan(peer(), pipe_.lane, true);
+    full_fence(rank().view.system_scope);
+    failed_ = rank().poison() != 0;
     if (failed_) return_loan();
     return !failed_;
   }
@@ -255,29 +215,27 @@ class Flow {
     cursor_.offset += kRemotePieceBytes;
     const size_t bytes = transfer().bytes();
     if (cursor_.offset >= bytes) return finish_transfer();
-    if (remote_stripe(bytes - cursor_.offset, remote_lanes_, lane_).bytes > 0) return;
+    if (remote_stripe(bytes - cursor_.offset, remote_lanes_, pipe_.lane).bytes > 0) return;
     ++cursor_.step;  // The last piece is too short to reach this lane.
     finish_transfer();
   }
 
   __device__ void wake_peer() const {
-    full_fence(rank_.view.system_scope);
-    const Pipe& mine = inbound_pipe();
-    const uint64_t word = load_relaxed(sends_ ? mine.on_post : mine.on_free);
+    full_fence(rank().view.system_scope);
+    const Pipe& mine = pipe_.inbound();
+    const uint64_t word = load_relaxed(sends() ? mine.on_post : mine.on_free);
     WakeRequest request;
     memcpy(&request, &word, sizeof request);
     if (request.gate != 0 && request.step == cursor_.step) {
-      store_relaxed(rank_.view.board->ranks[request.rank].gates[request.gate].open, 1);
+      store_relaxed(rank().view.board->ranks[request.rank].gates[request.gate].open, 1);
     }
   }
 
-  Rank rank_;
+  PipeEnd pipe_;
   const Transfer* transfers_;
-  uint32_t lane_, remote_number_, remote_lanes_;
-  int peer_ = 0;
+  uint32_t remote_number_, remote_lanes_;
   bool is_active_ = false;
   bool is_remote_ = false;
-  bool sends_ = false;
   bool failed_ = false;
   uint32_t freed_ = 0;
   PipeCursor cursor_{};

@@ -41,8 +41,7 @@ __device__ __forceinline__ void send_headers(const Rank& rank, const Work* works
 }
 
 // The slow path of a wait for a header. A peer that has opened a one-shot instead will send none.
-static __device__ __noinline__ bool gives_up_on_header(Rank rank, Occasion occasion, int peer,
-                                                       uint64_t number) {
+TUTTI_SLOW_PATH bool gives_up_on_header(Rank rank, Occasion occasion, int peer, uint64_t number) {
   const uint32_t sequence = kFirstSequence + load_relaxed(rank.state().sequences[0]);
   const Line one_shot =
       load_line(&rank.inbound<Line>(peer, rank.view.geometry.stamps_at, sequence % 2));
@@ -62,24 +61,32 @@ __device__ inline bool sends_headers() {
   return blockIdx.x == 0 && threadIdx.x / kWarpThreads == blockDim.x / kWarpThreads - 2;
 }
 
-// One warp waits for all peers' stamps. It tells `note_slow` of each that is long in coming.
+// Each lane waits for the stamp of one peer. It tells `note_slow` if that is long in coming.
+template <typename NoteSlow>
+__device__ __forceinline__ Outcome await_header(const Rank& rank, int peer,
+                                                const Occasion& occasion, uint64_t number,
+                                                bool may_park, NoteSlow&& note_slow) {
+  return wait_in_warp(
+      may_park, peer >= rank.ranks() || peer == rank.index,
+      [&] {
+        return brings_stamp(load_line(header_line(rank, peer, number, kStampLine)),
+                            flag_of(uint32_t(number)), occasion.stamp);
+      },
+      [&](bool parks) {
+        note_slow(peer, parks);
+        return gives_up_on_header(rank, occasion, peer, number);
+      });
+}
+
+// One warp waits for all peers' stamps.
 template <typename NoteSlow>
 __device__ __forceinline__ Outcome await_headers(const Rank& rank, const Occasion& occasion,
                                                  uint64_t number, bool may_park,
                                                  NoteSlow&& note_slow) {
 #pragma unroll 1
   for (int first = 0; first < rank.ranks(); first += kWarpThreads) {
-    const int peer = first + int(lane_index());
-    const Outcome outcome = wait_in_warp(
-        may_park, peer >= rank.ranks() || peer == rank.index,
-        [&] {
-          return brings_stamp(load_line(header_line(rank, peer, number, kStampLine)),
-                              flag_of(uint32_t(number)), occasion.stamp);
-        },
-        [&](bool parks) {
-          note_slow(peer, parks);
-          return gives_up_on_header(rank, occasion, peer, number);
-        });
+    const Outcome outcome =
+        await_header(rank, first + int(lane_index()), occasion, number, may_park, note_slow);
     if (outcome != Outcome::Done) return outcome;
   }
   return Outcome::Done;

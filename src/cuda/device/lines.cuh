@@ -21,18 +21,39 @@ static __device__ __noinline__ void store_ragged(std::byte* place, uint32_t byte
   for (uint32_t i = 0; i < bytes && i < kLineBytes; ++i) place[i] = std::byte(value >> 8 * i);
 }
 
-__device__ inline bool is_whole_line(const std::byte* place, uint32_t bytes_left) {
-  return bytes_left >= kLineBytes && uintptr_t(place) % kLineBytes == 0;
+// What is known of a buffer: nothing, that it is aligned to lines and has an even size, or that it
+// has only whole, aligned lines.
+enum class Fit : uint8_t { Any, Even, Whole };
+
+template <typename Word>
+__device__ uint64_t load_as(const std::byte* place) {
+  return __ldcg(reinterpret_cast<const Word*>(place));
 }
 
-__device__ inline uint64_t load_user(const std::byte* place, uint32_t bytes_left) {
-  if (!is_whole_line(place, bytes_left)) return load_ragged(place, bytes_left);
-  return __ldcg(reinterpret_cast<const uint64_t*>(place));
+template <Fit kFit>
+__device__ bool is_whole_line(const std::byte* place, uint32_t bytes_left) {
+  return kFit == Fit::Whole ||
+         (bytes_left >= kLineBytes && (kFit == Fit::Even || uintptr_t(place) % kLineBytes == 0));
 }
 
-__device__ inline void store_user(std::byte* place, uint32_t bytes_left, uint64_t value) {
-  if (!is_whole_line(place, bytes_left)) return store_ragged(place, bytes_left, value);
-  __stcg(reinterpret_cast<uint64_t*>(place), value);
+template <Fit kFit>
+__device__ uint64_t load_user(const std::byte* place, uint32_t bytes_left) {
+  if (is_whole_line<kFit>(place, bytes_left)) return load_as<uint64_t>(place);
+  if (kFit == Fit::Any) return load_ragged(place, bytes_left);
+  const uint32_t half_at = bytes_left & 4;
+  return (half_at != 0 ? load_as<uint32_t>(place) : 0) |
+         ((bytes_left & 2) != 0 ? load_as<uint16_t>(place + half_at) << 8 * half_at : 0);
+}
+
+template <Fit kFit>
+__device__ void store_user(std::byte* place, uint32_t bytes_left, uint64_t value) {
+  if (is_whole_line<kFit>(place, bytes_left))
+    return __stcg(reinterpret_cast<uint64_t*>(place), value);
+  if (kFit == Fit::Any) return store_ragged(place, bytes_left, value);
+  const uint32_t half_at = bytes_left & 4;
+  if (half_at != 0) __stcg(reinterpret_cast<uint32_t*>(place), uint32_t(value));
+  if ((bytes_left & 2) != 0)
+    __stcg(reinterpret_cast<uint16_t*>(place + half_at), uint16_t(value >> 8 * half_at));
 }
 
 // The threads that wait for stamps say who is absent.
@@ -40,6 +61,7 @@ static __device__ __noinline__ bool gives_up_on_data(Rank rank) {
   return should_give_up(rank, {}, kNoPeer);
 }
 
+template <Fit kFit>
 class BlockLines {
  public:
   __device__ BlockLines(const Work& work, size_t segment_bytes)
@@ -54,25 +76,33 @@ class BlockLines {
   __device__ bool has(uint32_t line) const { return offset(line) < end_; }
 
   __device__ uint64_t load(const std::byte* buffer, int segment, uint32_t line) const {
-    return load_user(buffer + segment * bytes_ + offset(line), bytes_ - offset(line));
+    return load_user<kFit>(buffer + segment * bytes_ + offset(line), bytes_ - offset(line));
   }
   // Starts loading the thread's first line without a branch, so that it is in flight with the
   // kernel's other first loads. Then take() may be used in place of load().
   __device__ void preload(const std::byte* buffer) {
     const std::byte* const place = buffer + offset(first());
     const uint32_t left = bytes_ - offset(first());
-    is_preloaded_ = buffer != nullptr && has(first()) && uintptr_t(place) % 4 == 0 &&
-                    (left >= kLineBytes || left == 4);
+    is_preloaded_ = buffer != nullptr && has(first()) &&
+                    (kFit != Fit::Any || uintptr_t(place) % 4 == 0) &&
+                    (kFit == Fit::Whole || left >= kLineBytes || left == 4);
     load_word_if(is_preloaded_, place, low_);
     load_word_if(is_preloaded_ && left > 4, place + 4, high_);
   }
+  // The same with a branch, which also gets a ragged line.
+  __device__ void load_ahead(const std::byte* buffer) {
+    is_preloaded_ = buffer != nullptr && has(first());
+    const uint64_t value = is_preloaded_ ? load(buffer, 0, first()) : 0;
+    low_ = uint32_t(value);
+    high_ = uint32_t(value >> 32);
+  }
+  __device__ uint64_t ahead() const { return low_ | uint64_t{high_} << 32; }
   __device__ uint64_t take(const std::byte* buffer, uint32_t line) const {
-    return is_preloaded_ && line < blockDim.x ? low_ | uint64_t{high_} << 32
-                                              : load(buffer, 0, line);
+    return is_preloaded_ && line < blockDim.x ? ahead() : load(buffer, 0, line);
   }
 
   __device__ void store(std::byte* buffer, int segment, uint32_t line, uint64_t value) const {
-    store_user(buffer + segment * bytes_ + offset(line), bytes_ - offset(line), value);
+    store_user<kFit>(buffer + segment * bytes_ + offset(line), bytes_ - offset(line), value);
   }
 
  private:

@@ -60,23 +60,35 @@ __device__ __forceinline__ std::byte* shared_memory_of_warp(const Geometry& geom
 // Loads of whole tiles are the quickest way to poll, but too heavy for a long wait.
 inline constexpr uint32_t kTriesWithWholeTiles = 16;
 
+// Each lane waits until a peer has written the flagged row that ends at `end`, unless that is null.
+// False if the wait failed.
+__device__ __forceinline__ bool await_flags(const Rank& rank, const Occasion& occasion, int peer,
+                                            const std::byte* end, uint64_t tag) {
+  return wait_in_warp(
+             false, end == nullptr,
+             [&] {
+               return load_line(reinterpret_cast<const Line*>(end) - 1).low_flag == uint32_t(tag);
+             },
+             [&](bool) { return should_give_up(rank, occasion, peer); }) == Outcome::Done;
+}
+
+// One row says nothing of the others, as the sender may have died between two of them.
+__device__ __forceinline__ bool may_wait_again(const Rank& rank, const Occasion& occasion) {
+  return !any_in_warp(lane_index() == 0 && should_give_up(rank, occasion, kNoPeer));
+}
+
 // Waits until the last row of each flagged source has come. False if the wait failed.
 static __device__ __noinline__ bool await_last_rows(Move& move) {
   const Rank rank{*move.view, move.rank};
   const uint32_t payload = tile_payload(move.protocol);
   for (uint32_t first = 0; first < move.sources; first += kWarpThreads) {
     const Operand& source = move.operands()[min(first + lane_index(), move.sources - 1U)];
-    const auto* flags =
-        reinterpret_cast<const Line*>(source.at + divide_up(source.bytes, payload) * kTileBytes) -
-        1;
-    const Outcome outcome = wait_in_warp(
-        false, !source.is_flagged() || source.bytes == 0,
-        [&] { return load_line(flags).low_flag == uint32_t(source.tag); },
-        [&](bool) { return should_give_up(rank, move.occasion, source.peer); });
-    if (outcome == Outcome::Failed) return false;
+    const std::byte* const end = source.is_flagged() && source.bytes > 0
+                                     ? source.at + divide_up(source.bytes, payload) * kTileBytes
+                                     : nullptr;
+    if (!await_flags(rank, move.occasion, source.peer, end, source.tag)) return false;
   }
-  // The sender may have died between two rows.
-  return !any_in_warp(lane_index() == 0 && should_give_up(rank, move.occasion, kNoPeer));
+  return may_wait_again(rank, move.occasion);
 }
 
 }  // namespace tutti::cuda

@@ -25,15 +25,21 @@ __device__ inline int first_lane_of(LaneSet lanes) {
 
 __device__ inline uint32_t lane_index() { return threadIdx.x % kWarpThreads; }
 
+// For a value that all lanes share. A branch on the result cannot split the warp, and the compiler
+// then leaves out the instructions that would join it again.
+__device__ inline uint32_t uniform(uint32_t value) { return __shfl_sync(kAllLanes, value, 0); }
+
 // Neighbouring warps are in different blocks, so that a few warps still use many multiprocessors.
 __device__ inline uint32_t warp_index() {
   return threadIdx.x / kWarpThreads * gridDim.x + blockIdx.x;
 }
 
-// The warp's place among a call's `warps`, or that number if it has none. Successive calls start at
-// different warps, so that a group's run side by side.
-__device__ inline uint32_t place_of_warp(const Work& work, uint64_t number, uint32_t warps) {
-  const uint32_t first = uint32_t(number) * work.channels * work.warps % warps;
+// The warp's place in a call that uses some of the first `warps`, or at least `used` if it has
+// none. Successive small calls start at different warps, so that a group's run side by side.
+__device__ inline uint32_t place_of_warp(const Geometry& geometry, uint32_t used, uint64_t number,
+                                         uint32_t warps) {
+  const uint32_t starts = min(geometry.rotating_warps, warps);
+  const uint32_t first = used < starts ? uint32_t(number) * used & (starts - 1) : 0;
   return warp_index() >= warps ? warps : warp_index() - first + (warp_index() < first ? warps : 0);
 }
 

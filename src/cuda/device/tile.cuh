@@ -54,6 +54,11 @@ struct RowPair {
     return {load_vector_if<true>(wanted, place),
             load_vector_if<true>(wanted, place + kUpperRowsAt)};
   }
+  __device__ __forceinline__ static RowPair of_slot(bool wanted, const std::byte* place,
+                                                    const RowPair& otherwise) {
+    return {load_vector_if<true>(wanted, place, otherwise.lower),
+            load_vector_if<true>(wanted, place + kUpperRowsAt, otherwise.upper)};
+  }
   __device__ __forceinline__ void to_slot(bool wanted, std::byte* place) const {
     store_vector_if<true>(wanted, place, lower);
     store_vector_if<true>(wanted, place + kUpperRowsAt, upper);
@@ -95,9 +100,10 @@ struct LanePlaces {
 
   // The tile has `left` bytes, or is whole.
   template <bool kIsSlot>
-  __device__ __forceinline__ RowPair load(const std::byte* tile, int left) const {
-    return {load_vector_if<kIsSlot>(lower < left, tile + lower),
-            load_vector_if<kIsSlot>(upper < left, tile + upper)};
+  __device__ __forceinline__ RowPair load(const std::byte* tile, int left,
+                                          const RowPair& otherwise) const {
+    return {load_vector_if<kIsSlot>(lower < left, tile + lower, otherwise.lower),
+            load_vector_if<kIsSlot>(upper < left, tile + upper, otherwise.upper)};
   }
   template <bool kIsSlot>
   __device__ __forceinline__ void store(std::byte* tile, int left, const RowPair& rows) const {

@@ -4,6 +4,7 @@
 #include "cuda/device/bounce.cuh"
 #include "cuda/device/failure.cuh"
 #include "cuda/device/flow.cuh"
+#include "cuda/device/parcel.cuh"
 #include "cuda/device/warp_copy.cuh"
 
 namespace tutti::cuda {
@@ -218,7 +219,41 @@ __device__ __noinline__ void fail_pass(const TransferBatch& batch) {
   });
 }
 
+// The launch has a warp to spare for this unless it is large.
+__device__ bool enters_pass() {
+  return blockIdx.x == 0 && threadIdx.x / kWarpThreads == blockDim.x / kWarpThreads - 1;
+}
+
+__device__ __noinline__ bool enter_only_pass(const TransferBatch& batch) {
+  const Pass pass{batch};
+  return !any_in_warp(pass.rank().poison() != 0) && enter_pass(pass);
+}
+
+// Each warp takes one lane of one transfer. A Send to the rank itself comes just before its Recv.
+__device__ __forceinline__ bool move_parcel(const TransferBatch& batch) {
+  const Sheet& sheet = batch.sheets[0];
+  const uint32_t flow = uniform(warp_index());
+  const uint32_t route = flow % sheet.routes;
+  const uint32_t lane = flow / sheet.routes;
+  const Transfer& transfer = batch.transfers[route];
+  if (lane >= transfer.lanes) return true;
+  Parcel parcel({batch.view, sheet.rank}, transfer, lane);
+  if (transfer.peer != sheet.rank) return transfer.sends ? parcel.send() : parcel.receive();
+  return transfer.sends || parcel.receive_from(batch.transfers[route - 1]);
+}
+
 }  // namespace
+
+// For one rank's small transfers within the host, of which no two share a route.
+extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
+    tutti_parcels(const __grid_constant__ TransferBatch argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
+  if (batch.view.is_warm_up()) return;
+  follow_previous_kernel();
+  if (batch.is_brief) let_next_kernel_start();
+  const bool is_well = any_in_warp(enters_pass()) ? enter_only_pass(batch) : move_parcel(batch);
+  if (__syncthreads_and(int(is_well)) == 0) fail_pass(batch);
+}
 
 extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
     tutti_transfer(const __grid_constant__ TransferBatch argument) {
@@ -230,10 +265,7 @@ extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
   const uint32_t poison = pass.rank().poison();
   Flow flow = pass.own_flow();
   bool is_well = !any_in_warp(poison != 0);
-  // The launch has a warp to spare for this unless it is large.
-  if (is_well && blockIdx.x == 0 && threadIdx.x / kWarpThreads == blockDim.x / kWarpThreads - 1) {
-    is_well = enter_pass(pass);
-  }
+  if (is_well && enters_pass()) is_well = enter_pass(pass);
   is_well = is_well && run_flows(pass, flow);
   flow.save();
   if (__syncthreads_and(int(is_well)) == 0) return fail_pass(batch);

@@ -3,6 +3,15 @@
 
 #include "cuda/device/rank.cuh"
 
+// Out of line, the slow paths keep a kernel short. But once some lanes of a warp have called a
+// function alone, ptxas takes the warp for split from there on, which costs a third more
+// instructions. So a kernel that calls them only from functions of a whole warp has them inline.
+#ifdef TUTTI_INLINE_SLOW_PATHS
+#define TUTTI_SLOW_PATH static __device__ __forceinline__
+#else
+#define TUTTI_SLOW_PATH static __device__ __noinline__
+#endif
+
 namespace tutti::cuda {
 
 // A waiting thread takes the slow path after this many polls, about a tenth of a millisecond.
@@ -25,7 +34,7 @@ struct Occasion {
   }
 };
 
-static __device__ __noinline__ void note_wait(Rank rank, Occasion occasion) {
+TUTTI_SLOW_PATH void note_wait(Rank rank, Occasion occasion) {
   WaitNote& note = rank.board().wait;
   store_relaxed(note.call_number, occasion.call_number(rank));
   store_relaxed(note.stamp, occasion.stamp);
@@ -47,7 +56,7 @@ __device__ inline void note_progress(const Rank& rank) {
 }
 
 // Across hosts, a peer's proxy opens that peer's gate when it sees this count change.
-static __device__ __noinline__ void publish_progress(Rank rank) {
+TUTTI_SLOW_PATH void publish_progress(Rank rank) {
   if (atomicExch(&rank.state().has_moved, 0) == 0) return;
   fence(true);
   store_relaxed(rank.board().progress, atomicAdd(&rank.state().progress, 1) + 1);
@@ -56,7 +65,7 @@ static __device__ __noinline__ void publish_progress(Rank rank) {
 // The slow path of a wait: tells the CPU who is absent, and says whether to stop waiting. Hundreds
 // of warps may wait for one peer, and reads of one line of host memory queue up. So only one of
 // them goes to the Board in each quarter of a millisecond.
-static __device__ __noinline__ bool should_give_up(Rank rank, Occasion occasion, int peer) {
+TUTTI_SLOW_PATH bool should_give_up(Rank rank, Occasion occasion, int peer) {
   if (rank.poison() != 0) return true;
   const auto now = uint32_t(nanoseconds() >> 18);
   if (atomicExch(&rank.state().last_looks[peer], now) == now) return false;
@@ -73,8 +82,7 @@ static __device__ __noinline__ bool should_give_up(Rank rank, Occasion occasion,
 }
 
 // The one place where kernels report that two ranks have made different calls.
-static __device__ __noinline__ void check_stamp(Rank rank, Occasion occasion, int peer,
-                                                Stamp peer_stamp) {
+TUTTI_SLOW_PATH void check_stamp(Rank rank, Occasion occasion, int peer, Stamp peer_stamp) {
   if (stamps_agree(peer_stamp, occasion.stamp)) return;
   if (atomicExch(&rank.state().reported, 1) != 0) return;
   MismatchNote& note = rank.board().mismatch;

@@ -39,17 +39,11 @@ struct QueueEntry {
 };
 static_assert(sizeof(QueueEntry) == kQueueEntryBytes);
 
-// PreMulSum. The input has been bounced for this.
 static __device__ __noinline__ void scale_input(Move& move) {
   for (const Operand* source = move.operands(); source != move.operands() + move.sources;
        ++source) {
-    if (source->place != Place::Input) continue;
-    auto* const vectors = reinterpret_cast<uint4*>(source->at);
-    for (uint32_t i = lane_index(); i * sizeof(uint4) < source->bytes; i += kWarpThreads) {
-      __stcg(vectors + i, scaled(__ldcg(vectors + i), move.arithmetic));
-    }
+    if (source->place == Place::Input) scale_scratch(source->at, source->bytes, move.arithmetic);
   }
-  __syncwarp();
 }
 
 class Walker {
@@ -94,7 +88,7 @@ class Walker {
     const uint64_t number = first_number() + walk_.cursor.call;
     const uint32_t warps = geometry().warps_for(work.protocol);
     const uint32_t used = uint32_t{work.channels} * work.warps;
-    const uint32_t index = place_of_warp(work, number, warps);
+    const uint32_t index = place_of_warp(geometry(), used, number, warps);
     Outcome outcome = Outcome::Done;
     if (index < used || index == warps - 1) {
       enter_call(work, number, index);
@@ -171,6 +165,9 @@ class Walker {
   // Of the warp's piece within each part.
   __device__ size_t piece_offset(uint32_t slice) const {
     return size_t{slice} * walk_.slicing.slice_bytes() + walk_.seat * walk_.slicing.piece_bytes;
+  }
+  __device__ uint32_t number_in_call(const OperandCode& code) const {
+    return walk_.cursor.slice * code.messages + code.message;
   }
   __device__ uint32_t warps_in_slice() const {
     const Slicing& slicing = walk_.slicing;
@@ -286,7 +283,7 @@ class Walker {
                     weight_of(walk_.move.arithmetic.op, code.halvings)};
     bool is_bounced = false;
     if (code.place == Place::FromPeer || code.place == Place::ToPeer) {
-      condition = locate_in_queue(operand);
+      condition = locate_in_queue(code, operand);
     } else if (code.place == Place::FromNetwork || code.place == Place::ToNetwork) {
       condition = locate_in_network(code, operand);
     } else {
@@ -302,7 +299,8 @@ class Walker {
     return is_bounced;
   }
 
-  __device__ __forceinline__ Condition locate_in_queue(Operand& operand) const {
+  __device__ __forceinline__ Condition locate_in_queue(const OperandCode& code,
+                                                       Operand& operand) const {
     const int peer = operand.peer;
     const bool sends = operand.place == Place::ToPeer;
     const int owner = sends ? peer : rank_.index;
@@ -314,7 +312,9 @@ class Walker {
     operand.at = rank_.staging(owner, peer) + (protocol == Protocol::LL
                                                    ? geometry().low_slots_at + slot * kTileBytes
                                                    : slot * geometry().slot_bytes);
-    operand.tag = message_tag(protocol, walk_.tag, message);
+    // Only LL's tags count through all calls. The others are then the same for every peer.
+    operand.tag =
+        message_tag(protocol, walk_.tag, protocol == Protocol::LL ? message : number_in_call(code));
     if (protocol != Protocol::Simple) operand.access = Access::Flagged;
     if (sends) {
       if (has_reached(queue.freed, message - 1)) return {};
@@ -327,7 +327,7 @@ class Walker {
   __device__ __forceinline__ Condition locate_in_network(const OperandCode& code,
                                                          Operand& operand) const {
     const Slicing& slicing = walk_.slicing;
-    const uint32_t message = walk_.cursor.slice * code.messages + code.message;
+    const uint32_t message = number_in_call(code);
     const uint32_t slot = network_slot(walk_.channel, walk_.head.links, code.index, message);
     operand.at = walk_.network_slots + size_t{slot} * slicing.slice_bytes() +
                  walk_.seat * slicing.piece_bytes;

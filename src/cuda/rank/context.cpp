@@ -11,7 +11,7 @@
 
 // Defined by the assembler file that layer.cmake writes.
 extern "C" const char tutti_one_shot_image[], tutti_bulk_image[], tutti_transfers_image[],
-    tutti_two_shot_image[], tutti_one_sided_image[], tutti_chores_image[];
+    tutti_unrolled_image[], tutti_one_sided_image[], tutti_chores_image[];
 
 namespace tutti::cuda {
 namespace {
@@ -59,19 +59,20 @@ Context::Context(const Binding& binding, uint64_t id)
          device_);
   }
   driver::Module one_shot = load_module(tutti_one_shot_image);
-  driver::Module two_shot = load_module(tutti_two_shot_image);
+  driver::Module transfers = load_module(tutti_transfers_image);
   driver::Module one_sided = load_module(tutti_one_sided_image);
   driver::Module chores = load_module(tutti_chores_image);
   kernels_ = {load_kernel(one_shot, "tutti_one_shot"),
+              load_kernel(one_shot, "tutti_among_few"),
               load_kernel(one_shot, "tutti_sum_2"),
               load_kernel(one_shot, "tutti_sum_4"),
               load_kernel(one_shot, "tutti_sum_8"),
               load_kernel(one_shot, "tutti_one_shot_batch"),
-              load_kernel(two_shot, "tutti_two_shot_2"),
-              load_kernel(two_shot, "tutti_two_shot_4"),
-              load_kernel(two_shot, "tutti_two_shot_8"),
+              load_kernel(one_shot, "tutti_sum_batch"),
+              load_kernel(load_module(tutti_unrolled_image), "tutti_unrolled"),
               load_kernel(load_module(tutti_bulk_image), "tutti_bulk"),
-              load_kernel(load_module(tutti_transfers_image), "tutti_transfer"),
+              load_kernel(transfers, "tutti_transfer"),
+              load_kernel(transfers, "tutti_parcels"),
               load_kernel(one_sided, "tutti_put"),
               load_kernel(one_sided, "tutti_wait_for_signals"),
               load_kernel(one_sided, "tutti_relay"),

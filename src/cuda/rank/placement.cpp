@@ -83,7 +83,9 @@ int blocks_for(const PeerInfo& peer, int sharers, const Placement& placement, bo
 
 void size_kernels(Placement& placement, std::span<const PeerInfo> all, bool fills_gpu) {
   std::map<ContextKey, int> sharers;
-  for (const PeerInfo& peer : all) ++sharers[context_of(peer)];
+  for (const PeerInfo& peer : all) {
+    placement.most_in_context = std::max(placement.most_in_context, ++sharers[context_of(peer)]);
+  }
   const auto is_crowded = [&](const PeerInfo& peer) {
     return 2 * sharers[context_of(peer)] > peer.multiprocessors;
   };

@@ -56,10 +56,11 @@ struct Placement {
   bool one_context = false;
   bool single_copy = false;  // Ranks may work on each other's buffers, where they reach them.
   bool delegates = false;    // Rank 0 may do a call on registered buffers for all.
-  // These five are equal on all islands too.
+  // These six are equal on all islands too.
   int whole_ranks = 1;
   int largest_island = 1;
   int largest_host = 1;  // A setting may make each rank of a host an island.
+  int most_in_context = 1;
   int blocks = 1;
   int threads = kBlockThreads;  // Of a block that moves bulk data.
   // For each rank, those that it meets in GPU memory. It meets the others in host memory.

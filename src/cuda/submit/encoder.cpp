@@ -100,8 +100,11 @@ Shape Encoder::encode_plan(const Call& call, const Choice& choice, Work& work) c
   work.protocol = bytes == 0 ? Protocol::Simple : choice.protocol;
   work.plan_at = plan.at;
   work.plan_shift = plan.shift;
-  work.channels = uint8_t(choice.channels);
-  work.part_units = uint32_t(divide_up(bytes, kPartUnit * size_t(choice.channels) * plan.parts));
+  // Direct's channels are all alike on one host, and only cut the data into more odd pieces.
+  const bool is_unrolled = unrolls(choice.algorithm, placement_) && work.protocol != Protocol::LL;
+  const size_t channels = is_unrolled ? 1 : size_t(choice.channels);
+  work.channels = uint8_t(channels);
+  work.part_units = uint32_t(divide_up(bytes, kPartUnit * channels * plan.parts));
   const size_t part = std::max<size_t>(work.part_units * kPartUnit, 1);
 
   const size_t tile = tile_payload(work.protocol);
@@ -110,7 +113,13 @@ Shape Encoder::encode_plan(const Call& call, const Choice& choice, Work& work) c
   if (placement_.medium == Medium::StagedGpus && !view_.spans_hosts) {
     most_warps = std::min<size_t>(most_warps, kMostWarpsThroughHost);
   }
-  most_warps = std::max<size_t>(most_warps / size_t(choice.channels), 1);
+  if (is_unrolled) {
+    // A call of one slice uses each slot once, so it gains nothing from the cache.
+    if (part > most_warps * tile) most_warps = std::min<size_t>(most_warps, geometry.cached_tiles);
+    most_tiles = std::clamp<size_t>(geometry.cached_tiles / most_warps, 1,
+                                    most_unrolled_tiles(geometry.ranks));
+  }
+  most_warps = std::max<size_t>(most_warps / channels, 1);
   if (view_.spans_hosts) most_tiles = std::min(most_tiles, choice.chunk_bytes / tile);
   const size_t tiles = divide_up(part, tile * (view_.spans_hosts ? 1 : most_warps));
   const size_t piece = std::min(tiles, most_tiles) * tile;
@@ -119,11 +128,11 @@ Shape Encoder::encode_plan(const Call& call, const Choice& choice, Work& work) c
   work.warps = uint16_t(std::min(divide_up(part, piece), most_warps));
 
   const size_t slices = divide_up(part, piece * work.warps);
-  const size_t waits = view_.gated ? slices * size_t(choice.channels) * plan.waits + 2 : 0;
+  const size_t waits = view_.gated ? slices * channels * plan.waits + 2 : 0;
   const bool uploads = !plan.to_upload.empty();
   return {Shape::Path::Large,         !uploads,
           uint32_t(geometry.threads), uint32_t(std::min<size_t>(waits, UINT16_MAX)),
-          uploads ? &plan : nullptr,  plan.is_two_shot};
+          uploads ? &plan : nullptr,  is_unrolled && plan.phases ? &*plan.phases : nullptr};
 }
 
 Shape Encoder::encode_one_shot(const Call& call, Work& work) const noexcept {
@@ -169,7 +178,9 @@ int16_t Encoder::region_of(const void* buffer, size_t bytes) const noexcept {
 // Flags in the data save a fence and a trip, which counts while a transfer fits into its slots.
 void Encoder::cut_transfer(Transfer& transfer) const noexcept {
   constexpr size_t kMostLowLatencyBytes = size_t{16} << 10;
-  constexpr size_t kTilesAtOnce = 4;  // A warp needs no longer for these than for one.
+  // A small transfer is quickest in small pieces, but a group needs a warp for each of them.
+  constexpr size_t kFewLanes = 16;
+  constexpr size_t kFewTiles = 4;
   const Geometry& geometry = view_.geometry;
   const size_t bytes = transfer.bytes();
   auto lanes = size_t(geometry.pipe_lanes);
@@ -182,7 +193,10 @@ void Encoder::cut_transfer(Transfer& transfer) const noexcept {
   transfer.protocol = Protocol::Simple;
   if (sends_whole_lines_ && holds(Protocol::LL128, lanes * kTilesInFlight)) {
     transfer.protocol = Protocol::LL128;
-    if (holds(Protocol::LL128, lanes / 2 * kTilesAtOnce)) tiles = kTilesAtOnce;
+    if (holds(Protocol::LL128, lanes / 2 * kFewTiles)) {
+      tiles = std::min(divide_up(bytes, std::min(lanes, kFewLanes) * tile_payload(Protocol::LL128)),
+                       kFewTiles);
+    }
   } else if (bytes <= kMostLowLatencyBytes &&
              holds(Protocol::LL, size_t(geometry.low_pipe_lanes()))) {
     transfer.protocol = Protocol::LL;

@@ -18,7 +18,7 @@ struct Shape {
   uint32_t threads;    // Per block.
   uint32_t waits = 0;  // At a gate.
   const EncodedPlan* plan_to_upload = nullptr;
-  bool is_two_shot = false;  // Its plan is.
+  const Phases* phases = nullptr;  // If the unrolled kernel can run it.
 };
 
 // How far other ranks reach this rank's ordinary buffers.

@@ -55,12 +55,22 @@ size_t count_sharers(std::span<const RankCalls> ranks, size_t first, Shape::Path
   return count;
 }
 
-// The all-reduces that models train with have kernels of their own, for 2, 4 and 8 ranks.
-bool is_common_all_reduce(const Call& call, const View& view) noexcept {
+// The copies and sums that models use have shorter kernels, for up to 8 ranks.
+bool is_common(const Call& call, const View& view) noexcept {
   using enum DataType;
-  return call.kind == Collective::AllReduce &&
-         (call.type == Float32 || call.type == Float16 || call.type == Bfloat16) &&
+  const bool is_float_sum = call.op == ReduceOp::Sum &&
+                            (call.type == Float32 || call.type == Float16 || call.type == Bfloat16);
+  // An all-reduce may end within a line.
+  const size_t size = call.kind == Collective::AllReduce ? 0 : call.segment_bytes();
+  const bool is_aligned =
+      (uintptr_t(call.input) | uintptr_t(call.output) | size) % sizeof(uint64_t) == 0;
+  return (is_float_sum || !pattern_of(call.kind).reduces) && is_aligned &&
          view.geometry.ranks > 1 && view.geometry.ranks <= 8 && view.indirect_peers == 0;
+}
+
+bool is_short_sum(const Call& call, const Work& work, const View& view) noexcept {
+  return call.kind == Collective::AllReduce && is_common(call, view) &&
+         work.lines_per_block <= kOneShotThreads;
 }
 
 Kernel for_ranks(Kernel for_two, const View& view) noexcept {
@@ -68,16 +78,12 @@ Kernel for_ranks(Kernel for_two, const View& view) noexcept {
 }
 
 Kernel lone_one_shot(const Call& call, const View& view) noexcept {
-  return is_common_all_reduce(call, view) && call.op == ReduceOp::Sum
-             ? for_ranks(Kernel::Sum2, view)
-             : Kernel::OneShot;
+  if (!is_common(call, view)) return Kernel::OneShot;
+  return call.kind == Collective::AllReduce ? for_ranks(Kernel::Sum2, view) : Kernel::AmongFew;
 }
 
-bool suits_two_shot(const Call& call, const Work& work, const View& view) noexcept {
-  return is_common_all_reduce(call, view) &&
-         (call.op == ReduceOp::Sum || call.op == ReduceOp::Avg) && work.protocol != Protocol::LL &&
-         !work.offers_buffers() && call.segment_bytes() > 0 &&
-         (uintptr_t(call.input) | uintptr_t(call.output)) % 16 == 0;
+size_t larger_buffer_bytes(const Call& call, const View& view) noexcept {
+  return std::max(input_bytes(call, view.whole_ranks), output_bytes(call, view.whole_ranks));
 }
 
 // Calls that run in place and share a launch get blocks by their size, one after the other.
@@ -109,6 +115,30 @@ void upload_plan(const LaunchSite& site, const Encoder& encoder, const EncodedPl
   }
 }
 
+// False if one of the calls needs the bulk kernel.
+bool launch_unrolled(const LaunchSite& site, const Encoder& encoder,
+                     std::span<const Call* const> calls) {
+  UnrolledBatch batch;
+  batch.view = site.view_of(encoder);
+  batch.calls = int(calls.size());
+  size_t bytes = 0;
+  for (size_t index = 0; index < calls.size(); ++index) {
+    const Call& call = *calls[index];
+    const Shape shape = encoder.encode(call, batch.works[index]);
+    if (shape.phases == nullptr || batch.works[index].offers_buffers()) return false;
+    batch.phases[index] = *shape.phases;
+    batch.phases[index].segment_bytes = call.segment_bytes();
+    batch.phases[index].first_part_bytes =
+        std::min(batch.works[index].part_units * kPartUnit, call.segment_bytes());
+    bytes += larger_buffer_bytes(call, batch.view);
+  }
+  const Geometry& geometry = batch.view.geometry;
+  const Grid grid{uint32_t(geometry.blocks), 1, uint32_t(geometry.threads), true};
+  batch.is_brief = encoder.is_brief(grid, bytes);
+  site.context.launch(Kernel::Unrolled, grid, &batch, site.stream);
+  return true;
+}
+
 void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size_t first,
                   size_t count, Shape::Path path) {
   const Encoder& lead = *ranks[0].encoder;
@@ -120,6 +150,7 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
   uint32_t passes = 0;
   size_t bytes = 0;
   bool offers_buffers = false;
+  bool are_short_sums = true;
   Work* work = batch.works;
   for (const RankCalls& rank : ranks) {
     const std::span<const Call* const> calls = rank.calls.subspan(first, count);
@@ -130,9 +161,9 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
         upload_plan(site, *rank.encoder, *shape.plan_to_upload, work->channels);
       waits = path == Shape::Path::Rounds ? shape.waits
                                           : std::min(waits + shape.waits, kMostPlanPasses);
-      bytes += std::max(input_bytes(*call, lead.view().whole_ranks),
-                        output_bytes(*call, lead.view().whole_ranks));
+      bytes += larger_buffer_bytes(*call, lead.view());
       offers_buffers |= work->offers_buffers();
+      are_short_sums &= path == Shape::Path::OneShot && is_short_sum(*call, *work, lead.view());
       grid.threads = std::max(grid.threads, shape.threads);
       grid.blocks = std::max<uint32_t>(grid.blocks, work++->blocks);
     }
@@ -148,11 +179,13 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
   }
   batch.is_brief = !offers_buffers && lead.is_brief(grid, bytes / ranks.size());
   batch.last_pass = uint16_t(passes);
+  const Kernel kernel = path != Shape::Path::OneShot ? Kernel::Bulk
+                        : are_short_sums             ? Kernel::SumBatch
+                                                     : Kernel::OneShotBatch;
   for (uint32_t pass = 0; pass <= passes; ++pass) {
     batch.pass = uint16_t(pass);
     if (pass > 0) site.wait_at_gate(lead, kRoundGate);
-    site.context.launch(path == Shape::Path::OneShot ? Kernel::OneShotBatch : Kernel::Bulk, grid,
-                        &batch, site.stream);
+    site.context.launch(kernel, grid, &batch, site.stream);
   }
 }
 
@@ -164,15 +197,15 @@ void launch_collectives(const LaunchSite& site, std::span<const RankCalls> ranks
     Batch<1> lone{site.view_of(lead), 1, 0, 0, false, {}};
     const Call& call = *ranks[0].calls[first];
     const Shape shape = lead.encode(call, lone.works[0]);
-    const bool is_two_shot =
-        ranks.size() == 1 && shape.is_two_shot && suits_two_shot(call, lone.works[0], lone.view);
-    // Such a call gains more from its own kernel than from sharing a launch.
-    count = shape.shares_launch && !is_two_shot ? count_sharers(ranks, first, shape.path) : 1;
-    if (is_two_shot) {
-      const Grid grid{uint32_t(lone.view.geometry.blocks), 1, shape.threads, true};
-      lone.is_brief = lead.is_brief(grid, call.segment_bytes());
-      site.context.launch(for_ranks(Kernel::TwoShot2, lone.view), grid, &lone, site.stream);
-    } else if (shape.path == Shape::Path::OneShot && count == 1 && ranks.size() == 1) {
+    count = shape.shares_launch ? count_sharers(ranks, first, shape.path) : 1;
+    if (ranks.size() == 1 && shape.phases != nullptr) {
+      const size_t most = std::min<size_t>(count, kUnrolledCapacity);
+      if (launch_unrolled(site, lead, ranks[0].calls.subspan(first, most))) {
+        count = most;
+        continue;
+      }
+    }
+    if (shape.path == Shape::Path::OneShot && count == 1 && ranks.size() == 1) {
       site.context.launch(lone_one_shot(call, lone.view),
                           {lone.works[0].blocks, 1, shape.threads, true}, &lone, site.stream);
     } else {

@@ -147,6 +147,32 @@ class TransferGroup {
             warps * geometry.warp_shared_bytes};
   }
 
+  // Whether the kernel for small transfers will do. It has no lending, which only a sender can rule
+  // out for a larger one.
+  bool are_parcels(const Encoder& lead, const Grid& grid) const {
+    const Sheet& sheet = sheets_[0];
+    const size_t spare_warp = size_t{grid.blocks} * (grid.threads / kWarpThreads - 1);
+    if (sheets_.size() > 1 || sheet.count != sheet.routes || sheet.count > kInlineTransfers ||
+        size_t{sheet.routes} * sheet.lanes > spare_warp) {
+      return false;
+    }
+    for (size_t index = 0; index < transfers_.size(); ++index) {
+      const Transfer& transfer = transfers_[index];
+      if (transfer.protocol == Protocol::Simple) return false;
+      if (transfer.peer == sheet.rank) {
+        const size_t other = transfer.sends ? index + 1 : index - 1;
+        if (other >= transfers_.size() || transfers_[other].peer != sheet.rank ||
+            !stamps_agree(transfers_[other].stamp, transfer.stamp)) {
+          return false;
+        }
+      } else if (lead.placement().single_copy &&
+                 !is_buffered(transfer.bytes(), lead.view().geometry)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   void launch_wave(const LaunchSite& site, std::span<const RankCalls> ranks,
                    std::span<const Entry> wave) {
     const Encoder& lead = *ranks[wave[0].sheet].encoder;
@@ -173,11 +199,12 @@ class TransferGroup {
     } else {
       std::copy(transfers_.begin(), transfers_.end(), batch.transfers);
     }
+    const Kernel kernel = are_parcels(lead, grid) ? Kernel::Parcels : Kernel::Transfer;
     // A stream is woken only when a piece can move, so one pass per piece is enough.
     batch.last_pass = uint16_t(batch.view.gated ? std::min(waits_, kMostPasses) : 0);
     for (batch.pass = 0; batch.pass <= batch.last_pass; ++batch.pass) {
       if (batch.pass > 0) site.wait_at_gate(lead, gate_before_pass(batch.pass));
-      site.context.launch(Kernel::Transfer, grid, &batch, site.stream);
+      site.context.launch(kernel, grid, &batch, site.stream);
     }
   }
 

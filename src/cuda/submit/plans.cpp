@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "cuda/rank/geometry.h"
-#include "protocol/gpu_plan.h"
+#include "cuda/submit/phases.h"
 
 namespace tutti::cuda {
 namespace {
@@ -23,6 +23,12 @@ class PlanWriter {
         most_steps_(kTilesInFlight * kTileBytes / lay_out_memory(placement).slot_bytes),
         most_operands_(size_t(most_operands(placement))),
         code_(kPlanEntryBytes) {
+    for (const PlanStep& step : plan.steps) {
+      for (const int peer : step.receivers) ++to_peers_[peer].messages;
+      for (const Source& source : step.sources) {
+        if (source.from == Source::From::Link) ++from_peers_[source.peer].messages;
+      }
+    }
     for (const PlanStep& step : plan.steps) add(step);
     flush();
   }
@@ -39,6 +45,11 @@ class PlanWriter {
   }
 
  private:
+  struct PeerLink {
+    uint16_t messages = 0;  // In one slice.
+    uint16_t written = 0;
+  };
+
   void add(const PlanStep& step) {
     const bool combines = step.sources.size() > 1;
     const size_t operands = step.sources.size() + size_t(step.output_segment.has_value()) +
@@ -79,12 +90,20 @@ class PlanWriter {
     return code;
   }
 
+  OperandCode peer_operand(const PlanStep& step, uint8_t number, Place place, int peer) {
+    PeerLink& link = (place == Place::ToPeer ? to_peers_ : from_peers_)[peer];
+    OperandCode code = operand(step, number, place, peer);
+    code.message = link.written++;
+    code.messages = link.messages;
+    return code;
+  }
+
   OperandCode source_code(const PlanStep& step, const Source& source, uint8_t number) {
     using enum Source::From;
     if (source.from == Network) {
       return operand(step, number, Place::FromNetwork, messages_.arrivals[arrivals_++]);
     }
-    if (source.from == Link) return operand(step, number, Place::FromPeer, source.peer);
+    if (source.from == Link) return peer_operand(step, number, Place::FromPeer, source.peer);
     return operand(step, number, source.from == Input ? Place::Input : Place::Output,
                    source.segment);
   }
@@ -96,7 +115,7 @@ class PlanWriter {
           operand(step, number, Place::ToNetwork, messages_.departures[departures_++]));
     }
     for (const int peer : step.receivers)
-      targets_.push_back(operand(step, number, Place::ToPeer, peer));
+      targets_.push_back(peer_operand(step, number, Place::ToPeer, peer));
     if (step.output_segment)
       targets_.push_back(operand(step, number, Place::Output, *step.output_segment));
   }
@@ -121,6 +140,7 @@ class PlanWriter {
   }
 
   NetworkMessages messages_;
+  std::array<PeerLink, kMaxRanks> to_peers_{}, from_peers_{};
   size_t most_steps_, most_operands_;
   Source::From last_from_{};
   size_t arrivals_ = 0, departures_ = 0;
@@ -153,25 +173,9 @@ std::vector<std::byte> encode_plan(const Plan& plan, PlanKey key, int links,
           {0, uint16_t(plan.parts), uint16_t(links), uint16_t(key.root), uint8_t(key.algorithm)});
 }
 
-bool is_two_shot(const Plan& plan, int rank, int ranks) {
-  using enum Source::From;
-  const auto others = size_t(ranks - 1);
-  if (plan.parts != ranks || plan.steps.size() != 2 * others + 1) return false;
-  const PlanStep& sum = plan.steps[others];
-  bool matches = sum.part == rank && sum.output_segment && sum.receivers.size() == others &&
-                 sum.sources.size() == others + 1;
-  for (int peer = 0; matches && peer < ranks; ++peer) {
-    const Source& source = sum.sources[size_t(peer)];
-    matches = peer == rank ? source.from == Input : source.from == Link && source.peer == peer;
-  }
-  for (size_t index = 0; matches && index < others; ++index) {
-    const PlanStep& scatter = plan.steps[index];
-    const PlanStep& gather = plan.steps[others + 1 + index];
-    matches = scatter.sources.size() == 1 && scatter.sources[0].from == Input &&
-              scatter.receivers == std::vector{scatter.part} && gather.only_empties_link() &&
-              gather.sources[0].peer == gather.part;
-  }
-  return matches;
+bool unrolls(Algorithm algorithm, const Placement& placement) noexcept {
+  return algorithm == Algorithm::Direct && !placement.spans_hosts() &&
+         placement.ranks() <= kMostUnrolledRanks && !placement.uses_host_memory();
 }
 
 Plans::Plans(const Tuner& tuner, PlanSite site, Placement placement)
@@ -213,8 +217,9 @@ EncodedPlan Plans::encode(PlanKey key, int channels) const {
     const size_t bytes =
         encoded.to_upload.emplace_back(encode_plan(plan, key, links, placement_)).size();
     encoded.shift = std::max(encoded.shift, uint8_t(std::bit_width(bytes - 1)));
-    encoded.is_two_shot &= key.kind == Collective::AllReduce && !placement_.spans_hosts() &&
-                           is_two_shot(plan, site_.rank, placement_.ranks());
+    if (channel == 0 && unrolls(key.algorithm, placement_)) {
+      encoded.phases = phases_of(plan, site_.rank, placement_.ranks());
+    }
     encoded.parts = uint16_t(plan.parts);
     encoded.waits = std::max(encoded.waits, count_waits(plan));
   }

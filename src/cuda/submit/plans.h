@@ -4,12 +4,14 @@
 // there a call brings the plan for its root along, into an area that all such calls share.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "cuda/proxy/messages.h"
 #include "cuda/rank/placement.h"
+#include "protocol/gpu_plan.h"
 #include "tuning/tuner.h"
 
 namespace tutti::cuda {
@@ -18,15 +20,15 @@ namespace tutti::cuda {
 std::vector<std::byte> encode_plan(const Plan& plan, PlanKey key, int links,
                                    const Placement& placement);
 
-// Whether the plan of an all-reduce is the one that the two-shot kernels have built in.
-bool is_two_shot(const Plan& plan, int rank, int ranks);
+// Whether calls are cut to suit the unrolled kernel. All ranks of a host get the same answer.
+bool unrolls(Algorithm algorithm, const Placement& placement) noexcept;
 
 struct EncodedPlan {
   uint32_t at = 0;    // Of the first channel's code, among the plans on the GPU.
   uint8_t shift = 0;  // As Work::plan_shift.
   uint16_t parts = 1;
-  bool is_two_shot = true;  // On every channel.
-  uint32_t waits = 0;       // How often a slice may wait for a peer.
+  std::optional<Phases> phases;  // If the unrolled kernel can run it.
+  uint32_t waits = 0;            // How often a slice may wait for a peer.
   std::vector<std::vector<std::byte>>
       to_upload;  // Each channel's code, unless it is there already.
 };

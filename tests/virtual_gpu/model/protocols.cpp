@@ -84,11 +84,13 @@ void pass_slots(int actor) {
   walker.walk_.tag = tag_of(0, 0, {});
   walker.walk_.operands = 1;
   walker.queues()[peer] = {};
-  const OperandCode code{.index = peer, .place = actor == 0 ? Place::ToPeer : Place::FromPeer};
+  const OperandCode code{
+      .index = peer, .messages = 1, .place = actor == 0 ? Place::ToPeer : Place::FromPeer};
   for (uint32_t message = 1; message <= 5; ++message) {
     Operand& slot = *walker.walk_.move.operands();
     slot = {.place = code.place, .peer = peer};
-    expect(walker.await(code, walker.locate_in_queue(slot)) == Outcome::Done);
+    walker.walk_.cursor.slice = message;
+    expect(walker.await(code, walker.locate_in_queue(code, slot)) == Outcome::Done);
     Line* const place = reinterpret_cast<Line*>(slot.at);
     Line line = Line::of(value_of(0, message), uint32_t(slot.tag));
     if (actor == 0) {

@@ -69,6 +69,11 @@ __device__ __forceinline__ unsigned __shfl_sync(uint64_t /*lanes*/, unsigned val
   return unsigned(__builtin_amdgcn_ds_bpermute(4 * lane, int(value)));
 }
 
+__device__ __forceinline__ uint64_t __shfl_sync(uint64_t lanes, uint64_t value, int lane) {
+  return __shfl_sync(lanes, unsigned(value), lane) |
+         uint64_t{__shfl_sync(lanes, unsigned(value >> 32), lane)} << 32;
+}
+
 // One thread's fence after a barrier must cover the whole block's stores, and it waits only for
 // those of its own wavefront. So each wavefront waits for its own here.
 __device__ __forceinline__ void __syncthreads() {

@@ -64,8 +64,9 @@ __device__ inline void increment_if(bool wanted, unsigned long long& counter) {
 }
 
 template <bool kIsSlot>
-__device__ __forceinline__ uint4 load_vector_if(bool wanted, const std::byte* place) {
-  if (!wanted) return {};
+__device__ __forceinline__ uint4 load_vector_if(bool wanted, const std::byte* place,
+                                                uint4 vector = {}) {
+  if (!wanted) return vector;
   if constexpr (kIsSlot) return load_past_caches<uint4>(place);
   return __builtin_bit_cast(
       uint4, __builtin_nontemporal_load(reinterpret_cast<const GlobalWords*>(uintptr_t(place))));

@@ -79,10 +79,11 @@ __device__ inline void increment_if(bool wanted, unsigned long long& counter) {
 }
 
 // Sixteen bytes of a slot, or of a user's buffer, which is touched once and should not push the
-// slots out of the cache. None takes a branch, and a load that is not wanted gives any value.
+// slots out of the cache. None takes a branch, and a load that is not wanted gives `vector`, or
+// any value if that is left out. An unset one would count as in use from the kernel's start.
 template <bool kIsSlot>
-__device__ __forceinline__ uint4 load_vector_if(bool wanted, const std::byte* place) {
-  uint4 vector{};  // Else its registers would count as in use from the kernel's start.
+__device__ __forceinline__ uint4 load_vector_if(bool wanted, const std::byte* place,
+                                                uint4 vector = {}) {
   if constexpr (kIsSlot) {
     asm volatile(
         "{ .reg .pred p; setp.ne.u32 p, %5, 0;"

@@ -42,11 +42,12 @@ inline uint64_t load_acquire(const uint64_t& place) {
   return vgpu::load(&place, vgpu::Order::Acquire);
 }
 
+inline constexpr uint4 kAnyVector{0xdeadbeef, 0xdeadbeef, 0xdeadbeef, 0xdeadbeef};
+
 template <bool kIsSlot>
-uint4 load_vector_if(bool wanted, const std::byte* place) {
-  constexpr uint4 kAnyValue{0xdeadbeef, 0xdeadbeef, 0xdeadbeef, 0xdeadbeef};
+uint4 load_vector_if(bool wanted, const std::byte* place, uint4 vector = kAnyVector) {
   if (!wanted && kIsSlot) vgpu::pass_load();
-  if (!wanted) return kAnyValue;
+  if (!wanted) return vector;
   return vgpu::load(reinterpret_cast<const uint4*>(place),
                     kIsSlot ? vgpu::Order::Relaxed : vgpu::Order::Weak);
 }

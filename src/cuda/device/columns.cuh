@@ -1,0 +1,242 @@
+// One slice of an unrolled plan in a warp's registers. It has a column for each rank, which holds
+// the piece that goes to that rank or comes from it.
+#pragma once
+
+#include "cuda/device/bounce.cuh"
+
+namespace tutti::cuda {
+
+// Where the columns of one slice lie. It is in the warp's shared memory, since a lone warp takes
+// several cycles for each instruction, and so each lane works out only one column.
+struct ColumnPlaces {
+  struct alignas(16) Piece {
+    std::byte* at;
+    int bytes;
+
+    // It must then be bounced, as the loops need whole, aligned vectors.
+    __device__ bool is_ragged() const {
+      return bytes > 0 && (uintptr_t(at) | uint32_t(bytes)) % sizeof(uint4) != 0;
+    }
+  };
+  struct alignas(16) Slots {
+    uint32_t at[kMostUnrolledRanks];  // From the start of all ranks' staging.
+  };
+  Piece inputs[kMostUnrolledRanks], outputs[kMostUnrolledRanks];
+  Slots scattered, terms, shared, gathered;
+};
+
+// A column has 2 to the power `tile_shift` tiles.
+static __device__ __noinline__ void bounce_columns(std::byte* target, const std::byte* source,
+                                                   uint32_t bytes, uint32_t tile_shift) {
+  __syncwarp();
+#pragma unroll 1
+  for (uint32_t first = 0; first < kTilesInFlight; first += kGroups) {
+    const uint32_t tile = first + lane_index() / kGroupLanes;
+    const auto column = int(tile >> tile_shift);
+    const uint32_t at = (tile - (column << tile_shift)) * kTileBytes;
+    const uint32_t whole = __shfl_sync(kAllLanes, bytes, column);
+    auto* const to = reinterpret_cast<std::byte*>(__shfl_sync(kAllLanes, uint64_t(target), column));
+    const auto* const from =
+        reinterpret_cast<const std::byte*>(__shfl_sync(kAllLanes, uint64_t(source), column));
+    if (at < whole) copy_unaligned(to + at, from + at, min(whole - at, kTileBytes));
+  }
+  __syncwarp();
+}
+
+// Combines `arithmetic.divisor` columns of so many vectors into the first, for any type and
+// operator.
+static __device__ __noinline__ void combine_in_memory(uint4* columns, int vectors,
+                                                      Arithmetic arithmetic) {
+  const float weight = weight_of_inputs(arithmetic);
+  with_format(arithmetic.type, [&]<typename Format>(Format) {
+    using Wide = typename Format::Wide;
+#pragma unroll 1
+    for (uint4* first = columns; first != columns + vectors; ++first) {
+      Accumulator<Format, uint4> sum;
+      sum.start(identity_of<Wide>(arithmetic.op));
+      with_operator<Wide>(arithmetic.op, weight, [&](auto combine) {
+#pragma unroll 1
+        for (int rank = 0; rank < arithmetic.divisor; ++rank) {
+          sum.add(first[rank * vectors], combine);
+        }
+      });
+      *first =
+          sum.finish(arithmetic.op == ReduceOp::Avg ? Finish::Divide : Finish::Keep, arithmetic);
+    }
+  });
+}
+
+// Each instance is for more than half its number of ranks. A `kCount` of 1 means the first column
+// alone, which holds the middle phase's result. A set of columns has a bit for each.
+template <int kColumns>
+class Columns {
+ public:
+  static constexpr int kTiles = kTilesInFlight / kColumns;
+  using Piece = ColumnPlaces::Piece;
+
+  // For each tile of a piece, the columns that are long enough to have it.
+  struct Extent {
+    uint32_t columns[kTiles];
+  };
+
+  __device__ Columns(Protocol protocol, int piece_bytes, std::byte* staging)
+      : lanes_(protocol),
+        payload_(int(tile_payload(protocol))),
+        piece_bytes_(piece_bytes),
+        staging_(staging + lanes_.lower) {}
+
+  // Copies pieces to scratch memory or back. Lane p gives that of column p.
+  __device__ __forceinline__ static void bounce(std::byte* target, const std::byte* source,
+                                                int bytes) {
+    bounce_columns(target, source, bytes, tile_shift_of(kTiles * kTileBytes, Protocol::Simple));
+  }
+
+  // Lane p gives the bytes of column p.
+  __device__ __forceinline__ Extent extent_of(int bytes) const {
+    Extent extent{};
+    for_each_tile([&](int tile) {
+      extent.columns[tile] = uint32_t(__ballot_sync(kAllLanes, int(bytes > tile * payload_)));
+    });
+    return extent;
+  }
+
+  template <int kCount = kColumns>
+  __device__ __forceinline__ void load(const Piece* pieces) {
+    for_each<kCount>([&](RowPair& rows, int column, int tile) {
+      const Piece piece = pieces[column];
+      rows = lanes_.load<false>(piece.at + tile * payload_, piece.bytes - tile * payload_, rows);
+    });
+  }
+
+  template <int kCount = kColumns>
+  __device__ __forceinline__ void store(const Piece* pieces, uint32_t wanted) {
+    for_each<kCount>([&](RowPair& rows, int column, int tile) {
+      const Piece piece = pieces[column];
+      lanes_.store<false>(piece.at + tile * payload_,
+                          has(wanted, column) ? piece.bytes - tile * payload_ : 0, rows);
+    });
+  }
+
+  template <int kCount = kColumns>
+  __device__ __forceinline__ void add_flags(uint64_t tag) {
+    for_each<kCount>([&](RowPair& rows, int, int) { rows = rows.with_flags(carries(), tag); });
+  }
+
+  template <int kCount = kColumns>
+  __device__ __forceinline__ void drop_flags() {
+    for_each<kCount>([&](RowPair& rows, int, int) { rows = rows.without_flags(carries()); });
+  }
+
+  __device__ __forceinline__ void scatter(const uint32_t* slots, const Extent& wanted) {
+    __syncwarp();
+    for_each<kColumns>([&](RowPair& rows, int column, int tile) {
+      rows.to_slot(has(wanted.columns[tile], column), in_slot(slots[column], tile));
+    });
+  }
+
+  // Sends the first column to several ranks.
+  __device__ __forceinline__ void share(const uint32_t* slots, const Extent& wanted, uint64_t tag) {
+    __syncwarp();
+    for_each<kColumns>([&](RowPair&, int column, int tile) {
+      rows_[0][tile]
+          .with_flags(carries(), tag)
+          .to_slot(has(wanted.columns[tile], column), in_slot(slots[column], tile));
+    });
+  }
+
+  // The other columns keep what they hold. False if some flags have not come.
+  template <int kCount = kColumns>
+  __device__ __forceinline__ bool try_receive(const uint32_t* slots, const Extent& wanted,
+                                              uint64_t tag) {
+    __syncwarp();
+    for_each<kCount>([&](RowPair& rows, int column, int tile) {
+      rows =
+          RowPair::of_slot(has(wanted.columns[tile], column), in_slot(slots[column], tile), rows);
+    });
+    uint32_t difference = 0;
+    for_each<kCount>([&](RowPair& rows, int column, int tile) {
+      if (has(wanted.columns[tile], column)) difference |= rows.difference_from(tag);
+    });
+    return !any_in_warp(difference != 0 && carries());
+  }
+
+  // In the order of the ranks, into the first column. What models train with stays in registers.
+  __device__ __forceinline__ void combine(DataType type, ReduceOp op, int ranks) {
+    const bool adds = op == ReduceOp::Sum || op == ReduceOp::PreMulSum;
+    // With so many ranks, the weights alone do the division.
+    const bool averages = op == ReduceOp::Avg && ranks == kColumns;
+    if (adds && add_as_type<false>(type, ranks)) return;
+    if (averages && add_as_type<true>(type, kColumns)) return;
+    RowPair copy[kColumns][kTiles];
+    memcpy(copy, rows_, sizeof copy);
+    combine_in_memory(&copy[0][0].lower, 2 * kTiles, {type, op, ranks, 0});
+    memcpy(rows_, copy, sizeof copy);
+    __syncwarp();
+  }
+
+ private:
+  __device__ static bool has(uint32_t columns, int column) { return (columns >> column & 1) != 0; }
+  __device__ bool carries() const { return lanes_.upper == LanePlaces::kNowhere; }
+  __device__ std::byte* in_slot(uint32_t slot, int tile) const {
+    return staging_ + slot + tile * kTileBytes;
+  }
+
+  template <typename Visit>
+  __device__ __forceinline__ void for_each_tile(Visit&& visit) const {
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      if (tile > 0 && tile * payload_ >= piece_bytes_) break;
+      visit(tile);
+    }
+  }
+
+  template <int kCount, typename Visit>
+  __device__ __forceinline__ void for_each(Visit&& visit) {
+    for_each_tile([&](int tile) {
+#pragma unroll
+      for (int column = 0; column < kCount; ++column) visit(rows_[column][tile], column, tile);
+    });
+  }
+
+  template <typename Format, bool kAverages>
+  __device__ __forceinline__ void add(int ranks) {
+    constexpr float kWeight = kAverages ? 1.0F / kColumns : 1;
+    const auto add_vectors = [&](int tile, uint4 RowPair::*row) {
+      Accumulator<Format, uint4> sum;
+      sum.start({});
+      sum.add(rows_[0][tile].*row, [](float, float first) { return first * kWeight; });
+#pragma unroll
+      for (int rank = 1; rank < kColumns; ++rank) {
+        if (rank > kColumns / 2 && rank >= ranks) break;
+        sum.add(rows_[rank][tile].*row, [](float a, float b) { return a + b * kWeight; });
+      }
+      rows_[0][tile].*row = sum.finish(Finish::Keep, {});
+    };
+    for_each_tile([&](int tile) {
+      add_vectors(tile, &RowPair::lower);
+      add_vectors(tile, &RowPair::upper);
+    });
+  }
+
+  // False if the type is none of these.
+  template <bool kAverages>
+  __device__ __forceinline__ bool add_as_type(DataType type, int ranks) {
+    if (type == DataType::Float32) {
+      add<Float32Format, kAverages>(ranks);
+    } else if (type == DataType::Bfloat16) {
+      add<Bfloat16Format, kAverages>(ranks);
+    } else if (type == DataType::Float16) {
+      add<Float16Format, kAverages>(ranks);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  LanePlaces lanes_;
+  int payload_, piece_bytes_;
+  std::byte* staging_;  // At the lane's place in a tile.
+  RowPair rows_[kColumns][kTiles]{};
+};
+
+}  // namespace tutti::cuda
