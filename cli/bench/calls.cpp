@@ -18,8 +18,8 @@ void issue_transfers(const Library& nccl, const Workload& workload, const Argume
 
   nccl.check(nccl.ncclGroupStart(), "ncclGroupStart");
   if (series.benchmark == Benchmark::SendRecv) {
-    send((own.rank + 1) % series.ranks, 0);
-    receive((own.rank + series.ranks - 1) % series.ranks, 0);
+    send(series.receiver_for(own.rank), 0);
+    receive(series.sender_for(own.rank), 0);
   } else {
     const bool gathers = series.benchmark == Benchmark::Gather;
     const bool scatters = series.benchmark == Benchmark::Scatter;
@@ -32,6 +32,18 @@ void issue_transfers(const Library& nccl, const Workload& workload, const Argume
     }
   }
   nccl.check(nccl.ncclGroupEnd(), "ncclGroupEnd");
+}
+
+void issue_put(const Library& nccl, const Workload& workload, const Arguments& own) {
+  const Series& series = workload.series;
+  nccl.check(
+      nccl.ncclPutSignal(own.input, workload.count, ncclDataType_t(series.type),
+                         series.receiver_for(own.rank), own.window,
+                         size_t(own.output - own.window_start), 0, 0, 0, own.comm, own.stream),
+      "ncclPutSignal");
+  ncclWaitSignalDesc_t signal{
+      .opCnt = 1, .peer = series.sender_for(own.rank), .sigIdx = 0, .ctx = 0};
+  nccl.check(nccl.ncclWaitSignal(1, &signal, own.comm, own.stream), "ncclWaitSignal");
 }
 
 }  // namespace
@@ -63,7 +75,7 @@ void issue_call(const Library& nccl, const Workload& workload, const Arguments& 
     case Benchmark::Scatter:
       return call(nccl.ncclScatter, "ncclScatter", root);
     default:
-      return issue_transfers(nccl, workload, own);
+      return (own.window != nullptr ? issue_put : issue_transfers)(nccl, workload, own);
   }
 }
 

@@ -14,6 +14,8 @@ struct Arguments {
   ncclRedOp_t op = ncclSum;
   ncclComm_t comm = nullptr;
   cudaStream_t stream = nullptr;
+  ncclWindow_t window = nullptr;  // Of the output, if sendrecv is to use puts.
+  const std::byte* window_start = nullptr;
 };
 
 void issue_call(const Library& library, const Workload& workload, const Arguments& arguments);

@@ -105,6 +105,7 @@ void declare_work(Usage& usage, Request& request) {
               request.ops, parse_ops)
       .suggest({kOpNames.begin(), kOpNames.end()});
   usage.option("-r,--root", "RANK", "Root (0), or all", request.root, parse_root);
+  usage.flag("--pairs", "In sendrecv, neighbours swap instead of forming a ring", request.in_pairs);
   request.plan.placements = parse_placements("both");
   usage
       .option("--placement", "WHICH", "out-of-place, in-place or both (default)",
@@ -149,7 +150,8 @@ void declare_contenders(Usage& usage, Request& request) {
   usage
       .option("--library", "PATH",
               "A libnccl to measure, or tutti (default). Several take turns, and are\n"
-              "compared with the first. PATH,register=N sets -R for one of them",
+              "compared with the first. PATH,register=N sets -R for one of them,\n"
+              "and PATH,puts makes its sendrecv of puts and signals",
               [&](const std::string& path) { request.libraries.push_back(path); })
       .repeatable();
   usage.flag("--copy-floor", "Also time one plain copy of every rank's buffer",

@@ -17,7 +17,8 @@ namespace tutti::cli::bench {
 #define TUTTI_OPTIONAL_NCCL_CALLS(X) \
   X(ncclGetLastError) X(ncclCommInitRankConfig) X(ncclAlltoAll) X(ncclGather) X(ncclScatter) \
   X(ncclRedOpCreatePreMulSum) X(ncclRedOpDestroy) X(ncclMemAlloc) X(ncclMemFree) \
-  X(ncclCommRegister) X(ncclCommDeregister) X(ncclCommWindowRegister) X(ncclCommWindowDeregister)
+  X(ncclCommRegister) X(ncclCommDeregister) X(ncclCommWindowRegister) X(ncclCommWindowDeregister) \
+  X(ncclPutSignal) X(ncclWaitSignal)
 // clang-format on
 
 struct Library {

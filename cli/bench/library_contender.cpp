@@ -97,6 +97,8 @@ Startup LibraryContender::open() {
                            std::max(crew_.ranks_on_gpu_of(crew_.ranks[0].rank), 1);
   crew_.team.barrier();
   own.was_registration_declined = entry_.registration != Registration::None && !register_buffers();
+  if (own.was_registration_declined && entry_.puts)
+    refuse("{} gives no window to put to", entry_.library.name);
   for (const Startup& other : crew_.team.gather(own)) {
     own.seconds = std::max(own.seconds, other.seconds);
     own.gpu_bytes_per_rank = std::max(own.gpu_bytes_per_rank, other.gpu_bytes_per_rank);
@@ -177,6 +179,8 @@ void LibraryContender::select(const Workload& workload) {
     arguments.input = input_of(index);
     arguments.output = output_of(index);
     arguments.op = ncclRedOp_t(series.op);
+    arguments.window = entry_.puts ? seat.windows[1] : nullptr;
+    arguments.window_start = seat.registered.output.get();
     if (series.op != ReduceOp::PreMulSum) continue;
     uint64_t factor = encode(premultiplier_of(arguments.rank), series.type);
     nccl_.check(nccl_.ncclRedOpCreatePreMulSum(&arguments.op, &factor, ncclDataType_t(series.type),

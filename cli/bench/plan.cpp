@@ -48,8 +48,9 @@ uint64_t Plan::digest() const {
   const auto add = [&](auto... values) {
     ((digest = (digest ^ digest >> 29 ^ uint64_t(values)) * 0x9e3779b97f4a7c15 + 1), ...);
   };
-  for (const Entry& entry : entries) add(entry.registration, entry.library.is_tutti);
-  for (const Series& each : series) add(each.benchmark, each.type, each.op, each.root);
+  for (const Entry& entry : entries) add(entry.registration, entry.puts, entry.library.is_tutti);
+  for (const Series& each : series)
+    add(each.benchmark, each.type, each.op, each.root, each.in_pairs);
   for (const size_t size : sizes) add(size);
   for (const Placement placement : placements) add(placement);
   add(measures_copy, layout.processes, layout.threads, layout.ranks_per_thread,

@@ -22,6 +22,7 @@ struct Entry {
   Library library;
   Registration registration = Registration::None;
   std::string name;                  // Unique in the run.
+  bool puts = false;                 // sendrecv is a put with a signal, and a wait.
   std::vector<Library> copies = {};  // One for each host, where those share a process.
 };
 

@@ -143,11 +143,13 @@ void add_series(const Request& request, Benchmark benchmark, Plan& plan) {
   const int first_root = has_root(benchmark) ? request.root.value_or(0) : 0;
   const int last_root = has_root(benchmark) ? request.root.value_or(ranks - 1) : 0;
   if (last_root >= ranks) refuse("root {} is not among {} ranks", last_root, ranks);
+  const bool in_pairs = request.in_pairs && benchmark == Benchmark::SendRecv;
+  if (in_pairs && ranks % 2 != 0) refuse("--pairs needs an even number of ranks, not {}", ranks);
   const std::vector<ReduceOp> ops = reduces(benchmark) ? request.ops : std::vector{ReduceOp::Sum};
   for (const DataType type : request.types) {
     for (const ReduceOp op : ops) {
       for (int root = first_root; root <= last_root; ++root) {
-        plan.series.push_back({benchmark, type, op, root, ranks});
+        plan.series.push_back({benchmark, type, op, root, ranks, in_pairs});
       }
       if (plan.series.size() > kMostSweeps) refuse("a run may have {} sweeps at most", kMostSweeps);
     }
@@ -167,18 +169,24 @@ void require_calls(const Request& request, const Entry& entry) {
   if (entry.registration == Registration::Window) {
     require(library.ncclCommWindowRegister && library.ncclCommWindowDeregister, "windows");
   }
+  if (entry.puts) require(library.ncclPutSignal && library.ncclWaitSignal, "puts");
   if (std::count(request.ops.begin(), request.ops.end(), ReduceOp::PreMulSum) > 0) {
     require(library.ncclRedOpCreatePreMulSum && library.ncclRedOpDestroy, "mulsum");
   }
 }
 
-// From "PATH" or "PATH,register=N".
+// From "PATH", "PATH,register=N" or "PATH,puts".
 Entry plan_entry(const Request& request, const std::string& text) {
   constexpr std::string_view kSuffix = ",register=";
-  const size_t suffix = text.rfind(kSuffix);
+  const bool puts = text.ends_with(",puts");
+  const size_t suffix = puts ? text.rfind(',') : text.rfind(kSuffix);
   Entry entry{load_library(text.substr(0, suffix)), request.registration, ""};
   entry.name = entry.library.name;
-  if (suffix != std::string::npos) {
+  if (puts) {
+    entry.registration = Registration::Window;
+    entry.puts = true;
+    entry.name += "+puts";
+  } else if (suffix != std::string::npos) {
     entry.registration = Registration(parse_integer(text.substr(suffix + kSuffix.size()), 0, 2));
     entry.name += fmt::format("+R{}", int(entry.registration));
   }

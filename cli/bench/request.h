@@ -21,6 +21,7 @@ struct Request {
   std::vector<DataType> types{DataType::Float32};
   std::vector<ReduceOp> ops{ReduceOp::Sum};
   std::optional<int> root = 0;  // Absent for every root.
+  bool in_pairs = false;
   int cycles = 1;
 
   std::vector<size_t> sizes;

@@ -33,6 +33,7 @@ std::string Series::title() const {
   std::string text = fmt::format("{}, {}", name_of(benchmark), type_name());
   if (reduces(benchmark)) text += fmt::format(", {}", op_name());
   if (has_root(benchmark)) text += fmt::format(", root {}", root);
+  if (in_pairs) text += ", in pairs";
   return text;
 }
 
@@ -70,7 +71,7 @@ std::vector<Source> Workload::output_sources(int rank) const {
     case Benchmark::Scatter:
       return {Source{series.root, rank}};
     case Benchmark::SendRecv:
-      return {Source{(rank + series.ranks - 1) % series.ranks, 0}};
+      return {Source{series.sender_for(rank), 0}};
     default:
       break;
   }

@@ -28,6 +28,11 @@ struct Series {
   ReduceOp op = ReduceOp::Sum;
   int root = 0;
   int ranks = 1;
+  bool in_pairs = false;  // For sendrecv: ranks 2k and 2k + 1 swap.
+
+  // A rank's peers in sendrecv.
+  int receiver_for(int rank) const { return in_pairs ? rank ^ 1 : (rank + 1) % ranks; }
+  int sender_for(int rank) const { return in_pairs ? rank ^ 1 : (rank + ranks - 1) % ranks; }
 
   // Elements per segment for a row of about this size: at least one, unless the size is 0.
   size_t count_for(size_t bytes) const;

@@ -59,6 +59,7 @@ struct Settings {
   std::optional<int> min_ctas;                     // NCCL_MIN_CTAS
   std::optional<int> max_ctas;                     // NCCL_MAX_CTAS
   bool graph_mixing = true;                        // NCCL_GRAPH_MIXING_SUPPORT
+  bool graph_register = true;                      // NCCL_GRAPH_REGISTER
 
   std::string ibverbs_library;                          // NCCL_IBVERBS_LIB
   std::string ib_hca;                                   // NCCL_IB_HCA

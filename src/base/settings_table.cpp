@@ -218,6 +218,8 @@ constexpr SettingRow kSettingRows[] = {
     {"NCCL_GRAPH_MIXING_SUPPORT", kFlagForm, kField<&Settings::graph_mixing>, kPerRank, "1",
      "0 promises that CUDA graph replays never overlap a communicator's other calls, so that "
      "they need not be ordered."},
+    {"NCCL_GRAPH_REGISTER", kFlagForm, kField<&Settings::graph_register>, kPerRank, "1",
+     "0 keeps a CUDA graph's capture from registering the buffers that ncclMemAlloc gave."},
 
     {"NCCL_DEBUG", one_of("NONE,VERSION,WARN,ATTN,INFO,ABORT,TRACE"), kNoField, kPerProcess, "NONE",
      "How much to log."},

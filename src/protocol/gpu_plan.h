@@ -90,6 +90,12 @@ struct Phases {
 // That kernel holds a whole slice in registers.
 constexpr uint32_t most_unrolled_tiles(int ranks) { return ranks > 4 ? 1 : ranks > 2 ? 2 : 4; }
 
+// Between GPUs, borrowing the peers' buffers takes longer than that kernel needs for a short call.
+constexpr bool is_too_short_to_borrow(Pattern pattern, size_t segment_bytes, int ranks) {
+  const size_t segments = pattern.scatters || pattern.gathers ? size_t(ranks) : 1;
+  return ranks <= kMostUnrolledRanks && segments * segment_bytes < size_t{2} << 20;
+}
+
 // A piece of this size fits into 2 to this power tiles.
 constexpr uint32_t tile_shift_of(uint32_t piece_bytes, Protocol protocol) {
   const uint32_t tile = tile_payload(protocol);

@@ -15,7 +15,7 @@ constexpr double kModelSliceBytes = 128 << 10;
 constexpr double kTimeSlicedRoundBytes = 64 << 20;
 // What a kernel that moves data through slots spends on its own instructions, if it walks its plan
 // or has it unrolled. Fitted to an H100.
-constexpr double kWalkSeconds = 8e-6, kUnrolledSeconds = 1.2e-6;
+constexpr double kWalkSeconds = 8e-6, kUnrolledSeconds = 1.6e-6;
 // An unrolled slice is so short that its fence costs more than LL128's flags do.
 constexpr double kUnrolledSimpleShare = 0.85;
 
@@ -114,9 +114,13 @@ double time_sliced_seconds(const Cluster& cluster, Collective kind, size_t segme
   return rounds * (cluster.local.call + (ranks - 1) * link.gap) + bytes / link.bandwidth;
 }
 
-bool uses_slots_on_gpus(const Cluster& cluster, Algorithm algorithm) noexcept {
-  return cluster.medium != Medium::CpuMemory && algorithm != Algorithm::OneShot &&
-         !(algorithm == Algorithm::Direct && cluster.reaches_buffers);
+bool uses_slots_on_gpus(const Cluster& cluster, Algorithm algorithm, Collective kind,
+                        size_t segment_bytes) noexcept {
+  const bool borrows =
+      algorithm == Algorithm::Direct && cluster.reaches_buffers &&
+      (cluster.medium == Medium::OneGpu ||
+       !cuda::is_too_short_to_borrow(pattern_of(kind), segment_bytes, cluster.ranks));
+  return cluster.medium != Medium::CpuMemory && algorithm != Algorithm::OneShot && !borrows;
 }
 
 }  // namespace
@@ -133,7 +137,7 @@ double one_host_seconds(const Cluster& cluster, Algorithm algorithm, Protocol pr
   LinkCosts link = is_one_shot ? local.one_shot : local.bulk;
   if (local.shares_bandwidth) link.bandwidth /= cluster.ranks;
   double setup = 0;
-  if (uses_slots_on_gpus(cluster, algorithm)) {
+  if (uses_slots_on_gpus(cluster, algorithm, kind, segment_bytes)) {
     const bool is_unrolled = algorithm == Algorithm::Direct && protocol != Protocol::LL &&
                              cluster.medium != Medium::StagedGpus &&
                              cluster.ranks <= cuda::kMostUnrolledRanks;

@@ -56,6 +56,17 @@ TEST(Bench, VerifiesEveryCollectiveInEveryLayout) {
   }
 }
 
+TEST(Bench, VerifiesSwapsAndPuts) {
+  for (const char* shape : {"--ranks 3", "--ranks 4 --pairs -m 3"}) {
+    SCOPED_TRACE(shape);
+    const Outcome outcome = run_bench(fmt::format(
+        "sendrecv {} --library tutti --library tutti,puts --sizes 8,20001 --json", shape));
+    expect_all_verified(outcome, 2);
+    EXPECT_THAT(outcome.output, HasSubstr("tutti+puts"));
+  }
+  EXPECT_THAT(run_bench("sendrecv --ranks 3 --pairs").errors, HasSubstr("an even number of ranks"));
+}
+
 TEST(Bench, PretendedHostsUseTheNetwork) {
   const Outcome outcome =
       run_script(fmt::format("NCCL_DEBUG=INFO tutti bench {} --hosts 2 --sizes 8 2>&1", kBriefly));

@@ -1,6 +1,7 @@
 // Calls captured in CUDA graphs.
 #include "collectives/scenario.h"
 #include "support/graph.h"
+#include "support/tuning_log.h"
 
 namespace tutti::test {
 namespace {
@@ -63,6 +64,27 @@ SCENARIO(GraphOnLibraryMemory, kProcesses2 | kGpuOnly) {
   Arena arena(worker, Memory::LibraryDevice);
   verify_replays(worker.everyone(), {{.count = 5}, {.count = 500'000}}, Capture::GraphPerRank,
                  &arena);
+}
+
+// Processes that share a GPU are left to staging.
+SCENARIO(GraphRegistersLibraryMemoryUntilItIsFreed, kProcesses2 | kGpuOnly | kOneHost) {
+  for (const bool is_allowed : {true, false}) {
+    const TuningLog log(worker, "REG");
+    Communicator comm(worker, {.settings = {{"NCCL_GRAPH_REGISTER", is_allowed ? "1" : "0"}}});
+    const auto count_lines = [&](const char* text) { return lines_of(log.text(), text).size(); };
+    const char* const wait = std::getenv("TUTTI_GPU_WAIT");
+    const bool has_gpu_each = gpu_count() > 1 || (wait != nullptr && wait == std::string("kernel"));
+    const size_t expected = is_allowed && has_gpu_each ? 1 : 0;
+    {
+      Arena arena(worker, Memory::LibraryDevice);
+      verify_replays(comm,
+                     {{.count = 600'000}, {.verb = Verb::Transfer, .count = 200'000, .peer = 1}},
+                     Capture::GraphPerRank, &arena);
+      EXPECT_EQ(count_lines("is mapped by all peers"), expected);
+      EXPECT_EQ(count_lines("is no longer mapped"), 0U);
+    }
+    EXPECT_EQ(count_lines("is no longer mapped"), expected);
+  }
 }
 
 // The device scalar changes with the inputs, and the host scalar does not.

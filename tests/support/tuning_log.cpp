@@ -20,12 +20,12 @@ std::string tuning_log_path() {
 
 }  // namespace
 
-TuningLog::TuningLog(Worker& worker) : worker_(worker) {
+TuningLog::TuningLog(Worker& worker, const char* subsystem) : worker_(worker) {
   worker.barrier();
   if (worker.leads_process()) {
     ++tuning_logs_made;
     earlier_ = exchange_environment({{"NCCL_DEBUG", "INFO"},
-                                     {"NCCL_DEBUG_SUBSYS", "TUNING"},
+                                     {"NCCL_DEBUG_SUBSYS", subsystem},
                                      {"NCCL_DEBUG_FILE", tuning_log_path()}});
     ncclResetDebugInit();
   }

@@ -8,11 +8,11 @@
 
 namespace tutti::test {
 
-// While it lives, each process writes its TUNING lines to a file. Make it before the communicator.
-// All of its functions are called together.
+// While it lives, each process writes one subsystem's lines to a file. Make it before the
+// communicator. All of its functions are called together.
 class TuningLog {
  public:
-  explicit TuningLog(Worker& worker);
+  explicit TuningLog(Worker& worker, const char* subsystem = "TUNING");
   TuningLog(const TuningLog&) = delete;
   TuningLog& operator=(const TuningLog&) = delete;
   ~TuningLog();

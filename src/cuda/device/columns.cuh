@@ -35,10 +35,11 @@ static __device__ __noinline__ void bounce_columns(std::byte* target, const std:
     const auto column = int(tile >> tile_shift);
     const uint32_t at = (tile - (column << tile_shift)) * kTileBytes;
     const uint32_t whole = __shfl_sync(kAllLanes, bytes, column);
+    if (!any_in_warp(at < whole)) continue;
     auto* const to = reinterpret_cast<std::byte*>(__shfl_sync(kAllLanes, uint64_t(target), column));
     const auto* const from =
         reinterpret_cast<const std::byte*>(__shfl_sync(kAllLanes, uint64_t(source), column));
-    if (at < whole) copy_unaligned(to + at, from + at, min(whole - at, kTileBytes));
+    if (at < whole) copy_tile(to + at, from + at, min(whole - at, kTileBytes));
   }
   __syncwarp();
 }

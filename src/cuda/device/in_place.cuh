@@ -47,9 +47,15 @@ class InPlace {
       if (borrows()) set_loan(false);
       return __syncthreads_and(int(met)) != 0 ? 0 : kFailed;
     }
-    if (first + 1 < calls_) find_end(first + 1, first_number);
-    // On one GPU the data is read from the same L2 in which the headers were just seen.
-    if (rank_.view.system_scope) fence(true);
+    // The threads that saw the headers acquire the peers' data for the block. On one GPU it is read
+    // from the same L2 in which the headers were just seen.
+    if (first + 1 < calls_) {
+      find_end(first + 1, first_number);
+      if (rank_.view.system_scope) fence(true);
+    } else if (rank_.view.system_scope && header.is_active(rank_)) {
+      const Line* const line = header_line(rank_, header.peer, first_number + first, header.line);
+      load_acquire(*reinterpret_cast<const uint64_t*>(line));
+    }
     const bool are_alone =
         __syncthreads_and(int(header.line != kLaunchLine || header.value != kSharesLaunch)) != 0;
     if (threadIdx.x == 0) shared_.is_pooled = are_alone && !rank_.view.system_scope;

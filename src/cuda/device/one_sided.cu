@@ -11,6 +11,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
   const auto& batch = TUTTI_IN_PLACE(argument);
   if (batch.view.is_warm_up()) return;
   const Rank rank{batch.view, batch.rank};
+  follow_previous_kernel();
   bool is_well = __syncthreads_and(int(rank.poison() == 0)) != 0;
   if (const OneSidedStep& put = batch.steps[blockIdx.y]; is_well && put.bytes != 0) {
     const Fan fan{{&put.source, 1, 0}, {&put.target, 1, 0}, put.bytes};
@@ -39,6 +40,7 @@ extern "C" __global__ void tutti_wait_for_signals(const __grid_constant__ OneSid
   const Rank rank{batch.view, batch.rank};
   const bool has_step = threadIdx.x < batch.count;
   const OneSidedStep& wait = batch.steps[has_step ? threadIdx.x : 0];
+  follow_previous_kernel();
   Outcome outcome = Outcome::Failed;
   if (!any_in_warp(rank.poison() != 0)) {
     if (threadIdx.x == 0) atomicAdd(&rank.state().transfer_groups, 1);

@@ -111,6 +111,7 @@ struct Rank {
 // One thread of each of `blocks` calls this. It is true for the last, which sees all their work.
 __device__ inline bool finishes_last(const Rank& lead, uint32_t blocks, bool system_scope) {
   fence(system_scope);
+  if (blocks == 1) return true;
   if (atomicInc(&lead.state().finished_blocks, blocks - 1) != blocks - 1) return false;
   fence(system_scope);
   return true;

@@ -3,8 +3,8 @@
 // between them by its own buffers and groups.
 #pragma once
 
-#include "cuda/device/collective.cuh"
 #include "cuda/device/columns.cuh"
+#include "cuda/device/unrolled_queues.cuh"
 
 namespace tutti::cuda {
 
@@ -12,45 +12,7 @@ static __device__ __noinline__ void scale_columns(std::byte* scratch, const Work
   scale_scratch(scratch, kMostPieceBytes, Collection(work).arithmetic(1));
 }
 
-// The slow paths of a warp's waits, in which lane p waits for rank p unless it passes null. They
-// are out of line, so that a call which need not wait has fewer instructions to fetch. Each is
-// false if the wait failed.
-struct SlowWait {
-  Rank rank;
-  const Work& work;
-  int calls_back;
-
-  // Pairs with the receiver's store at the end of a slice.
-  __device__ __noinline__ static bool for_room(SlowWait wait, const uint32_t* freed,
-                                               uint32_t goal) {
-    return wait.until(freed == nullptr, [&] { return has_reached(load_acquire(*freed), goal); });
-  }
-
-  // Pairs with the sender's fence in end_sending.
-  __device__ __noinline__ static bool for_tag(SlowWait wait, const uint64_t* filled, uint64_t tag) {
-    return wait.until(filled == nullptr, [&] { return load_acquire(*filled) == tag; });
-  }
-
-  // Loads of whole tiles are too heavy for a long wait.
-  __device__ __noinline__ static bool for_flags(SlowWait wait, const std::byte* tile_end,
-                                                uint64_t tag) {
-    return await_flags(wait.rank, wait.occasion(), int(lane_index()), tile_end, tag) &&
-           may_wait_again(wait.rank, wait.occasion());
-  }
-
-  __device__ Occasion occasion() const { return Collection(work).occasion(calls_back); }
-
-  template <typename IsReady>
-  __device__ __forceinline__ bool until(bool ready, IsReady&& is_ready) const {
-    const Outcome outcome = wait_in_warp(false, ready, is_ready, [&](bool) {
-      return should_give_up(rank, occasion(), int(lane_index()));
-    });
-    __syncwarp();
-    return outcome == Outcome::Done;
-  }
-};
-
-// Lane p keeps the queue to rank p, and finds the places of column p.
+// Lane p finds the places of column p. A function that may wait is false if the rank has failed.
 template <int kColumns>
 class UnrolledWalk {
  public:
@@ -59,11 +21,9 @@ class UnrolledWalk {
       : rank_(rank),
         work_(work),
         phases_(phases),
-        calls_back_(calls_back),
         places_(places),
-        counts_(counts) {}
+        queues_(rank, work, calls_back, counts) {}
 
-  // False if the rank has failed.
   __device__ __forceinline__ bool run(uint64_t number, uint32_t seat) {
     call_tag_ = tag_of(rank_.view.salt, number, work_.stamp);
     size_t offset = seat * work_.piece_bytes;
@@ -81,21 +41,10 @@ class UnrolledWalk {
   static_assert(Slice::kTiles == most_unrolled_tiles(kColumns));
 
   __device__ static int peer() { return int(lane_index()); }
-  __device__ static bool is_among(uint32_t ranks) {
-    return (LaneSet{ranks} >> lane_index() & 1) != 0;
-  }
   __device__ static uint32_t of_column(uint32_t nibbles) { return nibbles >> peer() % 8 * 4 & 15; }
 
-  __device__ const Geometry& geometry() const { return rank_.view.geometry; }
-  __device__ bool is_flagged() const { return work_.protocol != Protocol::Simple; }
   __device__ Slicing slicing() const {
     return {phases_.segment_bytes, work_.part_units * kPartUnit, 0, work_.warps, work_.piece_bytes};
-  }
-  __device__ SlowWait slow_wait() const { return {rank_, work_, calls_back_}; }
-  __device__ Queue& queue(int owner, int writer) const {
-    std::byte* const mailbox = rank_.view.mailboxes + size_t(owner) * geometry().mailbox_bytes;
-    return reinterpret_cast<Queue*>(mailbox +
-                                    geometry().queues_at)[warp_index() * rank_.ranks() + writer];
   }
   __device__ std::byte* scratch() const {
     return rank_.scratch_of_warp() + peer() * Slice::kTiles * kTileBytes;
@@ -116,21 +65,17 @@ class UnrolledWalk {
     const auto piece = [&](const std::byte* buffer, uint32_t segments, uint32_t columns) {
       return ColumnPlaces::Piece{const_cast<std::byte*>(buffer) +
                                      of_column(segments) * phases_.segment_bytes + range.offset,
-                                 is_among(columns) ? int(range.bytes) : 0};
+                                 lane_is_among(columns) ? int(range.bytes) : 0};
     };
     return {piece(work_.input, phases_.input_segments, phases_.loads),
             piece(work_.output, phases_.output_segments, phases_.stores), int(range.bytes)};
   }
 
   __device__ __forceinline__ void locate_slots() const {
-    const auto slot = [&](int owner, int writer, uint32_t message) {
-      return owner * geometry().staging_bytes +
-             rank_.slot_of_warp(owner, writer, message) * geometry().slot_bytes;
-    };
-    places_.scattered.at[peer()] = slot(peer(), rank_.index, counts_.sent);
-    places_.shared.at[peer()] = slot(peer(), rank_.index, counts_.sent + phases_.is_two_shot);
-    places_.terms.at[peer()] = slot(rank_.index, peer(), counts_.received);
-    places_.gathered.at[peer()] = slot(rank_.index, peer(), counts_.received + phases_.is_two_shot);
+    places_.scattered.at[peer()] = queues_.slot_to_peer(0);
+    places_.shared.at[peer()] = queues_.slot_to_peer(phases_.is_two_shot);
+    places_.terms.at[peer()] = queues_.slot_from_peer(0);
+    places_.gathered.at[peer()] = queues_.slot_from_peer(phases_.is_two_shot);
   }
 
   // The first part is the largest. A barrier has no data, and still needs its messages.
@@ -162,7 +107,7 @@ class UnrolledWalk {
   // Its first phase, its last, or all.
   template <bool kGives, bool kTakes>
   __device__ __forceinline__ bool run_slice(size_t offset) {
-    const uint32_t freed = load_relaxed(queue(rank_.index, min(peer(), rank_.ranks() - 1)).freed);
+    const uint32_t freed = queues_.load_freed();
     UserPieces pieces = pieces_at(offset);
     const bool scales = fields_of(work_.stamp).op == ReduceOp::PreMulSum;
     const bool bounces_input = kGives && (scales || pieces.input.is_ragged());
@@ -183,12 +128,7 @@ class UnrolledWalk {
     if (!run_phases<kGives, kTakes>(pieces.bytes, freed)) return false;
     __syncwarp();
     if (!kTakes) return true;
-
-    // A slot that was read needs no fence: its data has been used by now.
-    if (is_among(phases_.terms | phases_.gathers)) {
-      counts_.received += 1 + phases_.is_two_shot;
-      store_relaxed(queue(peer(), rank_.index).freed, counts_.received);
-    }
+    queues_.end_receiving(phases_.terms | phases_.gathers, 1 + phases_.is_two_shot);
     if (any_in_warp(bounces_output)) {
       const ColumnPlaces::Piece output = pieces_at(offset).output;
       Slice::bounce(output.at, scratch(), bounces_output ? output.bytes : 0);
@@ -225,7 +165,7 @@ class UnrolledWalk {
     if (kGives && !await_room(freed)) return false;
     if (kGives && phases_.scatters != 0) {
       slice.scatter(places_.scattered.at, tiles_of(phases_.scatters));
-      end_sending(phases_.scatters, 0);
+      queues_.end_sending(phases_.scatters, tag(0));
     }
 
     if (middle == Combine) {
@@ -241,7 +181,7 @@ class UnrolledWalk {
     }
     if (middle != None && phases_.shares != 0) {
       slice.share(places_.shared.at, tiles_of(phases_.shares, true), tag(later));
-      end_sending(phases_.shares, later);
+      queues_.end_sending(phases_.shares, tag(later));
     }
     if (middle != None) slice.template store<1>(places_.outputs + own, 1);
 
@@ -255,26 +195,11 @@ class UnrolledWalk {
     return true;
   }
 
+  // A two-shot needs room only once: each later message answers one that its receiver sent after it
+  // had read the slot.
   __device__ __forceinline__ bool await_room(uint32_t freed) const {
-    const uint32_t goal = counts_.sent - 1;
-    // A two-shot needs room only once: each later message answers one that its receiver sent after
-    // it had read the slot.
-    const bool is_full = is_among(phases_.scatters | phases_.shares) & !has_reached(freed, goal) &
-                         (slice_ == 0 || phases_.is_two_shot == 0);
-    return !any_in_warp(is_full) ||
-           any_in_warp(SlowWait::for_room(
-               slow_wait(), is_full ? &queue(rank_.index, peer()).freed : nullptr, goal));
-  }
-
-  __device__ __forceinline__ void end_sending(uint32_t receivers, uint32_t later) {
-    if (!is_flagged()) {
-      __syncwarp();
-      if (is_among(receivers)) {
-        fence(rank_.view.system_scope);
-        store_relaxed(queue(peer(), rank_.index).filled[counts_.sent % 2], tag(later));
-      }
-    }
-    counts_.sent += uint32_t(is_among(receivers));
+    const bool has_room = slice_ > 0 && phases_.is_two_shot != 0;
+    return queues_.await_room(has_room ? 0 : phases_.scatters | phases_.shares, freed);
   }
 
   // The messages of `senders` go to the first columns, from the slot of rank `first` on.
@@ -282,20 +207,13 @@ class UnrolledWalk {
   __device__ __forceinline__ bool receive(Slice& slice, const uint32_t* slots, int first,
                                           uint32_t senders, const Extent& tiles,
                                           uint32_t later) const {
-    if (!is_flagged()) {
-      const uint64_t* const filled =
-          is_among(senders) ? &queue(rank_.index, peer()).filled[(counts_.received + later) % 2]
-                            : nullptr;
-      if (any_in_warp(!SlowWait::for_tag(slow_wait(), filled, tag(later)))) return false;
-    }
+    if (!queues_.await_messages(senders, later, tag(later))) return false;
 #pragma unroll 1
     for (uint32_t tries = 1; !slice.template try_receive<kCount>(slots + first, tiles, tag(later));
          ++tries) {
-      if (tries % kTriesWithWholeTiles != 0) continue;
-      const std::byte* const tile_end = is_among(tiles.columns[0] << first)
-                                            ? rank_.view.staging + slots[peer()] + kTileBytes
-                                            : nullptr;
-      if (any_in_warp(!SlowWait::for_flags(slow_wait(), tile_end, tag(later)))) return false;
+      if (tries % kTriesWithWholeTiles == 0 &&
+          !queues_.await_flags(tiles.columns[0] << first, later, tag(later)))
+        return false;
     }
     slice.template drop_flags<kCount>();
     return true;
@@ -304,9 +222,8 @@ class UnrolledWalk {
   Rank rank_;
   const Work& work_;
   const Phases& phases_;
-  int calls_back_;
   ColumnPlaces& places_;
-  QueueCounts& counts_;
+  UnrolledQueues queues_;
   uint64_t call_tag_ = 0;
   uint32_t slice_ = 0;
 };

@@ -14,6 +14,8 @@ namespace {
 struct Allocations {
   std::mutex mutex;
   std::map<const std::byte*, std::shared_ptr<const driver::MappedMemory>, std::greater<>> by_base;
+  std::mutex watching;
+  std::map<const FreeWatch*, std::function<void()>> watches;
 };
 
 Allocations& allocations() {
@@ -57,7 +59,19 @@ bool free_memory(void* memory) {
   if (entry.empty()) return false;
   const driver::RelaxedCapture relaxed;
   entry.mapped().reset();
+  const std::lock_guard watching(allocations().watching);
+  for (const auto& [watch, on_free] : allocations().watches) on_free();
   return true;
+}
+
+FreeWatch::FreeWatch(std::function<void()> on_free) {
+  const std::lock_guard lock(allocations().watching);
+  allocations().watches.emplace(this, std::move(on_free));
+}
+
+FreeWatch::~FreeWatch() {
+  const std::lock_guard lock(allocations().watching);
+  allocations().watches.erase(this);
 }
 
 std::shared_ptr<const driver::MappedMemory> find_allocation(const void* buffer, size_t bytes) {

@@ -71,6 +71,13 @@ void OwnRegions::add(const void* buffer, size_t bytes) {
             session_.rank(), buffer);
 }
 
+void OwnRegions::add_for_graphs(const void* buffer, size_t bytes) {
+  if (!find_allocation(buffer, bytes)) return;
+  add(buffer, bytes);
+  if (const int16_t index = find(buffer, bytes); index >= 0) entries_[index].serves_graphs = true;
+  remove(buffer, bytes);
+}
+
 void OwnRegions::remove(const void* buffer, size_t bytes) {
   const int16_t index = find(buffer, bytes);
   if (index >= 0 && entries_[index].registrations > 0) --entries_[index].registrations;
@@ -80,8 +87,11 @@ void OwnRegions::unmap_unused() {
   for (size_t index = 0; index < entries_.size(); ++index) {
     Entry& entry = entries_[index];
     if (!entry.memory || entry.registrations > 0) continue;
+    if (entry.serves_graphs && find_allocation(entry.memory->range.get(), 1)) continue;
     publish(index, {});
     unmap_everywhere(*entry.memory);
+    log::info(log::Subsystem::Reg, "Rank {}: buffer {} is no longer mapped by its peers",
+              session_.rank(), static_cast<const void*>(entry.memory->range.get()));
     by_base_.erase(entry.memory->range.get());
     entry = {};
   }

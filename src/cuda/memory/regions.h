@@ -32,6 +32,8 @@ class OwnRegions {
 
   // A buffer that cannot be shared is left to staging, and the log says why.
   void add(const void* buffer, size_t bytes);
+  // For a captured call's buffer, if ncclMemAlloc gave it. It stays registered until it is freed.
+  void add_for_graphs(const void* buffer, size_t bytes);
   // Peers keep the memory mapped until unmap_unused.
   void remove(const void* buffer, size_t bytes);
   // No call may be using a removed buffer any more.
@@ -57,6 +59,7 @@ class OwnRegions {
     std::shared_ptr<const driver::MappedMemory> memory;  // Null for a free entry.
     int registrations = 0;
     uint64_t base_for_first_rank = 0;
+    bool serves_graphs = false;
   };
 
   bool map_everywhere(const driver::MappedMemory& memory, Region& region);

@@ -69,7 +69,6 @@ void lay_out_staging(Geometry& geometry, const Placement& placement) {
   const auto others = size_t(geometry.ranks - 1);
   const auto tiles = kTilesInFlight / uint32_t(std::max(placement.largest_island - 1, 1));
   geometry.slot_bytes = std::max(tiles, 1U) * kTileBytes;
-  if (others == 0) return;
   // Ranks that share a GPU share its cache. An H100 is fastest with this much in their slots.
   constexpr size_t kCachedBytes = 16 * kMebibyte;
   const size_t tiles_per_slice = 2 * size_t(std::max(placement.largest_island - 1, 1));
@@ -77,6 +76,7 @@ void lay_out_staging(Geometry& geometry, const Placement& placement) {
       kCachedBytes / kTileBytes / tiles_per_slice / size_t(placement.most_in_context), 1));
   geometry.rotating_warps =
       std::bit_floor(std::min(geometry.cached_tiles, uint32_t(geometry.warps())));
+  if (others == 0) return;
   Allotter staging(0);
   if (placement.walks_plans()) {
     staging.take(geometry.warps() * others * 2 * geometry.slot_bytes);

@@ -85,9 +85,15 @@ Shape Encoder::encode(const Call& call, Work& work) const {
 
   const int ranks = view_.geometry.ranks;
   work.blocks = blocks_in_place(call, ranks, view_.geometry.blocks);
-  if (ranks == 1 || choice.algorithm == Algorithm::Direct) offer_buffers(call, work);
+  if (ranks == 1 || gains_in_place(call)) offer_buffers(call, work);
   if (ranks == 1) return {Shape::Path::Large, true, uint32_t(view_.geometry.threads)};
   return encode_plan(call, choice, work);
+}
+
+bool Encoder::gains_in_place(const Call& call) const noexcept {
+  return !view_.spans_hosts && tuner_.plan(call).algorithm == Algorithm::Direct &&
+         !(view_.system_scope && is_too_short_to_borrow(pattern_of(call.kind), call.segment_bytes(),
+                                                        view_.geometry.ranks));
 }
 
 // Within a host, more warps with less to do each end sooner. Across hosts, fewer warps have less to
@@ -114,10 +120,13 @@ Shape Encoder::encode_plan(const Call& call, const Choice& choice, Work& work) c
     most_warps = std::min<size_t>(most_warps, kMostWarpsThroughHost);
   }
   if (is_unrolled) {
-    // A call of one slice uses each slot once, so it gains nothing from the cache.
-    if (part > most_warps * tile) most_warps = std::min<size_t>(most_warps, geometry.cached_tiles);
-    most_tiles = std::clamp<size_t>(geometry.cached_tiles / most_warps, 1,
-                                    most_unrolled_tiles(geometry.ranks));
+    // Gather and Scatter use only the slots of the root's links, and a call of one slice uses each
+    // slot only once.
+    const bool is_star = call.kind == Collective::Gather || call.kind == Collective::Scatter;
+    const size_t cached_tiles = size_t{geometry.cached_tiles} * (is_star ? geometry.ranks : 1);
+    if (part > most_warps * tile) most_warps = std::min(most_warps, cached_tiles);
+    most_tiles =
+        std::clamp<size_t>(cached_tiles / most_warps, 1, most_unrolled_tiles(geometry.ranks));
   }
   most_warps = std::max<size_t>(most_warps / channels, 1);
   if (view_.spans_hosts) most_tiles = std::min(most_tiles, choice.chunk_bytes / tile);

@@ -49,6 +49,8 @@ class Encoder {
   // Whether the next kernel may take its place on the GPU beside one of this size and duration.
   bool is_brief(const Grid& grid, size_t bytes) const noexcept;
 
+  // Whether a collective is faster on the users' buffers than through slots.
+  bool gains_in_place(const Call& call) const noexcept;
   Shape encode(const Call& call, Work& work) const;
   Transfer encode_transfer(const Call& call) const noexcept;
 

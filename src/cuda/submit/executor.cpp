@@ -90,6 +90,8 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
       reaches_pageable_memory_(
           driver::attribute_of(context.device(), driver::Attribute::UsesHostPageTables) != 0),
       reserved_threads_(threads_to_reserve(placement_, crew_->members())),
+      // On a time-sliced GPU, registered calls would have to be replayed together.
+      registers_for_graphs_(settings.graph_register && !placement_.gated),
       sends_issued_(size_t(session_.size())),
       receives_issued_(size_t(session_.size())) {
   Board& board = resources_->arena->board();
@@ -119,6 +121,7 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
 }
 
 GpuExecutor::~GpuExecutor() {
+  free_watch_.reset();
   island_->set_observer(nullptr);
   sampled_.reset();
   uplink_.reset();
@@ -267,6 +270,30 @@ void GpuExecutor::deregister_buffer(void* buffer, size_t bytes) {
   const std::lock_guard lock(submitting_);
   regions_.remove(buffer, bytes);
   if (uplink_) uplink_->deregister_buffer(buffer, bytes);
+  unmap_unused_buffers();
+}
+
+// Memory of any other kind might be freed with no word to Tutti, while peers still have it mapped.
+void GpuExecutor::register_for_graph(const Call& call) {
+  if (!registers_for_graphs_ || !shares_buffers() || needs_staging(call)) return;
+  const bool is_copied_anyway =
+      is_point_to_point(call.kind)
+          ? call.kind == Collective::Recv || is_buffered(call.segment_bytes(), view_.geometry)
+          : !encoder_.gains_in_place(call);
+  if (is_copied_anyway) return;
+  if (!free_watch_) {
+    free_watch_.emplace([this] {
+      const std::unique_lock lock(submitting_, std::try_to_lock);
+      if (lock) unmap_unused_buffers();
+    });
+  }
+  const driver::ContextScope scope(context().handle());
+  const driver::RelaxedCapture relaxed;
+  regions_.add_for_graphs(call.input, input_bytes(call, view_.whole_ranks));
+  regions_.add_for_graphs(call.output, output_bytes(call, view_.whole_ranks));
+}
+
+void GpuExecutor::unmap_unused_buffers() {
   // A graph's delegated calls hold rank 0's addresses.
   if (!shares_buffers() || !idle() || (delegation_ && order().used_by_graphs())) return;
   const driver::ContextScope scope(context().handle());

@@ -7,6 +7,7 @@
 
 #include "control/executor.h"
 #include "cuda/faults/wait_sampler.h"
+#include "cuda/memory/allocations.h"
 #include "cuda/memory/resources.h"
 #include "cuda/memory/team_memory.h"
 #include "cuda/proxy/uplink.h"
@@ -84,6 +85,9 @@ class GpuExecutor final : public Executor, public SessionObserver {
   void before_collectives() noexcept;
   void linger() noexcept;
 
+  // Lets peers reach a captured call's buffers where that is safe, as if they were registered.
+  void register_for_graph(const Call& call);
+
   // So many calls are about to be enqueued outside a capture.
   void expect_announcements(size_t calls) noexcept;
 
@@ -99,6 +103,7 @@ class GpuExecutor final : public Executor, public SessionObserver {
   void prepare_memory(std::span<const std::byte> plans) const;
   void clear_staging() const;
   bool shares_buffers() const noexcept;
+  void unmap_unused_buffers();
   void poison_kernels() noexcept;
 
   std::unique_ptr<Island> island_;
@@ -117,6 +122,8 @@ class GpuExecutor final : public Executor, public SessionObserver {
   driver::MemoryProbe probe_;
   bool reaches_pageable_memory_;
   int reserved_threads_;
+  bool registers_for_graphs_;
+  std::optional<FreeWatch> free_watch_;
 
   std::mutex submitting_;  // Also guards regions_, which any thread may change.
   bool stopped_ = false;

@@ -2,6 +2,7 @@
 
 #include "cuda/submit/encoder.h"
 #include "cuda/submit/launch.h"
+#include "cuda/submit/phases.h"
 
 namespace tutti::cuda {
 namespace {
@@ -126,10 +127,8 @@ bool launch_unrolled(const LaunchSite& site, const Encoder& encoder,
     const Call& call = *calls[index];
     const Shape shape = encoder.encode(call, batch.works[index]);
     if (shape.phases == nullptr || batch.works[index].offers_buffers()) return false;
-    batch.phases[index] = *shape.phases;
-    batch.phases[index].segment_bytes = call.segment_bytes();
-    batch.phases[index].first_part_bytes =
-        std::min(batch.works[index].part_units * kPartUnit, call.segment_bytes());
+    batch.phases[index] =
+        phases_for_call(*shape.phases, call, batch.works[index].part_units * kPartUnit);
     bytes += larger_buffer_bytes(call, batch.view);
   }
   const Geometry& geometry = batch.view.geometry;

@@ -7,7 +7,7 @@
 namespace tutti::cuda {
 namespace {
 
-constexpr size_t kPutBytesPerBlock = size_t{32} << 10;
+constexpr size_t kPutBytesPerBlock = size_t{16} << 10;
 
 // The steps of one launch run side by side, so none may depend on another.
 bool may_join(const OneSidedBatch& batch, const OneSidedStep& step) noexcept {
@@ -37,8 +37,9 @@ Grid grid_of_puts(const OneSidedBatch& batch, const Placement& placement) noexce
   const size_t most =
       std::ranges::max(std::span(batch.steps, batch.count), {}, &OneSidedStep::bytes).bytes;
   const size_t blocks =
-      std::min(divide_up(most, kPutBytesPerBlock), size_t(placement.blocks) / batch.count);
-  return {uint32_t(std::max<size_t>(blocks, 1)), batch.count, kBlockThreads, false};
+      std::min(divide_up(most, kPutBytesPerBlock),
+               size_t(placement.blocks * placement.threads / kBlockThreads) / batch.count);
+  return {uint32_t(std::max<size_t>(blocks, 1)), batch.count, kBlockThreads, !placement.gated};
 }
 
 bool is_relayed(GpuExecutor& executor, const Call& call) noexcept {
@@ -102,7 +103,8 @@ void launch_from(Tasks& tasks, Tasks::iterator next) {
       context.launch(Kernel::Put, grid_of_puts(batch, executor.encoder().placement()), &batch,
                      stream);
     } else {
-      context.launch(Kernel::WaitForSignals, {1, 1, kWarpThreads, false}, &batch, stream);
+      context.launch(Kernel::WaitForSignals, {1, 1, kWarpThreads, !batch.view.gated}, &batch,
+                     stream);
     }
   });
 }

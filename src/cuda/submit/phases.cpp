@@ -1,6 +1,7 @@
 #include "cuda/submit/phases.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace tutti::cuda {
@@ -120,6 +121,24 @@ class PhaseReader {
 std::optional<Phases> phases_of(const Plan& plan, int rank, int ranks) {
   if (ranks > kMostUnrolledRanks || plan.parts > ranks) return std::nullopt;
   return PhaseReader(rank).read(plan);
+}
+
+Phases phases_for_call(Phases phases, const Call& call, size_t part_bytes) noexcept {
+  phases.segment_bytes = call.segment_bytes();
+  phases.first_part_bytes = std::min(part_bytes, phases.segment_bytes);
+  if (phases.middle == Phases::Middle::Combine) return phases;
+  const auto address = [&](const void* buffer, uint32_t segments, int column) {
+    return uintptr_t(buffer) + (segments >> 4 * column & 15) * phases.segment_bytes;
+  };
+  for (unsigned copies = phases.loads & phases.stores & ~phases.gathers; copies != 0;
+       copies &= copies - 1) {
+    const int column = std::countr_zero(copies);
+    if (address(call.input, phases.input_segments, column) ==
+        address(call.output, phases.output_segments, column)) {
+      phases.stores &= uint8_t(~(1U << column));
+    }
+  }
+  return phases;
 }
 
 }  // namespace tutti::cuda

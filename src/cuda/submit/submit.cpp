@@ -62,7 +62,7 @@ class Group {
       for (const Task& task : tasks) {
         if (!task.call.is_one_sided()) static_cast<GpuExecutor*>(task.executor)->record(task.call);
       }
-      for (const Lane* lane : lanes_) count_calls(*lane);
+      for (const Lane* lane : lanes_) note_calls(*lane);
       order_lanes();
       for (Lane* lane : lanes_) {
         if (!lane->is_transfers && !lane->capture) lane->executor->before_collectives();
@@ -143,9 +143,14 @@ class Group {
     });
   }
 
-  static void count_calls(const Lane& lane) noexcept {
-    if (lane.capture) return;
-    for (const Call* call : lane.calls) lane.executor->count(*call);
+  static void note_calls(const Lane& lane) {
+    for (const Call* call : lane.calls) {
+      if (lane.capture) {
+        lane.executor->register_for_graph(*call);
+      } else {
+        lane.executor->count(*call);
+      }
+    }
   }
 
   static void read_capture(Lane& lane) {

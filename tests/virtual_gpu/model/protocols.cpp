@@ -8,6 +8,7 @@
 #include "cuda/device/channel.cuh"
 #include "cuda/device/failure.cuh"
 #include "cuda/device/in_place.cuh"
+#include "cuda/device/unrolled_queues.cuh"
 #include "cuda/device/walker.cuh"
 
 namespace tutti::cuda {
@@ -105,6 +106,29 @@ void pass_slots(int actor) {
   }
 }
 
+// The same with the unrolled kernel's queues. A rank's thread is the lane of its peer.
+void pass_unrolled_slots(int actor) {
+  if (actor == model::kCpu) return;
+  const uint32_t peers = 1U << (1 - actor);
+  act_as(1 - actor, kWarpThreads, 0);
+  const Work work{.protocol = Protocol::Simple};
+  QueueCounts counts{};
+  const UnrolledQueues queues({view, actor}, work, 0, counts);
+  for (uint32_t message = 1; message <= 5; ++message) {
+    const uint32_t slot = actor == 0 ? queues.slot_to_peer(0) : queues.slot_from_peer(0);
+    Line* const place = reinterpret_cast<Line*>(view.staging + slot);
+    if (actor == 0) {
+      expect(queues.await_room(peers, queues.load_freed()));
+      store_line(place, Line::of(value_of(0, message), 0));
+      queues.end_sending(peers, message);
+    } else {
+      expect(queues.await_messages(peers, 0, message));
+      expect(load_line(place).value() == value_of(0, message));
+      queues.end_receiving(peers, 1);
+    }
+  }
+}
+
 // False if the rank has failed.
 bool work_in_place(const Rank& rank, const Work& work) {
   const int peer = 1 - rank.index;
@@ -186,7 +210,8 @@ const std::vector<Scenario>& scenarios() {
       {"Flags in one-shot lines", exchange_lines, 20000, {TornWords}},
       {"Slots with a fence and a flag", pass_slots<Protocol::Simple>, 20000, {NoFences, NoAcquire}},
       {"Slots with flags in their lines", pass_slots<Protocol::LL>, 20000, {TornWords}},
-      {"Loans", lend_buffers<false>, 20000, {NoFences}},
+      {"Slots of an unrolled plan", pass_unrolled_slots, 20000, {NoFences, NoAcquire}},
+      {"Loans", lend_buffers<false>, 20000, {NoFences, NoAcquire}},
       {"Loans that are recalled", lend_buffers<true>, 10000, {NoFullFences, NoAcquire}},
       {"An abort after a mismatch", abort_on_mismatch, 3000, {NoFences, NoAcquire}}};
   return all;
