@@ -97,7 +97,9 @@ def holding_the_gil_until(descriptor: int) -> None:
     ctypes.PyDLL(None).read(descriptor, ctypes.create_string_buffer(1), 1)
 
 
-def run_launched(size: int, *words: str, preloaded: bool = True) -> str:
+def run_launched(
+    size: int, *words: str, preloaded: bool = True, seconds: float = DEADLINE_SECONDS
+) -> str:
     """Runs Python as the ranks of `tutti run`, and gives what they printed."""
     launcher = [sys.executable, "-m", "tutti", "run", "-n", str(size)]
     launcher += [] if preloaded else ["env", "-u", "LD_PRELOAD"]
@@ -105,7 +107,7 @@ def run_launched(size: int, *words: str, preloaded: bool = True) -> str:
         [*launcher, sys.executable, *words],
         capture_output=True,
         text=True,
-        timeout=DEADLINE_SECONDS,
+        timeout=seconds,
     )
     check.assertEqual(job.returncode, 0, job.stdout + job.stderr)
     return job.stdout

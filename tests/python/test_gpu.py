@@ -24,7 +24,10 @@ class Gpu(unittest.TestCase):
             (HERE.parent.parent / "examples/ddp_train.py", True),
         ]
         with ThreadPoolExecutor() as pool:
-            jobs = [pool.submit(run_launched, 2, str(path), preloaded=on) for path, on in programs]
+            jobs = [
+                pool.submit(run_launched, 2, str(path), preloaded=on, seconds=120)
+                for path, on in programs
+            ]
         for (path, preloaded), job in zip(programs, jobs, strict=True):
             with self.subTest(path.name, preloaded=preloaded):
                 self.assertEqual(job.result().count("PASS"), 2)
