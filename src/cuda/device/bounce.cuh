@@ -18,7 +18,9 @@ __device__ __forceinline__ uint4 shifted(uint4 first, uint4 second, uint32_t shi
 }
 
 // A group copies up to a tile, with aligned vectors at both ends and in one trip to memory. No
-// load reaches past the source's end.
+// load reaches past the source's end. `kFetches` says that the target is the scratch memory. The
+// user's side must not push that and the slots out of the cache.
+template <bool kFetches>
 __device__ __forceinline__ void copy_unaligned(std::byte* target, const std::byte* source,
                                                uint32_t bytes) {
   constexpr uint32_t kRows = kTileBytes / kStripBytes;
@@ -28,30 +30,39 @@ __device__ __forceinline__ void copy_unaligned(std::byte* target, const std::byt
   const uint32_t shift = uintptr_t(source + head) % sizeof(uint4);
   const uint32_t whole = (bytes - head + shift) / sizeof(uint4);
   const uint32_t vectors = shift == 0 || whole == 0 ? whole : whole - 1;
-  const auto* from = reinterpret_cast<const uint4*>(source + head - shift) + lane;
+  const std::byte* const from = source + head - shift + offset_in_strip();
   const auto edge_at = [&](uint32_t row) {
     const uint32_t at = row * kGroupLanes + lane;
     return at < head ? at : at + vectors * uint32_t{sizeof(uint4)};
   };
-  uint4 first[kRows]{};
-  uint4 second[kRows]{};
+  const auto load = [](bool is_wanted, const std::byte* place) {
+    if (kFetches) return load_vector_if<false>(is_wanted, place);
+    return is_wanted ? __ldcg(reinterpret_cast<const uint4*>(place)) : uint4{};
+  };
+  uint4 first[kRows];
+  uint4 second[kRows];
   uint8_t edges[kEdgeRows]{};
 #pragma unroll
   for (uint32_t row = 0; row < kRows; ++row) {
     const bool is_wanted = row * kGroupLanes + lane < vectors;
-    if (is_wanted) first[row] = __ldcg(from + row * kGroupLanes);
-    if (is_wanted && shift != 0) second[row] = __ldcg(from + row * kGroupLanes + 1);
+    first[row] = load(is_wanted, from + row * kStripBytes);
+    second[row] = load(is_wanted && shift != 0, from + row * kStripBytes + sizeof(uint4));
   }
 #pragma unroll
   for (uint32_t row = 0; row < kEdgeRows; ++row) {
     if (edge_at(row) < bytes)
       edges[row] = __ldcg(reinterpret_cast<const uint8_t*>(source) + edge_at(row));
   }
-  auto* to = reinterpret_cast<uint4*>(target + head) + lane;
+  std::byte* const to = target + head + offset_in_strip();
 #pragma unroll
   for (uint32_t row = 0; row < kRows; ++row) {
     if (row * kGroupLanes + lane >= vectors) break;
-    __stcg(to + row * kGroupLanes, shifted(first[row], second[row], shift));
+    const uint4 vector = shifted(first[row], second[row], shift);
+    if (kFetches) {
+      __stcg(reinterpret_cast<uint4*>(to + row * kStripBytes), vector);
+    } else {
+      store_vector_if<false>(true, to + row * kStripBytes, vector);
+    }
   }
 #pragma unroll
   for (uint32_t row = 0; row < kEdgeRows; ++row) {
@@ -93,10 +104,11 @@ __device__ __forceinline__ void copy_aligned(std::byte* target, const std::byte*
 }
 
 __device__ __forceinline__ void copy_tile(std::byte* target, const std::byte* source,
-                                          uint32_t bytes) {
+                                          uint32_t bytes, bool fetches) {
   if ((uintptr_t(target) | uintptr_t(source)) % sizeof(uint4) == 0)
     return copy_aligned(target, source, bytes);
-  copy_unaligned(target, source, bytes);
+  if (fetches) return copy_unaligned<true>(target, source, bytes);
+  copy_unaligned<false>(target, source, bytes);
 }
 
 // Fetches the move's bounced sources, or else delivers its bounced targets.
@@ -113,7 +125,7 @@ static __device__ __noinline__ void bounce(Move& move, bool fetches) {
     std::byte* const target = fetches ? move.scratch_of(step) : move.bounced_targets[step];
     const uint32_t bytes = move.operands()[step].bytes;
     if (source == nullptr || target == nullptr || at >= bytes) continue;
-    copy_tile(target + at, source + at, min(bytes - at, kTileBytes));
+    copy_tile(target + at, source + at, min(bytes - at, kTileBytes), fetches);
   }
   __syncwarp();
 }

@@ -27,7 +27,8 @@ struct ColumnPlaces {
 
 // A column has 2 to the power `tile_shift` tiles.
 static __device__ __noinline__ void bounce_columns(std::byte* target, const std::byte* source,
-                                                   uint32_t bytes, uint32_t tile_shift) {
+                                                   uint32_t bytes, uint32_t tile_shift,
+                                                   bool fetches) {
   __syncwarp();
 #pragma unroll 1
   for (uint32_t first = 0; first < kTilesInFlight; first += kGroups) {
@@ -39,7 +40,7 @@ static __device__ __noinline__ void bounce_columns(std::byte* target, const std:
     auto* const to = reinterpret_cast<std::byte*>(__shfl_sync(kAllLanes, uint64_t(target), column));
     const auto* const from =
         reinterpret_cast<const std::byte*>(__shfl_sync(kAllLanes, uint64_t(source), column));
-    if (at < whole) copy_tile(to + at, from + at, min(whole - at, kTileBytes));
+    if (at < whole) copy_tile(to + at, from + at, min(whole - at, kTileBytes), fetches);
   }
   __syncwarp();
 }
@@ -86,10 +87,12 @@ class Columns {
         piece_bytes_(piece_bytes),
         staging_(staging + lanes_.lower) {}
 
-  // Copies pieces to scratch memory or back. Lane p gives that of column p.
-  __device__ __forceinline__ static void bounce(std::byte* target, const std::byte* source,
-                                                int bytes) {
-    bounce_columns(target, source, bytes, tile_shift_of(kTiles * kTileBytes, Protocol::Simple));
+  // These copy a piece to scratch memory, and back. Lane p gives that of column p.
+  __device__ __forceinline__ static void fetch(Piece piece, std::byte* scratch) {
+    bounce_columns(scratch, piece.at, piece.bytes, kTileShift, true);
+  }
+  __device__ __forceinline__ static void deliver(Piece piece, const std::byte* scratch) {
+    bounce_columns(piece.at, scratch, piece.bytes, kTileShift, false);
   }
 
   // Lane p gives the bytes of column p.
@@ -176,6 +179,8 @@ class Columns {
   }
 
  private:
+  static constexpr uint32_t kTileShift = tile_shift_of(kTiles * kTileBytes, Protocol::Simple);
+
   __device__ static bool has(uint32_t columns, int column) { return (columns >> column & 1) != 0; }
   __device__ bool carries() const { return lanes_.upper == LanePlaces::kNowhere; }
   __device__ std::byte* in_slot(uint32_t slot, int tile) const {

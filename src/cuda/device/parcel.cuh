@@ -88,7 +88,7 @@ class Parcel {
   __device__ __forceinline__ void load(std::byte* buffer) {
     Tiles::Piece piece{buffer + offset_, bytes_};
     if (piece.is_ragged()) {
-      Tiles::bounce(pipe_.rank.scratch_of_warp(), piece.at, bytes_);
+      Tiles::fetch(piece, pipe_.rank.scratch_of_warp());
       piece.at = pipe_.rank.scratch_of_warp();
     }
     tiles_.load(&piece);
@@ -98,7 +98,7 @@ class Parcel {
     const Tiles::Piece output{transfer_.buffer + offset_, bytes_};
     const Tiles::Piece piece{output.is_ragged() ? pipe_.rank.scratch_of_warp() : output.at, bytes_};
     tiles_.store(&piece, 1);
-    if (output.is_ragged()) Tiles::bounce(output.at, piece.at, bytes_);
+    if (output.is_ragged()) Tiles::deliver(output, piece.at);
   }
 
   __device__ void end_step(uint32_t step) const {

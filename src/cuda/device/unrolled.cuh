@@ -113,7 +113,7 @@ class UnrolledWalk {
     const bool bounces_input = kGives && (scales || pieces.input.is_ragged());
     const bool bounces_output = kTakes && pieces.output.is_ragged();
     if (kGives && any_in_warp(bounces_input)) {
-      Slice::bounce(scratch(), pieces.input.at, bounces_input ? pieces.input.bytes : 0);
+      Slice::fetch({pieces.input.at, bounces_input ? pieces.input.bytes : 0}, scratch());
       if (scales) scale_columns(rank_.scratch_of_warp(), work_);
       if (bounces_input) pieces.input.at = scratch();
       __syncwarp();
@@ -131,7 +131,7 @@ class UnrolledWalk {
     queues_.end_receiving(phases_.terms | phases_.gathers, 1 + phases_.is_two_shot);
     if (any_in_warp(bounces_output)) {
       const ColumnPlaces::Piece output = pieces_at(offset).output;
-      Slice::bounce(output.at, scratch(), bounces_output ? output.bytes : 0);
+      Slice::deliver({output.at, bounces_output ? output.bytes : 0}, scratch());
       __syncwarp();
     }
     return true;
