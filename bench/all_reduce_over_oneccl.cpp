@@ -1,5 +1,6 @@
-// ncclAllReduce for sums of bfloat16, as a call of oneCCL, so that `tutti bench` measures and
-// verifies it. Ranks meet through MPI, and all other calls are those of nccl_over_mpi.c:
+// ncclAllReduce for sums of bfloat16 and float32, as a call of oneCCL, so that `tutti bench`
+// measures and verifies it. Ranks meet through MPI, and all other calls are those of
+// nccl_over_mpi.c:
 //
 //   mpicxx -O2 -shared -fPIC -Iinclude bench/all_reduce_over_oneccl.cpp -o libover-oneccl.so -lccl
 //       -Wl,--no-as-needed "$PWD/libnccl-mpi.so"
@@ -35,10 +36,10 @@ ccl::communicator make_communicator() {
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t /*comm*/, cudaStream_t /*stream*/) {
-  if (type != ncclBfloat16 || op != ncclSum) return ncclInvalidUsage;
+  if ((type != ncclBfloat16 && type != ncclFloat32) || op != ncclSum) return ncclInvalidUsage;
   if (!communicator) communicator.emplace(make_communicator());
-  ccl::allreduce(input, output, count, ccl::datatype::bfloat16, ccl::reduction::sum, *communicator)
-      .wait();
+  const auto element = type == ncclBfloat16 ? ccl::datatype::bfloat16 : ccl::datatype::float32;
+  ccl::allreduce(input, output, count, element, ccl::reduction::sum, *communicator).wait();
   return ncclSuccess;
 }
 

@@ -1,5 +1,5 @@
-/* ncclAllReduce for sums of bfloat16, as a call of UCC, so that `tutti bench` measures and verifies
- * it. Ranks meet through MPI, and all other calls are those of nccl_over_mpi.c:
+/* ncclAllReduce for sums of bfloat16 and float32, as a call of UCC, so that `tutti bench` measures
+ * and verifies it. Ranks meet through MPI, and all other calls are those of nccl_over_mpi.c:
  *
  *   mpicc -O2 -shared -fPIC -Iinclude bench/all_reduce_over_ucc.c -o libover-ucc.so -lucc \
  *       -Wl,--no-as-needed "$PWD/libnccl-mpi.so" */
@@ -46,12 +46,13 @@ static int make_team(void) {
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  if (type != ncclBfloat16 || op != ncclSum) return ncclInvalidUsage;
+  if ((type != ncclBfloat16 && type != ncclFloat32) || op != ncclSum) return ncclInvalidUsage;
+  const ucc_datatype_t element = type == ncclBfloat16 ? UCC_DT_BFLOAT16 : UCC_DT_FLOAT32;
   if (team == NULL && !make_team()) return ncclSystemError;
   ucc_coll_args_t call = {.mask = UCC_COLL_ARGS_FIELD_FLAGS,
                           .coll_type = UCC_COLL_TYPE_ALLREDUCE,
-                          .src.info = {(void*)input, count, UCC_DT_BFLOAT16, UCC_MEMORY_TYPE_HOST},
-                          .dst.info = {output, count, UCC_DT_BFLOAT16, UCC_MEMORY_TYPE_HOST},
+                          .src.info = {(void*)input, count, element, UCC_MEMORY_TYPE_HOST},
+                          .dst.info = {output, count, element, UCC_MEMORY_TYPE_HOST},
                           .op = UCC_OP_SUM,
                           .flags = input == output ? UCC_COLL_ARGS_FLAG_IN_PLACE : 0};
   ucc_coll_req_h request;
