@@ -130,17 +130,6 @@ static __device__ __noinline__ void bounce(Move& move, bool fetches) {
   __syncwarp();
 }
 
-// PreMulSum's products replace the input, once that has been bounced. All lanes work to the
-// end, as scratch memory has whole tiles.
-static __device__ __noinline__ void scale_scratch(std::byte* scratch, uint32_t bytes,
-                                                  Arithmetic arithmetic) {
-  for (uint32_t at = 0; at < bytes; at += kWarpThreads * sizeof(uint4)) {
-    uint4* const vector = reinterpret_cast<uint4*>(scratch + at) + lane_index();
-    __stcg(vector, scaled(__ldcg(vector), arithmetic));
-  }
-  __syncwarp();
-}
-
 // Points an operand at a user's bytes, or at scratch memory in their place. The entries for bounced
 // operands must have been cleared. True if it is bounced.
 __device__ __forceinline__ bool place_user_operand(Move& move, Operand& operand, std::byte* buffer,

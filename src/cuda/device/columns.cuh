@@ -121,6 +121,14 @@ class Columns {
     });
   }
 
+  // PreMulSum's products replace the columns that are wanted.
+  __device__ __forceinline__ void scale(uint32_t wanted, const Arithmetic& arithmetic) {
+    for_each<kColumns>([&](RowPair& rows, int column, int) {
+      if (has(wanted, column))
+        rows = {scaled(rows.lower, arithmetic), scaled(rows.upper, arithmetic)};
+    });
+  }
+
   template <int kCount = kColumns>
   __device__ __forceinline__ void add_flags(uint64_t tag) {
     for_each<kCount>([&](RowPair& rows, int, int) { rows = rows.with_flags(carries(), tag); });
@@ -167,10 +175,8 @@ class Columns {
   // In the order of the ranks, into the first column. What models train with stays in registers.
   __device__ __forceinline__ void combine(DataType type, ReduceOp op, int ranks) {
     const bool adds = op == ReduceOp::Sum || op == ReduceOp::PreMulSum;
-    // With so many ranks, the weights alone do the division.
-    const bool averages = op == ReduceOp::Avg && ranks == kColumns;
     if (adds && add_as_type<false>(type, ranks)) return;
-    if (averages && add_as_type<true>(type, kColumns)) return;
+    if (op == ReduceOp::Avg && add_as_type<true>(type, ranks)) return;
     RowPair copy[kColumns][kTiles];
     memcpy(copy, rows_, sizeof copy);
     combine_in_memory(&copy[0][0].lower, 2 * kTiles, {type, op, ranks, 0});
@@ -207,6 +213,8 @@ class Columns {
   template <typename Format, bool kAverages>
   __device__ __forceinline__ void add(int ranks) {
     constexpr float kWeight = kAverages ? 1.0F / kColumns : 1;
+    // With a power of two ranks, the weights alone do the division.
+    const Finish how = kAverages && ranks != kColumns ? Finish::Divide : Finish::Keep;
     const auto add_vectors = [&](int tile, uint4 RowPair::*row) {
       Accumulator<Format, uint4> sum;
       sum.start({});
@@ -216,7 +224,7 @@ class Columns {
         if (rank > kColumns / 2 && rank >= ranks) break;
         sum.add(rows_[rank][tile].*row, [](float a, float b) { return a + b * kWeight; });
       }
-      rows_[0][tile].*row = sum.finish(Finish::Keep, {});
+      rows_[0][tile].*row = sum.finish(how, {{}, ReduceOp::Avg, ranks, 0});
     };
     for_each_tile([&](int tile) {
       add_vectors(tile, &RowPair::lower);

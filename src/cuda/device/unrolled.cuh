@@ -8,8 +8,8 @@
 
 namespace tutti::cuda {
 
-static __device__ __noinline__ void scale_columns(std::byte* scratch, const Work& work) {
-  scale_scratch(scratch, kMostPieceBytes, Collection(work).arithmetic(1));
+static __device__ __noinline__ Arithmetic scaling_of(const Work& work) {
+  return Collection(work).arithmetic(1);
 }
 
 // Lane p finds the places of column p. A function that may wait is false if the rank has failed.
@@ -109,12 +109,10 @@ class UnrolledWalk {
   __device__ __forceinline__ bool run_slice(size_t offset) {
     const uint32_t freed = queues_.load_freed();
     UserPieces pieces = pieces_at(offset);
-    const bool scales = fields_of(work_.stamp).op == ReduceOp::PreMulSum;
-    const bool bounces_input = kGives && (scales || pieces.input.is_ragged());
+    const bool bounces_input = kGives && pieces.input.is_ragged();
     const bool bounces_output = kTakes && pieces.output.is_ragged();
     if (kGives && any_in_warp(bounces_input)) {
       Slice::fetch({pieces.input.at, bounces_input ? pieces.input.bytes : 0}, scratch());
-      if (scales) scale_columns(rank_.scratch_of_warp(), work_);
       if (bounces_input) pieces.input.at = scratch();
       __syncwarp();
     }
@@ -160,8 +158,11 @@ class UnrolledWalk {
       slice.template load<1>(places_.inputs + own);
     } else if (kGives && phases_.loads != 0) {
       slice.load(places_.inputs);
-      slice.add_flags(tag(0));
     }
+    if (kGives && fields_of(work_.stamp).op == ReduceOp::PreMulSum) {
+      slice.scale(middle == Load ? 1 : phases_.loads, scaling_of(work_));
+    }
+    if (kGives && middle != Load && phases_.loads != 0) slice.add_flags(tag(0));
     if (kGives && !await_room(freed)) return false;
     if (kGives && phases_.scatters != 0) {
       slice.scatter(places_.scattered.at, tiles_of(phases_.scatters));

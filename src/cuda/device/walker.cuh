@@ -39,11 +39,17 @@ struct QueueEntry {
 };
 static_assert(sizeof(QueueEntry) == kQueueEntryBytes);
 
+// PreMulSum. The input has been bounced for this.
 static __device__ __noinline__ void scale_input(Move& move) {
   for (const Operand* source = move.operands(); source != move.operands() + move.sources;
        ++source) {
-    if (source->place == Place::Input) scale_scratch(source->at, source->bytes, move.arithmetic);
+    if (source->place != Place::Input) continue;
+    auto* const vectors = reinterpret_cast<uint4*>(source->at);
+    for (uint32_t i = lane_index(); i * sizeof(uint4) < source->bytes; i += kWarpThreads) {
+      __stcg(vectors + i, scaled(__ldcg(vectors + i), move.arithmetic));
+    }
   }
+  __syncwarp();
 }
 
 class Walker {
