@@ -117,6 +117,8 @@ class Session {
   // The first fault sticks. Every rank of this host can see it before raise() returns.
   virtual void raise(const Fault& fault) noexcept = 0;
   virtual void raise(const Mismatch& mismatch) noexcept = 0;
+  // Whether the rank has called Abort or Revoke. If so, it raises that as the fault.
+  virtual bool raise_if_stopped(int /*rank*/) noexcept { return false; }
   // Whether the two calls agree. If not, it raises the mismatch.
   bool agree_or_raise(const Mismatch& calls) noexcept {
     if (stamps_agree(calls.stamp, calls.other_stamp)) return true;

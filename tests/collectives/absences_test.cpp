@@ -174,6 +174,24 @@ SCENARIO(F8_AbortCutsABacklogShort, kThreads2 | kGpuOnly | kOneHost | kFault) {
   run.check_failed(0, worker.first_rank());
 }
 
+// A rank that stops while it is idle fails nobody, so its peers may hear of it from its kernel.
+SCENARIO(ReplayAfterRevokeIsBlamedOnTheRevoke,
+         kThreads2 | kProcesses2 | kGpuOnly | kOneHost | kFault) {
+  Communicator comm(worker);
+  Run run(comm, {{.count = 100, .lane = Lane::First}});
+  Graph graph(run, {{0, 1}});
+  worker.barrier();
+  const double start = now_seconds();
+  if (worker.drives(0)) {
+    MUST(ncclCommRevoke(comm.handle(), 0));
+    graph.launch();
+  } else {
+    expect_failure(comm, ncclSuccess, {ncclRemoteError, {"revoked"}, 0}, start);
+  }
+  worker.barrier();
+  comm.abort();
+}
+
 SCENARIO(F9_DestroyFinishesIssuedWork, kThreads2 | kGrouped3 | kProcesses4 | kFault) {
   Communicator comm(worker);
   Program program;

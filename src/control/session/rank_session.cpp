@@ -109,6 +109,16 @@ void RankSession::raise(const Mismatch& mismatch) noexcept {
   under_control([&] { site_.raise(mismatch_fault(mismatch)); });
 }
 
+bool RankSession::raise_if_stopped(int rank) noexcept {
+  bool has_stopped = false;
+  under_control([&] {
+    const Standing standing = site_.block().standing(rank);
+    has_stopped = standing.presence == Presence::Aborted || standing.presence == Presence::Revoked;
+    if (has_stopped) site_.raise(departure_fault(roster(), rank, standing));
+  });
+  return has_stopped;
+}
+
 std::optional<Fault> RankSession::fault() const {
   const ReserveAccess reserve;
   // In this order, since an abort sets its own fault before the block's.

@@ -31,6 +31,7 @@ class RankSession final : public Membership {
   void set_observer(SessionObserver* observer) noexcept override;
   void raise(const Fault& fault) noexcept override;
   void raise(const Mismatch& mismatch) noexcept override;
+  bool raise_if_stopped(int rank) noexcept override;
   std::optional<Fault> fault() const override;
   void throw_if_failed() const override;
   bool failed() const noexcept override;

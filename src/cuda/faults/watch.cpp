@@ -34,6 +34,8 @@ void Watch::poll() noexcept {
   }
   for (int rank = 0; rank < session_.size(); ++rank) {
     if (read_board(board_.ranks[rank].failed) == 0) continue;
+    // A rank that stops while it is idle has raised nothing for its peers.
+    if (session_.whole().raise_if_stopped(session_.global(rank))) return;
     session_.raise(Fault{ncclInvalidUsage, rank,
                          "rank " + std::to_string(session_.global(rank)) +
                              " replayed a CUDA graph after destroying its communicator"});
