@@ -141,11 +141,7 @@ class Player {
       return false;
     }
     if (!stage.then_check) return true;
-    const auto has_failed = [&](int place) {
-      return plan_.teams[place].async_error() != ncclSuccess;
-    };
-    if (rank_.wait_unless([&] { return std::any_of(open_.begin(), open_.end(), has_failed); }))
-      fetch();
+    if (wait_unless_failed()) fetch();
     if (!all_healthy()) return false;
     compare_results();
     return true;
@@ -232,7 +228,17 @@ class Player {
     MUST(ncclCommDestroy(smaller));
   }
 
+  bool wait_unless_failed() {
+    const auto has_failed = [&](int place) {
+      return plan_.teams[place].async_error() != ncclSuccess;
+    };
+    return rank_.wait_unless([&] { return std::any_of(open_.begin(), open_.end(), has_failed); });
+  }
+
   bool destroy_all() {
+    // Destroy would wait behind a failed call of the other communicator, until that traps.
+    const bool may_be_held = plan_.setting.kind == tuttiKindDevice && open_.size() > 1;
+    if (may_be_held && !wait_unless_failed()) return all_healthy();
     while (!open_.empty()) {
       const int place = open_.back();
       open_.pop_back();
