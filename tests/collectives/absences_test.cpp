@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "collectives/scenario.h"
+#include "support/child.h"
 #include "support/faults.h"
 #include "support/graph.h"
 
@@ -203,6 +204,26 @@ SCENARIO(F9_DestroyFinishesIssuedWork, kThreads2 | kGrouped3 | kProcesses4 | kFa
   run.issue();
   comm.destroy();
   run.check_without_waiting();
+}
+
+// The network is opened after init has pinned its memory, and unpinning waits for every kernel.
+SCENARIO(FailedInitDoesNotWaitForAnotherCommunicator, kNet8 | kGpuOnly | kFault) {
+  Communicator comm(worker);
+  Run run(comm, {{.count = 100, .lane = Lane::First}});
+  ncclUniqueId id{};
+  if (worker.drives(0)) MUST(ncclGetUniqueId(&id));
+  id = worker.broadcast(id, 0);
+  if (worker.drives(0)) run.issue();
+
+  const Environment earlier = exchange_environment({{"NCCL_NET", "NoSuchNetwork"}});
+  ncclComm_t second = nullptr;
+  EXPECT_NE(ncclCommInitRank(&second, comm.size(), id, comm.position()), ncclSuccess);
+  EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("NoSuchNetwork"));
+  exchange_environment(earlier);
+
+  worker.barrier();
+  if (!worker.drives(0)) run.issue();
+  run.check();
 }
 
 // By the time that the last rank calls, those that saw the cause have given up too.

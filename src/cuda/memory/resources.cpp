@@ -108,6 +108,11 @@ std::shared_ptr<PinnedMemory> take_pinned_memory(const Context& context, size_t 
   return memory;
 }
 
+void leave_pinned_memory(Context& context, std::shared_ptr<PinnedMemory> memory) {
+  const std::lock_guard lock(ledger().mutex);
+  ledger().pinned.push_back({context, std::move(memory)});
+}
+
 void Retire::operator()(Resources* resources) const noexcept {
   const std::lock_guard lock(ledger().mutex);
   resources->retired = true;

@@ -38,6 +38,9 @@ ResourcesHandle make_resources(Context& context, std::shared_ptr<Arena> arena, b
 // Memory with any contents. Where an earlier communicator has left some of this size, it is that.
 std::shared_ptr<PinnedMemory> take_pinned_memory(const Context& context, size_t bytes);
 
+// Keeps the memory for free_leftovers().
+void leave_pinned_memory(Context& context, std::shared_ptr<PinnedMemory> memory);
+
 // Frees what earlier communicators have left, where that cannot hold up a running one. It may wait
 // for the program's own kernels.
 void free_leftovers() noexcept;

@@ -128,8 +128,8 @@ void open_arena(Surroundings& found, const Context& context, const Settings& set
   found.arena->settle(island, found.placement);
 }
 
-Surroundings explore(Session& session, const Context& context, const Settings& settings) {
-  Surroundings found;
+void explore(Surroundings& found, Session& session, const Context& context,
+             const Settings& settings) {
   Fabric& fabric = found.fabric;
   fabric.layout = islands_of(session, settings, true);
   check_limits(session, fabric.layout);
@@ -169,7 +169,6 @@ Surroundings explore(Session& session, const Context& context, const Settings& s
     found.resident_code = found.plans.take_resident_code();
   }
   found.arena->allocate_states(*found.island, found.plans.gpu_bytes());
-  return found;
 }
 
 void log_placement(const Session& session, const Placement& placement, const MemoryUse& memory) {
@@ -225,7 +224,14 @@ std::unique_ptr<Executor> create_executor(Session& session, const Settings& want
   const driver::RelaxedCapture relaxed;
   free_leftovers();
   Context& context = Context::of(binding);
-  Surroundings surroundings = explore(session, context, settings);
+  Surroundings surroundings;
+  try {
+    explore(surroundings, session, context, settings);
+  } catch (...) {
+    // Unpinning now would wait for every kernel, such as a failed one of a Split's parent.
+    if (surroundings.arena) leave_pinned_memory(context, surroundings.arena->host_memory());
+    throw;
+  }
   const Placement placement = surroundings.placement;
   auto executor = std::make_unique<GpuExecutor>(context, std::move(surroundings), settings);
   session.barrier();  // Every mailbox is clear before anyone writes to it.
