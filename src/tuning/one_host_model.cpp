@@ -125,6 +125,12 @@ bool uses_slots_on_gpus(const Cluster& cluster, Algorithm algorithm, Collective 
 
 }  // namespace
 
+bool gpus_unroll(Algorithm algorithm, Protocol protocol, Medium medium, int ranks) noexcept {
+  return algorithm == Algorithm::Direct && protocol != Protocol::LL &&
+         (medium == Medium::PeerGpus || medium == Medium::OneGpu) &&
+         ranks <= cuda::kMostUnrolledRanks;
+}
+
 double one_host_seconds(const Cluster& cluster, Algorithm algorithm, Protocol protocol,
                         Collective kind, size_t segment_bytes) noexcept {
   const MediumCosts& local = cluster.local;
@@ -138,9 +144,7 @@ double one_host_seconds(const Cluster& cluster, Algorithm algorithm, Protocol pr
   if (local.shares_bandwidth) link.bandwidth /= cluster.ranks;
   double setup = 0;
   if (uses_slots_on_gpus(cluster, algorithm, kind, segment_bytes)) {
-    const bool is_unrolled = algorithm == Algorithm::Direct && protocol != Protocol::LL &&
-                             cluster.medium != Medium::StagedGpus &&
-                             cluster.ranks <= cuda::kMostUnrolledRanks;
+    const bool is_unrolled = gpus_unroll(algorithm, protocol, cluster.medium, cluster.ranks);
     setup = is_unrolled ? kUnrolledSeconds : kWalkSeconds;
     if (is_unrolled && protocol == Protocol::Simple) link.bandwidth *= kUnrolledSimpleShare;
     link.latency *= local.protocols[size_t(protocol)].latency;

@@ -2,20 +2,9 @@
 #pragma once
 
 #include "cuda/device/move.cuh"
+#include "cuda/device/realign.cuh"
 
 namespace tutti::cuda {
-
-// The 16 bytes that start `shift` bytes into `first`.
-__device__ __forceinline__ uint4 shifted(uint4 first, uint4 second, uint32_t shift) {
-  uint32_t words[8]{first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = (shift & 8) != 0 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = (shift & 4) != 0 ? words[i + 1] : words[i];
-  const uint32_t bits = shift % 4 * 8;
-  return {__funnelshift_r(words[0], words[1], bits), __funnelshift_r(words[1], words[2], bits),
-          __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], words[4], bits)};
-}
 
 // A group copies up to a tile, with aligned vectors at both ends and in one trip to memory. No
 // load reaches past the source's end. `kFetches` says that the target is the scratch memory. The
@@ -70,47 +59,6 @@ __device__ __forceinline__ void copy_unaligned(std::byte* target, const std::byt
   }
 }
 
-// The same in a fifth of the instructions, for the usual case: only the length is odd.
-__device__ __forceinline__ void copy_aligned(std::byte* target, const std::byte* source,
-                                             uint32_t bytes) {
-  constexpr uint32_t kRows = kTileBytes / kStripBytes;
-  constexpr uint32_t kEdgeRows = divide_up(sizeof(uint4), kGroupLanes);
-  const uint32_t lane = lane_index() % kGroupLanes;
-  const uint32_t vectors = bytes / sizeof(uint4);
-  const auto edge_at = [&](uint32_t row) {
-    return vectors * uint32_t{sizeof(uint4)} + row * kGroupLanes + lane;
-  };
-  uint4 rows[kRows]{};
-  uint8_t edges[kEdgeRows]{};
-#pragma unroll
-  for (uint32_t row = 0; row < kRows; ++row) {
-    if (row * kGroupLanes + lane < vectors)
-      rows[row] = __ldcg(reinterpret_cast<const uint4*>(source) + (row * kGroupLanes + lane));
-  }
-#pragma unroll
-  for (uint32_t row = 0; row < kEdgeRows; ++row) {
-    if (edge_at(row) < bytes)
-      edges[row] = __ldcg(reinterpret_cast<const uint8_t*>(source) + edge_at(row));
-  }
-#pragma unroll
-  for (uint32_t row = 0; row < kRows; ++row) {
-    if (row * kGroupLanes + lane < vectors)
-      __stcg(reinterpret_cast<uint4*>(target) + (row * kGroupLanes + lane), rows[row]);
-  }
-#pragma unroll
-  for (uint32_t row = 0; row < kEdgeRows; ++row) {
-    if (edge_at(row) < bytes) __stcg(reinterpret_cast<uint8_t*>(target) + edge_at(row), edges[row]);
-  }
-}
-
-__device__ __forceinline__ void copy_tile(std::byte* target, const std::byte* source,
-                                          uint32_t bytes, bool fetches) {
-  if ((uintptr_t(target) | uintptr_t(source)) % sizeof(uint4) == 0)
-    return copy_aligned(target, source, bytes);
-  if (fetches) return copy_unaligned<true>(target, source, bytes);
-  copy_unaligned<false>(target, source, bytes);
-}
-
 // Fetches the move's bounced sources, or else delivers its bounced targets.
 static __device__ __noinline__ void bounce(Move& move, bool fetches) {
   assume_shared(&move);
@@ -125,7 +73,11 @@ static __device__ __noinline__ void bounce(Move& move, bool fetches) {
     std::byte* const target = fetches ? move.scratch_of(step) : move.bounced_targets[step];
     const uint32_t bytes = move.operands()[step].bytes;
     if (source == nullptr || target == nullptr || at >= bytes) continue;
-    copy_tile(target + at, source + at, min(bytes - at, kTileBytes), fetches);
+    if (fetches) {
+      copy_unaligned<true>(target + at, source + at, min(bytes - at, kTileBytes));
+    } else {
+      copy_unaligned<false>(target + at, source + at, min(bytes - at, kTileBytes));
+    }
   }
   __syncwarp();
 }

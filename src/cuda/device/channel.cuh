@@ -4,7 +4,7 @@
 // n + 2 only after this rank's n + 1, which this rank sends after it has read all of n.
 #pragma once
 
-#include "cuda/device/waiting.cuh"
+#include "cuda/device/collective.cuh"
 
 namespace tutti::cuda {
 
@@ -60,6 +60,22 @@ class OneShotChannel {
       }
       if (should_give_up(rank_, occasion, peer)) return false;
     }
+  }
+
+  // The slow path of a wait for a line of data. A GPU can stop between its stamp and its data, so
+  // this too says who is absent.
+  static __device__ __noinline__ bool gives_up_on_line(OneShotChannel channel, const Work& work,
+                                                       uint32_t line) {
+    const Rank& rank = channel.rank_;
+    const Collection collection(work);
+    int absent = kNoPeer;
+#pragma unroll 1
+    for (int k = collection.givers(rank.ranks()) - 1; k >= 0; --k) {
+      const int peer = collection.first_giver() + k;
+      if (peer != rank.index && !load_line(channel.lines_from(peer) + line).has(channel.flag()))
+        absent = peer;
+    }
+    return should_give_up(rank, collection.occasion(), absent);
   }
 
   // The whole block calls this, after a barrier that follows its last read of the exchange.

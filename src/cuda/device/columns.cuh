@@ -2,7 +2,8 @@
 // the piece that goes to that rank or comes from it.
 #pragma once
 
-#include "cuda/device/bounce.cuh"
+#include "cuda/device/accumulator.cuh"
+#include "cuda/device/realign.cuh"
 
 namespace tutti::cuda {
 
@@ -12,11 +13,6 @@ struct ColumnPlaces {
   struct alignas(16) Piece {
     std::byte* at;
     int bytes;
-
-    // It must then be bounced, as the loops need whole, aligned vectors.
-    __device__ bool is_ragged() const {
-      return bytes > 0 && (uintptr_t(at) | uint32_t(bytes)) % sizeof(uint4) != 0;
-    }
   };
   struct alignas(16) Slots {
     uint32_t at[kMostUnrolledRanks];  // From the start of all ranks' staging.
@@ -24,26 +20,6 @@ struct ColumnPlaces {
   Piece inputs[kMostUnrolledRanks], outputs[kMostUnrolledRanks];
   Slots scattered, terms, shared, gathered;
 };
-
-// A column has 2 to the power `tile_shift` tiles.
-static __device__ __noinline__ void bounce_columns(std::byte* target, const std::byte* source,
-                                                   uint32_t bytes, uint32_t tile_shift,
-                                                   bool fetches) {
-  __syncwarp();
-#pragma unroll 1
-  for (uint32_t first = 0; first < kTilesInFlight; first += kGroups) {
-    const uint32_t tile = first + lane_index() / kGroupLanes;
-    const auto column = int(tile >> tile_shift);
-    const uint32_t at = (tile - (column << tile_shift)) * kTileBytes;
-    const uint32_t whole = __shfl_sync(kAllLanes, bytes, column);
-    if (!any_in_warp(at < whole)) continue;
-    auto* const to = reinterpret_cast<std::byte*>(__shfl_sync(kAllLanes, uint64_t(target), column));
-    const auto* const from =
-        reinterpret_cast<const std::byte*>(__shfl_sync(kAllLanes, uint64_t(source), column));
-    if (at < whole) copy_tile(to + at, from + at, min(whole - at, kTileBytes), fetches);
-  }
-  __syncwarp();
-}
 
 // Combines `arithmetic.divisor` columns of so many vectors into the first, for any type and
 // operator.
@@ -79,20 +55,29 @@ class Columns {
   // For each tile of a piece, the columns that are long enough to have it.
   struct Extent {
     uint32_t columns[kTiles];
+
+    // How many tiles a column has.
+    __device__ int of_column(int column) const {
+      int tiles = 0;
+#pragma unroll
+      for (const uint32_t having : columns)
+        tiles += int(uint32_t(column) < kColumns && has(having, column));
+      return tiles;
+    }
   };
 
   __device__ Columns(Protocol protocol, int piece_bytes, std::byte* staging)
-      : lanes_(protocol),
+      : protocol_(protocol),
+        lanes_(protocol),
         payload_(int(tile_payload(protocol))),
         piece_bytes_(piece_bytes),
         staging_(staging + lanes_.lower) {}
 
-  // These copy a piece to scratch memory, and back. Lane p gives that of column p.
-  __device__ __forceinline__ static void fetch(Piece piece, std::byte* scratch) {
-    bounce_columns(scratch, piece.at, piece.bytes, kTileShift, true);
-  }
-  __device__ __forceinline__ static void deliver(Piece piece, const std::byte* scratch) {
-    bounce_columns(piece.at, scratch, piece.bytes, kTileShift, false);
+  // Lane p gives the piece of column p.
+  __device__ __forceinline__ static uint32_t ragged_among(Piece piece) {
+    const bool is_ragged =
+        piece.bytes > 0 && (uintptr_t(piece.at) | uint32_t(piece.bytes)) % kVectorBytes != 0;
+    return uint32_t(__ballot_sync(kAllLanes, int(is_ragged)));
   }
 
   // Lane p gives the bytes of column p.
@@ -105,7 +90,8 @@ class Columns {
   }
 
   template <int kCount = kColumns>
-  __device__ __forceinline__ void load(const Piece* pieces) {
+  __device__ __forceinline__ void load(const Piece* pieces, uint32_t ragged) {
+    if (among_first<kCount>(ragged) != 0) return load_ragged<kCount>(pieces, ragged);
     for_each<kCount>([&](RowPair& rows, int column, int tile) {
       const Piece piece = pieces[column];
       rows = lanes_.load<false>(piece.at + tile * payload_, piece.bytes - tile * payload_, rows);
@@ -113,11 +99,17 @@ class Columns {
   }
 
   template <int kCount = kColumns>
-  __device__ __forceinline__ void store(const Piece* pieces, uint32_t wanted) {
+  __device__ __forceinline__ void store(const Piece* pieces, uint32_t wanted, uint32_t ragged) {
     for_each<kCount>([&](RowPair& rows, int column, int tile) {
       const Piece piece = pieces[column];
       lanes_.store<false>(piece.at + tile * payload_,
-                          has(wanted, column) ? piece.bytes - tile * payload_ : 0, rows);
+                          has(wanted & ~ragged, column) ? piece.bytes - tile * payload_ : 0, rows);
+    });
+    if (among_first<kCount>(wanted & ragged) == 0) return;
+    for_each<kCount>([&](RowPair& rows, int column, int tile) {
+      if (!has(wanted & ragged, column)) return;
+      const Piece piece = pieces[column];
+      store_ragged_tile(piece.at + tile * payload_, piece.bytes - tile * payload_, protocol_, rows);
     });
   }
 
@@ -185,8 +177,10 @@ class Columns {
   }
 
  private:
-  static constexpr uint32_t kTileShift = tile_shift_of(kTiles * kTileBytes, Protocol::Simple);
-
+  template <int kCount>
+  __device__ static uint32_t among_first(uint32_t columns) {
+    return columns % (1U << kCount);
+  }
   __device__ static bool has(uint32_t columns, int column) { return (columns >> column & 1) != 0; }
   __device__ bool carries() const { return lanes_.upper == LanePlaces::kNowhere; }
   __device__ std::byte* in_slot(uint32_t slot, int tile) const {
@@ -207,6 +201,26 @@ class Columns {
     for_each_tile([&](int tile) {
 #pragma unroll
       for (int column = 0; column < kCount; ++column) visit(rows_[column][tile], column, tile);
+    });
+  }
+
+  // All loads are in flight together here too. A few lanes load the rest of each tile.
+  template <int kCount>
+  __device__ __forceinline__ void load_ragged(const Piece* pieces, uint32_t ragged) {
+    const auto start_of = [&](int column, int tile) { return pieces[column].at + tile * payload_; };
+    const auto source_of = [&](int column, int tile) {
+      return RaggedSource(start_of(column, tile), pieces[column].bytes - tile * payload_, payload_);
+    };
+    for_each<kCount>([&](RowPair& rows, int column, int tile) {
+      const RaggedSource source = source_of(column, tile);
+      rows = lanes_.load<false>(start_of(column, tile) - source.shift, source.whole_bytes(), rows);
+    });
+    const int own = int(lane_index() / RaggedSource::kRestLanes) % (kCount * kTiles);
+    const uint32_t rest =
+        source_of(own / kTiles, own % kTiles).load_rest(start_of(own / kTiles, own % kTiles));
+    for_each<kCount>([&](RowPair& rows, int column, int tile) {
+      if (!has(ragged, column)) return;
+      rows = realign(source_of(column, tile), protocol_, rows, rest, own == column * kTiles + tile);
     });
   }
 
@@ -247,6 +261,7 @@ class Columns {
     return true;
   }
 
+  Protocol protocol_;
   LanePlaces lanes_;
   int payload_, piece_bytes_;
   std::byte* staging_;  // At the lane's place in a tile.

@@ -119,7 +119,10 @@ class Exchange {
         values[k] = seen[k].value();
       }
       if (arrived) return true;
-      if (polls % kPollsPerCheck == 0 && gives_up_on_data(rank_)) return false;
+      if (polls % kPollsPerCheck == 0 &&
+          Channel::gives_up_on_line(channel_, collection_.work, line)) {
+        return false;
+      }
     }
   }
 

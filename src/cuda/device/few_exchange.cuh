@@ -97,31 +97,37 @@ class FewExchange {
     lines_.store(work_.output, segment, line, value);
   }
 
-  // `look` loads the lines, and says whether all have come.
-  template <typename Look>
-  __device__ __forceinline__ bool poll(Look&& look) const {
+  // `look` loads the lines, and says whether all have come. Each line starts as `own`, and does so
+  // again after the slow path, which then has their registers.
+  template <int kCount, typename Look>
+  __device__ __forceinline__ bool poll(uint32_t line, Line own, Line (&seen)[kCount],
+                                       Look&& look) const {
+    do {
+#pragma unroll
+      for (Line& one : seen) one = own;
 #pragma unroll 1
-    for (uint32_t polls = 1; !look(); ++polls) {
-      if (polls % kPollsPerCheck == 0 && gives_up_on_data(rank_)) return false;
-    }
-    return true;
+      for (uint32_t polls = 0; polls < kPollsPerCheck; ++polls) {
+        if (look()) return true;
+      }
+    } while (!Channel::gives_up_on_line(channel_, work_, line));
+    return false;
   }
 
-  __device__ __forceinline__ bool receive_from_root(uint32_t line, Line seen) const {
+  __device__ __forceinline__ bool receive_from_root(uint32_t line, Line own) const {
     const Line* const place = channel_.lines_from(root_) + line;
-    const bool has_come = poll([&] {
-      load_line_if(rank_.index != root_, place, seen);
-      return seen.has(channel_.flag());
+    Line seen[1];
+    const bool has_come = poll(line, own, seen, [&] {
+      load_line_if(rank_.index != root_, place, seen[0]);
+      return seen[0].has(channel_.flag());
     });
-    if (has_come) store(0, line, seen.value());
+    if (has_come) store(0, line, seen[0].value());
     return has_come;
   }
 
   __device__ __forceinline__ bool receive_from_all(uint32_t line, Line own) const {
     const Line* const first_place = channel_.lines_from(0) + line;
     Line seen[kRanks];
-    for_each_rank([&](int rank) { seen[rank] = own; });
-    const bool have_come = poll([&] {
+    const bool have_come = poll(line, own, seen, [&] {
       for_each_rank([&](int peer) {
         load_line_if(is_peer(peer), first_place + peer * rank_.view.geometry.lines_per_slot,
                      seen[peer]);

@@ -56,11 +56,6 @@ __device__ void store_user(std::byte* place, uint32_t bytes_left, uint64_t value
     __stcg(reinterpret_cast<uint16_t*>(place + half_at), uint16_t(value >> 8 * half_at));
 }
 
-// The threads that wait for stamps say who is absent.
-static __device__ __noinline__ bool gives_up_on_data(Rank rank) {
-  return should_give_up(rank, {}, kNoPeer);
-}
-
 template <Fit kFit>
 class BlockLines {
  public:

@@ -72,7 +72,7 @@ __device__ __forceinline__ bool await_flags(const Rank& rank, const Occasion& oc
              [&](bool) { return should_give_up(rank, occasion, peer); }) == Outcome::Done;
 }
 
-// One row says nothing of the others, as the sender may have died between two of them.
+// The last row says nothing of the others, as the sender may have died while they were in flight.
 __device__ __forceinline__ bool may_wait_again(const Rank& rank, const Occasion& occasion) {
   return !any_in_warp(lane_index() == 0 && should_give_up(rank, occasion, kNoPeer));
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/device/columns.cuh"
+#include "cuda/device/move.cuh"
 #include "cuda/device/pipe.cuh"
 
 namespace tutti::cuda {
@@ -86,19 +87,13 @@ class Parcel {
   using Tiles = Columns<1>;
 
   __device__ __forceinline__ void load(std::byte* buffer) {
-    Tiles::Piece piece{buffer + offset_, bytes_};
-    if (piece.is_ragged()) {
-      Tiles::fetch(piece, pipe_.rank.scratch_of_warp());
-      piece.at = pipe_.rank.scratch_of_warp();
-    }
-    tiles_.load(&piece);
+    const Tiles::Piece piece{buffer + offset_, bytes_};
+    tiles_.load(&piece, Tiles::ragged_among(piece));
   }
 
   __device__ __forceinline__ void store() {
-    const Tiles::Piece output{transfer_.buffer + offset_, bytes_};
-    const Tiles::Piece piece{output.is_ragged() ? pipe_.rank.scratch_of_warp() : output.at, bytes_};
-    tiles_.store(&piece, 1);
-    if (output.is_ragged()) Tiles::deliver(output, piece.at);
+    const Tiles::Piece piece{transfer_.buffer + offset_, bytes_};
+    tiles_.store(&piece, 1, Tiles::ragged_among(piece));
   }
 
   __device__ void end_step(uint32_t step) const {

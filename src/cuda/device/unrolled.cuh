@@ -46,9 +46,6 @@ class UnrolledWalk {
   __device__ Slicing slicing() const {
     return {phases_.segment_bytes, work_.part_units * kPartUnit, 0, work_.warps, work_.piece_bytes};
   }
-  __device__ std::byte* scratch() const {
-    return rank_.scratch_of_warp() + peer() * Slice::kTiles * kTileBytes;
-  }
 
   // `later` is 1 for a pair's second message in the slice.
   __device__ uint64_t tag(uint32_t later) const {
@@ -108,41 +105,29 @@ class UnrolledWalk {
   template <bool kGives, bool kTakes>
   __device__ __forceinline__ bool run_slice(size_t offset) {
     const uint32_t freed = queues_.load_freed();
-    UserPieces pieces = pieces_at(offset);
-    const bool bounces_input = kGives && pieces.input.is_ragged();
-    const bool bounces_output = kTakes && pieces.output.is_ragged();
-    if (kGives && any_in_warp(bounces_input)) {
-      Slice::fetch({pieces.input.at, bounces_input ? pieces.input.bytes : 0}, scratch());
-      if (bounces_input) pieces.input.at = scratch();
-      __syncwarp();
-    }
-    if (bounces_output) pieces.output.at = scratch();
+    const UserPieces pieces = pieces_at(offset);
     if (peer() < kColumns) {
       places_.inputs[peer()] = pieces.input;
       places_.outputs[peer()] = pieces.output;
       locate_slots();
     }
     __syncwarp();
-    if (!run_phases<kGives, kTakes>(pieces.bytes, freed)) return false;
+    if (!run_phases<kGives, kTakes>(pieces, freed)) return false;
     __syncwarp();
-    if (!kTakes) return true;
-    queues_.end_receiving(phases_.terms | phases_.gathers, 1 + phases_.is_two_shot);
-    if (any_in_warp(bounces_output)) {
-      const ColumnPlaces::Piece output = pieces_at(offset).output;
-      Slice::deliver({output.at, bounces_output ? output.bytes : 0}, scratch());
-      __syncwarp();
-    }
+    if (kTakes) queues_.end_receiving(phases_.terms | phases_.gathers, 1 + phases_.is_two_shot);
     return true;
   }
 
   template <bool kGives, bool kTakes>
-  __device__ __forceinline__ bool run_phases(int bytes, uint32_t freed) {
+  __device__ __forceinline__ bool run_phases(const UserPieces& pieces, uint32_t freed) {
     using enum Phases::Middle;
     const Phases::Middle middle = kGives && kTakes ? phases_.middle : None;
     const int own = rank_.index;
     const uint32_t later = phases_.is_two_shot;
     Slice slice(work_.protocol, work_.piece_bytes, rank_.view.staging);
-    const Extent extent = slice.extent_of(bytes);
+    const Extent extent = slice.extent_of(pieces.bytes);
+    const uint32_t ragged_inputs = Slice::ragged_among(pieces.input);
+    const uint32_t ragged_outputs = Slice::ragged_among(pieces.output);
     // The tiles of each of these columns, or for each of them those of this rank's column.
     const auto tiles_of = [&](uint32_t columns, bool are_own = false) {
       Extent tiles;
@@ -155,9 +140,9 @@ class UnrolledWalk {
     };
 
     if (middle == Load) {
-      slice.template load<1>(places_.inputs + own);
+      slice.template load<1>(places_.inputs + own, ragged_inputs >> own);
     } else if (kGives && phases_.loads != 0) {
-      slice.load(places_.inputs);
+      slice.load(places_.inputs, ragged_inputs);
     }
     if (kGives && fields_of(work_.stamp).op == ReduceOp::PreMulSum) {
       slice.scale(middle == Load ? 1 : phases_.loads, scaling_of(work_));
@@ -184,7 +169,7 @@ class UnrolledWalk {
       slice.share(places_.shared.at, tiles_of(phases_.shares, true), tag(later));
       queues_.end_sending(phases_.shares, tag(later));
     }
-    if (middle != None) slice.template store<1>(places_.outputs + own, 1);
+    if (middle != None) slice.template store<1>(places_.outputs + own, 1, ragged_outputs >> own);
 
     const uint32_t stores = middle == None ? phases_.stores : phases_.gathers;
     if (stores == 0 || !kTakes) return true;
@@ -192,7 +177,7 @@ class UnrolledWalk {
     if (!receive<kColumns>(slice, places_.gathered.at, 0, phases_.gathers, tiles, later)) {
       return false;
     }
-    slice.store(places_.outputs, stores);
+    slice.store(places_.outputs, stores, ragged_outputs);
     return true;
   }
 
@@ -213,7 +198,7 @@ class UnrolledWalk {
     for (uint32_t tries = 1; !slice.template try_receive<kCount>(slots + first, tiles, tag(later));
          ++tries) {
       if (tries % kTriesWithWholeTiles == 0 &&
-          !queues_.await_flags(tiles.columns[0] << first, later, tag(later)))
+          !queues_.await_flags(tiles.of_column(peer() - first), later, tag(later)))
         return false;
     }
     slice.template drop_flags<kCount>();

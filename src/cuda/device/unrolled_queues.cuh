@@ -93,11 +93,10 @@ class UnrolledQueues {
     return !any_in_warp(!SlowWait::for_tag(slow_wait(), filled, tag));
   }
 
-  // For their first tiles, as loads of whole messages are too heavy for a long wait.
-  __device__ __forceinline__ bool await_flags(uint32_t senders, uint32_t later,
-                                              uint64_t tag) const {
+  // For the last of each peer's `tiles`, as loads of whole messages are too heavy for a long wait.
+  __device__ __forceinline__ bool await_flags(int tiles, uint32_t later, uint64_t tag) const {
     const std::byte* const tile_end =
-        lane_is_among(senders) ? rank_.view.staging + slot_from_peer(later) + kTileBytes : nullptr;
+        tiles > 0 ? rank_.view.staging + slot_from_peer(later) + tiles * kTileBytes : nullptr;
     return !any_in_warp(!SlowWait::for_flags(slow_wait(), tile_end, tag));
   }
 

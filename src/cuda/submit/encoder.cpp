@@ -85,13 +85,17 @@ Shape Encoder::encode(const Call& call, Work& work) const {
 
   const int ranks = view_.geometry.ranks;
   work.blocks = blocks_in_place(call, ranks, view_.geometry.blocks);
-  if (ranks == 1 || gains_in_place(call)) offer_buffers(call, work);
+  if (ranks == 1 || gains_in_place(call, choice)) offer_buffers(call, work);
   if (ranks == 1) return {Shape::Path::Large, true, uint32_t(view_.geometry.threads)};
   return encode_plan(call, choice, work);
 }
 
 bool Encoder::gains_in_place(const Call& call) const noexcept {
-  return !view_.spans_hosts && tuner_.plan(call).algorithm == Algorithm::Direct &&
+  return gains_in_place(call, tuner_.plan(call));
+}
+
+bool Encoder::gains_in_place(const Call& call, const Choice& choice) const noexcept {
+  return !view_.spans_hosts && choice.algorithm == Algorithm::Direct &&
          !(view_.system_scope && is_too_short_to_borrow(pattern_of(call.kind), call.segment_bytes(),
                                                         view_.geometry.ranks));
 }
@@ -107,7 +111,7 @@ Shape Encoder::encode_plan(const Call& call, const Choice& choice, Work& work) c
   work.plan_at = plan.at;
   work.plan_shift = plan.shift;
   // Direct's channels are all alike on one host, and only cut the data into more odd pieces.
-  const bool is_unrolled = unrolls(choice.algorithm, placement_) && work.protocol != Protocol::LL;
+  const bool is_unrolled = unrolls(choice.algorithm, work.protocol, placement_);
   const size_t channels = is_unrolled ? 1 : size_t(choice.channels);
   work.channels = uint8_t(channels);
   work.part_units = uint32_t(divide_up(bytes, kPartUnit * channels * plan.parts));

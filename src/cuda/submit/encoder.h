@@ -55,6 +55,7 @@ class Encoder {
   Transfer encode_transfer(const Call& call) const noexcept;
 
  private:
+  bool gains_in_place(const Call& call, const Choice& choice) const noexcept;
   Shape encode_one_shot(const Call& call, Work& work) const noexcept;
   Shape encode_rounds(const Call& call, Work& work) const noexcept;
   Shape encode_plan(const Call& call, const Choice& choice, Work& work) const;

@@ -116,16 +116,18 @@ void upload_plan(const LaunchSite& site, const Encoder& encoder, const EncodedPl
   }
 }
 
-// False if one of the calls needs the bulk kernel.
+// The first call has been encoded. False if one of the calls needs the bulk kernel.
 bool launch_unrolled(const LaunchSite& site, const Encoder& encoder,
-                     std::span<const Call* const> calls) {
+                     std::span<const Call* const> calls, const Work& first_work,
+                     const Shape& first_shape) {
   UnrolledBatch batch;
+  batch.works[0] = first_work;
   batch.view = site.view_of(encoder);
   batch.calls = int(calls.size());
   size_t bytes = 0;
   for (size_t index = 0; index < calls.size(); ++index) {
     const Call& call = *calls[index];
-    const Shape shape = encoder.encode(call, batch.works[index]);
+    const Shape shape = index == 0 ? first_shape : encoder.encode(call, batch.works[index]);
     if (shape.phases == nullptr || batch.works[index].offers_buffers()) return false;
     batch.phases[index] =
         phases_for_call(*shape.phases, call, batch.works[index].part_units * kPartUnit);
@@ -199,7 +201,7 @@ void launch_collectives(const LaunchSite& site, std::span<const RankCalls> ranks
     count = shape.shares_launch ? count_sharers(ranks, first, shape.path) : 1;
     if (ranks.size() == 1 && shape.phases != nullptr) {
       const size_t most = std::min<size_t>(count, kUnrolledCapacity);
-      if (launch_unrolled(site, lead, ranks[0].calls.subspan(first, most))) {
+      if (launch_unrolled(site, lead, ranks[0].calls.subspan(first, most), lone.works[0], shape)) {
         count = most;
         continue;
       }

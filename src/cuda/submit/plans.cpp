@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cuda/rank/geometry.h"
 #include "cuda/submit/phases.h"
+#include "tuning/one_host_model.h"
 
 namespace tutti::cuda {
 namespace {
@@ -173,9 +174,9 @@ std::vector<std::byte> encode_plan(const Plan& plan, PlanKey key, int links,
           {0, uint16_t(plan.parts), uint16_t(links), uint16_t(key.root), uint8_t(key.algorithm)});
 }
 
-bool unrolls(Algorithm algorithm, const Placement& placement) noexcept {
-  return algorithm == Algorithm::Direct && !placement.spans_hosts() &&
-         placement.ranks() <= kMostUnrolledRanks && !placement.uses_host_memory();
+bool unrolls(Algorithm algorithm, Protocol protocol, const Placement& placement) noexcept {
+  return !placement.spans_hosts() &&
+         gpus_unroll(algorithm, protocol, placement.medium, placement.ranks());
 }
 
 Plans::Plans(const Tuner& tuner, PlanSite site, Placement placement)
@@ -217,7 +218,7 @@ EncodedPlan Plans::encode(PlanKey key, int channels) const {
     const size_t bytes =
         encoded.to_upload.emplace_back(encode_plan(plan, key, links, placement_)).size();
     encoded.shift = std::max(encoded.shift, uint8_t(std::bit_width(bytes - 1)));
-    if (channel == 0 && unrolls(key.algorithm, placement_)) {
+    if (channel == 0 && unrolls(key.algorithm, Protocol::Simple, placement_)) {
       encoded.phases = phases_of(plan, site_.rank, placement_.ranks());
     }
     encoded.parts = uint16_t(plan.parts);

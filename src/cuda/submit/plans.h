@@ -21,7 +21,7 @@ std::vector<std::byte> encode_plan(const Plan& plan, PlanKey key, int links,
                                    const Placement& placement);
 
 // Whether calls are cut to suit the unrolled kernel. All ranks of a host get the same answer.
-bool unrolls(Algorithm algorithm, const Placement& placement) noexcept;
+bool unrolls(Algorithm algorithm, Protocol protocol, const Placement& placement) noexcept;
 
 struct EncodedPlan {
   uint32_t at = 0;    // Of the first channel's code, among the plans on the GPU.
