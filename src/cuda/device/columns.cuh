@@ -10,10 +10,6 @@ namespace tutti::cuda {
 // Where the columns of one slice lie. It is in the warp's shared memory, since a lone warp takes
 // several cycles for each instruction, and so each lane works out only one column.
 struct ColumnPlaces {
-  struct alignas(16) Piece {
-    std::byte* at;
-    int bytes;
-  };
   struct alignas(16) Slots {
     uint32_t at[kMostUnrolledRanks];  // From the start of all ranks' staging.
   };
@@ -50,7 +46,6 @@ template <int kColumns>
 class Columns {
  public:
   static constexpr int kTiles = kTilesInFlight / kColumns;
-  using Piece = ColumnPlaces::Piece;
 
   // For each tile of a piece, the columns that are long enough to have it.
   struct Extent {
@@ -67,17 +62,14 @@ class Columns {
   };
 
   __device__ Columns(Protocol protocol, int piece_bytes, std::byte* staging)
-      : protocol_(protocol),
-        lanes_(protocol),
+      : lanes_(protocol),
         payload_(int(tile_payload(protocol))),
         piece_bytes_(piece_bytes),
         staging_(staging + lanes_.lower) {}
 
   // Lane p gives the piece of column p.
   __device__ __forceinline__ static uint32_t ragged_among(Piece piece) {
-    const bool is_ragged =
-        piece.bytes > 0 && (uintptr_t(piece.at) | uint32_t(piece.bytes)) % kVectorBytes != 0;
-    return uint32_t(__ballot_sync(kAllLanes, int(is_ragged)));
+    return uint32_t(__ballot_sync(kAllLanes, int(piece.is_ragged())));
   }
 
   // Lane p gives the bytes of column p.
@@ -89,12 +81,20 @@ class Columns {
     return extent;
   }
 
+  // The pieces have been rounded.
   template <int kCount = kColumns>
   __device__ __forceinline__ void load(const Piece* pieces, uint32_t ragged) {
-    if (among_first<kCount>(ragged) != 0) return load_ragged<kCount>(pieces, ragged);
     for_each<kCount>([&](RowPair& rows, int column, int tile) {
       const Piece piece = pieces[column];
       rows = lanes_.load<false>(piece.at + tile * payload_, piece.bytes - tile * payload_, rows);
+    });
+    if (among_first<kCount>(ragged) == 0) return;
+    const uint32_t own = lane_index() / kLanesPerRest;
+    load_rests(pieces[own / kTiles % kCount], int(own % kTiles) * payload_, payload_);
+    for_each<kCount>([&](RowPair& rows, int column, int tile) {
+      if (!has(ragged, column)) return;
+      const Piece piece = pieces[column];
+      rows = realign(rows, lanes_, column * kTiles + tile, bytes_of_tile(piece, tile), piece.start);
     });
   }
 
@@ -109,7 +109,7 @@ class Columns {
     for_each<kCount>([&](RowPair& rows, int column, int tile) {
       if (!has(wanted & ragged, column)) return;
       const Piece piece = pieces[column];
-      store_ragged_tile(piece.at + tile * payload_, piece.bytes - tile * payload_, protocol_, rows);
+      store_ragged_tile(rows, lanes_, piece.at + tile * payload_, bytes_of_tile(piece, tile));
     });
   }
 
@@ -183,6 +183,9 @@ class Columns {
   }
   __device__ static bool has(uint32_t columns, int column) { return (columns >> column & 1) != 0; }
   __device__ bool carries() const { return lanes_.upper == LanePlaces::kNowhere; }
+  __device__ int bytes_of_tile(const Piece& piece, int tile) const {
+    return min(piece.bytes - tile * payload_, payload_);
+  }
   __device__ std::byte* in_slot(uint32_t slot, int tile) const {
     return staging_ + slot + tile * kTileBytes;
   }
@@ -201,26 +204,6 @@ class Columns {
     for_each_tile([&](int tile) {
 #pragma unroll
       for (int column = 0; column < kCount; ++column) visit(rows_[column][tile], column, tile);
-    });
-  }
-
-  // All loads are in flight together here too. A few lanes load the rest of each tile.
-  template <int kCount>
-  __device__ __forceinline__ void load_ragged(const Piece* pieces, uint32_t ragged) {
-    const auto start_of = [&](int column, int tile) { return pieces[column].at + tile * payload_; };
-    const auto source_of = [&](int column, int tile) {
-      return RaggedSource(start_of(column, tile), pieces[column].bytes - tile * payload_, payload_);
-    };
-    for_each<kCount>([&](RowPair& rows, int column, int tile) {
-      const RaggedSource source = source_of(column, tile);
-      rows = lanes_.load<false>(start_of(column, tile) - source.shift, source.whole_bytes(), rows);
-    });
-    const int own = int(lane_index() / RaggedSource::kRestLanes) % (kCount * kTiles);
-    const uint32_t rest =
-        source_of(own / kTiles, own % kTiles).load_rest(start_of(own / kTiles, own % kTiles));
-    for_each<kCount>([&](RowPair& rows, int column, int tile) {
-      if (!has(ragged, column)) return;
-      rows = realign(source_of(column, tile), protocol_, rows, rest, own == column * kTiles + tile);
     });
   }
 
@@ -261,7 +244,6 @@ class Columns {
     return true;
   }
 
-  Protocol protocol_;
   LanePlaces lanes_;
   int payload_, piece_bytes_;
   std::byte* staging_;  // At the lane's place in a tile.

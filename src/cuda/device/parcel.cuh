@@ -87,12 +87,13 @@ class Parcel {
   using Tiles = Columns<1>;
 
   __device__ __forceinline__ void load(std::byte* buffer) {
-    const Tiles::Piece piece{buffer + offset_, bytes_};
-    tiles_.load(&piece, Tiles::ragged_among(piece));
+    const Piece piece{buffer + offset_, bytes_, 0, 0};
+    const Piece rounded = piece.rounded();
+    tiles_.load(&rounded, Tiles::ragged_among(piece));
   }
 
   __device__ __forceinline__ void store() {
-    const Tiles::Piece piece{transfer_.buffer + offset_, bytes_};
+    const Piece piece{transfer_.buffer + offset_, bytes_, 0, 0};
     tiles_.store(&piece, 1, Tiles::ragged_among(piece));
   }
 

@@ -20,87 +20,94 @@ __device__ __forceinline__ uint4 shifted(uint4 first, uint4 second, uint32_t shi
           __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], words[4], bits)};
 }
 
-class SharedTile {
- public:
-  __device__ SharedTile() {
-    constexpr int kVectors = kTileBytes / kVectorBytes + 1;
-    __shared__ uint4 tiles_of_warps[kMostBlockThreads / kWarpThreads][kVectors];
-    vectors_ = tiles_of_warps[threadIdx.x / kWarpThreads];
-  }
+// A warp's piece of a user's buffer.
+struct alignas(16) Piece {
+  std::byte* at;
+  int bytes;
+  // Of a piece that has been rounded: where its data starts and ends, from `at` on.
+  uint16_t start, end;
 
-  __device__ void put(const RowPair& rows, const LanePlaces& lanes, int bytes) const {
-    if (lanes.lower < bytes) vectors_[lanes.lower / kVectorBytes] = rows.lower;
-    if (lanes.upper < bytes) vectors_[lanes.upper / kVectorBytes] = rows.upper;
+  __device__ bool is_ragged() const {
+    return bytes > 0 && (uintptr_t(at) | uint32_t(bytes)) % kVectorBytes != 0;
   }
-  __device__ uint4 vector_at(int offset, uint32_t shift) const {
-    const uint4* const first = vectors_ + uint32_t(offset) % kTileBytes / kVectorBytes;
-    return shifted(first[0], first[1], shift);
+  // The aligned vectors to load. They may start early, but never reach past the buffer's end.
+  __device__ Piece rounded() const {
+    const auto shift = int(uintptr_t(at) % kVectorBytes);
+    return {at - shift, (shift + bytes) & -kVectorBytes, uint16_t(shift), uint16_t(shift + bytes)};
   }
-  __device__ uint8_t* bytes() const { return reinterpret_cast<uint8_t*>(vectors_); }
-
- private:
-  uint4* vectors_;
 };
 
-// A tile of a user's input. It is loaded as aligned vectors from just before its start, and then
-// the rest of up to 15 bytes, so that no load reaches past the buffer's end.
-struct RaggedSource {
-  static constexpr int kRestLanes = kVectorBytes / sizeof(uint32_t);
+// A warp's shared memory.
+struct Realignment {
+  uint4 tile[kTileBytes / kVectorBytes + 1];
+  uint4 rests[kTilesInFlight];  // What each tile has after its whole vectors.
 
-  uint32_t shift;
-  int end;  // From the first vector on.
-
-  __device__ RaggedSource(const std::byte* tile, int left, int payload)
-      : shift(uintptr_t(tile) % kVectorBytes),
-        end(left > 0 ? min(left, payload) + int(shift) : 0) {}
-
-  __device__ int whole_bytes() const { return end & -kVectorBytes; }
-  __device__ int rest_at() const {
-    return whole_bytes() + int(lane_index() % kRestLanes * sizeof(uint32_t));
+  __device__ static Realignment& of_warp() {
+    __shared__ Realignment of_warps[kMostBlockThreads / kWarpThreads];
+    return of_warps[threadIdx.x / kWarpThreads];
   }
 
-  // The lane's word of the rest.
-  __device__ __forceinline__ uint32_t load_rest(const std::byte* tile) const {
-    const auto* const place = reinterpret_cast<const uint8_t*>(tile - shift + rest_at());
-    uint32_t bytes[sizeof(uint32_t)]{};
+  __device__ __forceinline__ void put(const RowPair& rows, LanePlaces lanes) {
+    __syncwarp();
+    tile[uint32_t(lanes.lower) / kVectorBytes] = rows.lower;
+    if (lanes.upper != LanePlaces::kNowhere)
+      tile[uint32_t(lanes.upper) / kVectorBytes] = rows.upper;
+    __syncwarp();
+  }
+
+  // A branch for each whole number of words spares `shifted` most of its instructions.
+  __device__ __forceinline__ RowPair take(LanePlaces lanes, uint32_t shift) const {
+    const uint4* const lower = tile + uint32_t(lanes.lower) / kVectorBytes;
+    const uint4* const upper = tile + uint32_t(lanes.upper) % kTileBytes / kVectorBytes;
+    const auto by = [&](uint32_t word_bytes) {
+      const uint32_t bytes = word_bytes | shift % 4;
+      return RowPair{shifted(lower[0], lower[1], bytes), shifted(upper[0], upper[1], bytes)};
+    };
+    if (shift < 8) return shift < 4 ? by(0) : by(4);
+    return shift < 12 ? by(8) : by(12);
+  }
+};
+
+inline constexpr int kLanesPerRest = kWarpThreads / kTilesInFlight;
+
+// Each lane gives the rounded piece of the tile whose rest it helps to load, and where that starts.
+static __device__ __noinline__ void load_rests(Piece piece, int tile_at, int payload) {
+  constexpr int kBytes = kVectorBytes / kLanesPerRest;
+  const int at = min(piece.bytes, tile_at + payload) + int(lane_index() % kLanesPerRest) * kBytes;
+  uint8_t bytes[kBytes]{};
 #pragma unroll
-    for (int i = 0; i < int{sizeof(uint32_t)}; ++i) {
-      if (rest_at() + i < end) bytes[i] = __ldcg(place + i);
-    }
-    return bytes[0] | bytes[1] << 8 | bytes[2] << 16 | bytes[3] << 24;
+  for (int i = 0; i < kBytes; ++i) {
+    if (at + i >= piece.start && at + i < piece.end)
+      bytes[i] = __ldcg(reinterpret_cast<const uint8_t*>(piece.at) + at + i);
   }
-};
-
-// Turns what was loaded into the tile's rows. Some lanes bring its rest.
-static __device__ __noinline__ RowPair realign(RaggedSource source, Protocol protocol, RowPair rows,
-                                               uint32_t rest, bool brings_rest) {
-  const SharedTile tile;
-  const LanePlaces lanes(protocol);
+  memcpy(reinterpret_cast<uint8_t*>(Realignment::of_warp().rests) + lane_index() * kBytes, bytes,
+         kBytes);
   __syncwarp();
-  tile.put(rows, lanes, source.whole_bytes());
-  if (brings_rest) *reinterpret_cast<uint32_t*>(tile.bytes() + source.rest_at()) = rest;
-  __syncwarp();
-  return {tile.vector_at(lanes.lower, source.shift), tile.vector_at(lanes.upper, source.shift)};
 }
 
-// The tile has `left` bytes, or is whole.
-static __device__ __noinline__ void store_ragged_tile(std::byte* target, int left,
-                                                      Protocol protocol, RowPair rows) {
-  const SharedTile tile;
-  const int bytes = min(left, int(tile_payload(protocol)));
+// Turns a tile's `whole` bytes of vectors, and its rest, into its rows.
+static __device__ __noinline__ RowPair realign(RowPair rows, LanePlaces lanes, int number,
+                                               int whole, uint32_t shift) {
+  Realignment& own = Realignment::of_warp();
+  own.put(rows, lanes);
+  if (lane_index() == 0 && whole >= 0) own.tile[uint32_t(whole) / kVectorBytes] = own.rests[number];
   __syncwarp();
-  tile.put(rows, LanePlaces(protocol), bytes);
-  __syncwarp();
+  return own.take(lanes, shift);
+}
+
+static __device__ __noinline__ void store_ragged_tile(RowPair rows, LanePlaces lanes,
+                                                      std::byte* target, int bytes) {
+  Realignment& own = Realignment::of_warp();
+  own.put(rows, lanes);
   const auto head = int(-uintptr_t(target) % kVectorBytes);
   const int whole = max(bytes - head, 0) & -kVectorBytes;
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int at = (half * kWarpThreads + int(lane_index())) * kVectorBytes;
-    store_vector_if<false>(at < whole, target + head + at, tile.vector_at(at, head));
-  }
+  const LanePlaces plain(Protocol::Simple);
+  plain.store<false>(target + head, whole, own.take(plain, head));
   // A lane for each byte before the vectors, and for each after them.
   const int edge = int(lane_index()) + (int(lane_index()) < head ? 0 : whole);
-  if (edge < bytes) __stcg(reinterpret_cast<uint8_t*>(target) + edge, tile.bytes()[edge]);
+  if (edge < bytes) {
+    __stcg(reinterpret_cast<uint8_t*>(target) + edge, reinterpret_cast<uint8_t*>(own.tile)[edge]);
+  }
   __syncwarp();
 }
 

@@ -54,15 +54,15 @@ class UnrolledWalk {
 
   // The lane's piece in the user's buffers. It is empty where the plan does not touch it.
   struct UserPieces {
-    ColumnPlaces::Piece input, output;
+    Piece input, output;
     int bytes;
   };
   __device__ __forceinline__ UserPieces pieces_at(size_t offset) const {
     const ByteRange range = slicing().range(0, of_column(phases_.parts), offset, work_.piece_bytes);
     const auto piece = [&](const std::byte* buffer, uint32_t segments, uint32_t columns) {
-      return ColumnPlaces::Piece{const_cast<std::byte*>(buffer) +
-                                     of_column(segments) * phases_.segment_bytes + range.offset,
-                                 lane_is_among(columns) ? int(range.bytes) : 0};
+      return Piece{const_cast<std::byte*>(buffer) + of_column(segments) * phases_.segment_bytes +
+                       range.offset,
+                   lane_is_among(columns) ? int(range.bytes) : 0, 0, 0};
     };
     return {piece(work_.input, phases_.input_segments, phases_.loads),
             piece(work_.output, phases_.output_segments, phases_.stores), int(range.bytes)};
@@ -107,7 +107,7 @@ class UnrolledWalk {
     const uint32_t freed = queues_.load_freed();
     const UserPieces pieces = pieces_at(offset);
     if (peer() < kColumns) {
-      places_.inputs[peer()] = pieces.input;
+      places_.inputs[peer()] = pieces.input.rounded();
       places_.outputs[peer()] = pieces.output;
       locate_slots();
     }
