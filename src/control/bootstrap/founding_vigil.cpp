@@ -81,11 +81,18 @@ std::optional<Fault> FoundingVigil::departure_of(int rank) const {
   const HostBlock& block = parent->site().block();
   auto first = block.fault();
   const std::string& mark = convocation_.excuse_mark;
-  if (first && !mark.empty() && first->message.find(mark) != std::string::npos) return first;
-  if (!block.standing(rank).gone()) return std::nullopt;
+  const bool is_split = !mark.empty();
+  if (first && is_split && first->message.find(mark) != std::string::npos) return first;
+  if (!block.standing(rank).gone()) {
+    // A Split's first round needs all of the parent's ranks, so this one may have failed in it.
+    const bool has_lost_one = first && is_split && parent->roster().has(first->culprit) &&
+                              block.standing(first->culprit).fails_all();
+    return has_lost_one ? first : std::nullopt;
+  }
   // A rank that left because of the parent's fault only passes it on.
   const std::vector<int>& ranks = convocation_.ranks;
-  if (first && size_t(seat_of(first->culprit, ranks)) < ranks.size()) {
+  if (first && parent->roster().has(first->culprit) &&
+      (is_split || size_t(seat_of(first->culprit, ranks)) < ranks.size())) {
     const Standing culprit = block.standing(first->culprit);
     // Another host's fault can arrive before this one has seen its own rank die.
     const bool relays =

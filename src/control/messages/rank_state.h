@@ -30,6 +30,8 @@ struct Standing {
   bool dead() const noexcept {
     return presence == Presence::Vanished || presence == Presence::Died;
   }
+  // Any other departure fails only those who wait for the rank.
+  bool fails_all() const noexcept { return dead() || presence == Presence::Unreachable; }
   // Gone in a way that counts as a failure of the rank.
   bool casualty() const noexcept { return dead() || presence >= Presence::Aborted; }
 };

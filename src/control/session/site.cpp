@@ -15,11 +15,6 @@ constexpr uint64_t kTicksPerBeat = 2;
 constexpr uint64_t kTicksPerBeatOfLargeJob = 6;
 constexpr uint64_t kBeatsPerWideBeat = 3;
 
-// Any other departure fails only those who wait for the rank.
-bool fails_all(Standing standing) noexcept {
-  return standing.dead() || standing.presence == Presence::Unreachable;
-}
-
 }  // namespace
 
 Site& Site::take_seat(Hub& hub, const std::shared_ptr<const Roster>& roster, int rank,
@@ -230,12 +225,12 @@ void Site::count_down_grace() {
   if (block_.failed()) return;
   if (const uint64_t news = block_.news(); std::exchange(news_seen_, news) != news) {
     for (const auto& [rank, standing, tally] : neighbours_.known_departures()) {
-      if (fails_all(standing)) casualties_.emplace(rank, ControlClock::now());
+      if (standing.fails_all()) casualties_.emplace(rank, ControlClock::now());
     }
   }
   for (const auto& [rank, seen_at] : casualties_) {
     const Standing standing = block_.standing(rank);
-    if (fails_all(standing) && seconds_since(seen_at) >= kGraceSeconds) {
+    if (standing.fails_all() && seconds_since(seen_at) >= kGraceSeconds) {
       return raise(departure_fault(*roster_, rank, standing));
     }
   }
