@@ -240,9 +240,8 @@ bool is_direct(const Line& line) noexcept { return line.default_stream == 0 && !
 
 template <auto Check, typename... Arguments>
 nb::object make_job(nb::handle handle, nb::handle stream, Arguments... arguments) {
-  nb::object made = nb::inst_alloc(nb::type<Job>());
-  Job& job = *std::construct_at(nb::inst_ptr<Job>(made), handle);
-  nb::inst_mark_ready(made);
+  nb::object made = Job::make(handle);
+  Job& job = *nb::inst_ptr<Job>(made);
   job.stream = stream.is_none() ? job.line.default_stream
                                 : nb::cast<uintptr_t>(handle.attr("stream_of")(stream));
   job.steps.push_back((ArrayCall(job).*Check)(arguments...));

@@ -11,6 +11,13 @@ Job::Job(nb::handle line_object)
   if (line.has_ended) Line::raise_ending(handle);
 }
 
+nb::object Job::make(nb::handle line_object) {
+  nb::object made = nb::inst_alloc(nb::type<Job>());
+  std::construct_at(nb::inst_ptr<Job>(made), line_object);
+  nb::inst_mark_ready(made);
+  return made;
+}
+
 const Py_buffer* Job::hold_buffer(nb::handle array, int flags) noexcept {
   if (buffer_count == buffers.size() || PyObject_CheckBuffer(array.ptr()) == 0) return nullptr;
   if (PyObject_GetBuffer(array.ptr(), &buffers[buffer_count], flags) == 0) {

@@ -62,6 +62,7 @@ struct Job {
   };
 
   explicit Job(nb::handle line_object);
+  static nb::object make(nb::handle line_object);  // One that Python owns.
   Job(const Job&) = delete;
   ~Job() { release_memory(); }
 

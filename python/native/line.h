@@ -55,6 +55,7 @@ class Line {
   std::atomic<bool> is_freed{false};
   std::atomic<double> timeout{0};
   uintptr_t default_stream = 0;  // 0 on the CPU.
+  uint64_t calls_made = 0;       // PyTorch's sequence number. The GIL guards it.
 
  private:
   using Lock = std::unique_lock<std::mutex>;

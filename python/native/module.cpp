@@ -3,6 +3,7 @@
 
 #include "arrays.h"
 #include "line.h"
+#include "tensors.h"
 
 namespace tutti::python {
 namespace {
@@ -39,6 +40,7 @@ void define_line(nb::module_& module) {
   nb::class_<Line> line(module, "Line");
   line.def(nb::init<uintptr_t, int, int>())
       .def_rw("default_stream", &Line::default_stream)
+      .def_rw("calls_made", &Line::calls_made)
       .def_prop_ro("is_in_call", &Line::is_in_call)
       .def_prop_ro("is_reentered", &Line::is_reentered)
       .def("serve", &Line::serve)
@@ -106,6 +108,7 @@ NB_MODULE(_native, module) {
   define_line(module);
   define_job(module);
   define_array_calls(module);
+  define_tensor_calls(module);
   module.def("run_together", [](const std::vector<Job*>& jobs) { Line::run_together(jobs); });
   module.def("use_library", use_library);
   module.def("set_main_thread", set_main_thread);

@@ -2,9 +2,10 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tutti._handle import Handle
+from tutti._torch.work import Work
 
 # A result code, its cause, and the rank at fault or -1.
 Failure: TypeAlias = tuple[int, bytes, int]
@@ -26,6 +27,7 @@ class Line:
     is_freed: bool
     timeout: float
     default_stream: int
+    calls_made: int
     def __init__(self, pointer: int, rank: int, size: int, /) -> None: ...
     @property
     def is_in_call(self) -> bool: ...
@@ -179,3 +181,11 @@ def iscatter(handle: Handle, array: object, out: object, root: int, /) -> Job: .
 def isend(handle: Handle, array: object, peer: int, tag: int, /) -> Job: ...
 def irecv(handle: Handle, out: object, peer: int | None, tag: int, /) -> Job: ...
 def ibarrier(handle: Handle, /) -> Job: ...
+
+def is_plain(tensor: Any, /) -> bool:
+    """Whether a PyTorch tensor's memory holds its elements in order."""
+
+def issue_plain(
+    engine: object, name: str, action: int, targets: object, sources: object, opts: object, /
+) -> Work | None:
+    """Engine.issue for lists of one plain tensor. None, and no call, for anything else."""

@@ -76,7 +76,7 @@ class TuttiBackend(Calls, Backend):
         """Every group starts from 0."""
 
     def _get_sequence_number_for_group(self) -> int:
-        return self.engine.calls_made
+        return self.engine.handle.calls_made
 
     def _wait_for_pending_works(self) -> None:
         self.engine.handle.drain()
@@ -90,6 +90,10 @@ class TuttiBackend(Calls, Backend):
 
 class NamedGroup(ProcessGroup):
     """PyTorch's own group, which would give its backend's name as "custom"."""
+
+    # C++ looks for these on every call, and remembers the answer only if it finds PyTorch's own.
+    getRank, getSize = ProcessGroup.rank, ProcessGroup.size
+    getGroupName, getGroupDesc = ProcessGroup.group_name.fget, ProcessGroup.group_desc.fget
 
     def __init__(self, store: Any, backend: TuttiBackend) -> None:
         super().__init__(store, backend.rank(), backend.size())

@@ -7,13 +7,16 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tutti._errors import ArgumentError
-from tutti._native import Job
+from tutti._native import Action, Job, issue_plain
 from tutti._torch import steps
 from tutti._torch.engine import Engine
 from tutti._torch.staging import sum_sparse
 from tutti._torch.tensors import checked, only, reducer_of, require
 from tutti._torch.transfer import ANY_SOURCE, RECV, SEND
 from tutti._torch.work import Work
+
+_ALL_REDUCE, _BROADCAST = Action.ALL_REDUCE.value, Action.BROADCAST.value
+_ALL_GATHER, _REDUCE_SCATTER = Action.ALL_GATHER.value, Action.REDUCE_SCATTER.value
 
 
 def _paired(outputs: list[Any], inputs: list[Any]) -> list[tuple[Any, Any]]:
@@ -26,6 +29,8 @@ class Calls:
     engine: Engine
 
     def allreduce(self, tensors: list[Tensor], opts: Any) -> Work:
+        if work := issue_plain(self.engine, "all_reduce", _ALL_REDUCE, tensors, tensors, opts):
+            return work
         tensor = only(tensors)
         if tensor.is_sparse:
             return self._sum_sparse(tensor, opts)
@@ -45,6 +50,8 @@ class Calls:
         return self.engine.issue("reduce", opts, steps.reduce, targets, sources, how, root)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work:
+        if work := issue_plain(self.engine, "broadcast", _BROADCAST, tensors, tensors, opts):
+            return work
         own, root = [checked(only(tensors))], self._checked_rank(opts.rootRank)
         targets, sources = ([], own) if root == self.engine.handle.rank else (own, [])
         return self.engine.issue("broadcast", opts, steps.broadcast, targets, sources, root)
@@ -67,13 +74,13 @@ class Calls:
         return self.engine.issue("all_gather", opts, steps.all_gather_lists, targets, sources)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
-        source = checked(input)
-        target = self._whole(output, "the output", source)
-        return self.engine.issue("all_gather", opts, steps.all_gather, [target], [source])
+        return self.all_gather_single_coalesced([output], [input], opts)
 
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
     ) -> Work:
+        if work := issue_plain(self.engine, "all_gather", _ALL_GATHER, outputs, inputs, opts):
+            return work
         sources = [checked(each) for each in inputs]
         targets = [self._whole(one, "the output", own) for one, own in _paired(outputs, sources)]
         return self.engine.issue("all_gather", opts, steps.all_gather, targets, sources)
@@ -89,9 +96,12 @@ class Calls:
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
     ) -> Work:
+        engine = self.engine
+        if work := issue_plain(engine, "reduce_scatter", _REDUCE_SCATTER, outputs, inputs, opts):
+            return work
         targets, how = [checked(each) for each in outputs], reducer_of(opts.reduceOp)
         wholes = [self._whole(one, "the input", own) for own, one in _paired(targets, inputs)]
-        return self.engine.issue("reduce_scatter", opts, steps.reduce_scatter, targets, wholes, how)
+        return engine.issue("reduce_scatter", opts, steps.reduce_scatter, targets, wholes, how)
 
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work:
         tensor, root = checked(only(inputs)), self._checked_rank(opts.rootRank)

@@ -12,11 +12,11 @@ from tutti._communicator import failed_ranks_of, join, shrink
 from tutti._errors import TimedOutError, TuttiError
 from tutti._handle import Handle
 from tutti._library import library
-from tutti._native import Action, Job
+from tutti._native import Action, Job, is_plain
 from tutti._torch.meeting import Meeting, absence_error
 from tutti._torch.naming import GroupName
 from tutti._torch.staging import AddSteps, run_on_copies
-from tutti._torch.tensors import Reducer, is_plain
+from tutti._torch.tensors import Reducer
 from tutti._torch.transfer import ANY_SOURCE, SEND, Transfer
 from tutti._torch.work import PendingWork, Work, seconds_of
 
@@ -38,7 +38,6 @@ class Engine:
         self.handle = handle
         self.name = name
         self.timeout = timeout
-        self.calls_made = 0
         self.monitored_barriers = 0
         handle.reword = name.reword
         handle.check(library().tuttiCommSetName(handle.pointer, name.label().encode()))
@@ -108,13 +107,15 @@ class Engine:
         sources: Sequence[Tensor],
     ) -> Work:
         """Runs or posts the job. A `function` takes the place of its steps."""
-        self.calls_made += 1
+        self.handle.calls_made += 1
         if (timeout := opts.timeout.total_seconds()) > 0:
             job.timeout = timeout
         blocks, is_profiled = not getattr(opts, "asyncOp", True), _is_profiling()
         if blocks and function is None and not is_profiled:
             job.run()
-            return Work(targets or sources)
+            done = Work()
+            done.outputs = targets or sources
+            return done
         work = PendingWork(targets or sources, job)
         job.keep((targets, sources))
         if function is not None:

@@ -173,7 +173,7 @@ class TuttiProcessGroup(dist.ProcessGroup):
     def _get_sequence_number_for_group(self) -> int:
         if self._others._device_types:
             return int(self._others._get_sequence_number_for_group())
-        return self._cpu.engine.calls_made
+        return self._cpu.engine.handle.calls_made
 
     def shutdown(self) -> None:
         self._cpu.engine.shutdown()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tutti._elements import Reduction, copy_of, reduction_of
 from tutti._errors import ArgumentError
+from tutti._native import is_plain
 
 _OPS = {
     "SUM": "sum",
@@ -52,11 +53,6 @@ def require(tensor: Tensor, name: str, length: int | None, like: Tensor) -> Tens
     if length is not None and tensor.numel() != length:
         raise ArgumentError(f"{name} has {tensor.numel()} elements, where the call needs {length}")
     return tensor
-
-
-def is_plain(tensor: Tensor) -> bool:
-    """Whether its memory holds its elements in order."""
-    return not (tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous())
 
 
 @contextlib.contextmanager
@@ -130,6 +126,13 @@ _REDUCERS = {
     hash(dist.ReduceOp(getattr(dist.ReduceOp, theirs))): Reducer(ours)
     for theirs, ours in _OPS.items()
 }
+
+
+@functools.cache
+def plain_reduction(op_hash: int, dtype: Any) -> Reduction | None:
+    """None where the tensor needs work before the library can take it."""
+    how = _REDUCERS.get(op_hash)
+    return how[dtype] if how is not None and how.takes_as_it_is(dtype) else None
 
 
 def reducer_of(reduce_op: Any) -> Reducer:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from tutti._errors import TimedOutError, UsageError
 from tutti._handle import Handle
-from tutti._native import Action, Job
+from tutti._native import Action, Job, is_plain
 from tutti._stopwatch import SLICE_SECONDS, Stopwatch
-from tutti._torch.tensors import copy_type_of, is_plain, outside_modes, readable, write_back
+from tutti._torch.tensors import copy_type_of, outside_modes, readable, write_back
 from tutti._torch.work import PendingWork, future_lock, seconds_of
 
 ANY_SOURCE = -1

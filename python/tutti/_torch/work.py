@@ -40,10 +40,7 @@ class Work(dist.Work):
     """A call that has succeeded already."""
 
     error: BaseException | None = None
-
-    def __init__(self, outputs: Sequence[Tensor]) -> None:
-        dist.Work.__init__(self)
-        self.outputs = outputs
+    outputs: Sequence[Tensor]
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True
@@ -79,7 +76,8 @@ class PendingWork(Work):
     _outcome: Any = None
 
     def __init__(self, outputs: Sequence[Tensor], job: Job) -> None:
-        Work.__init__(self, outputs)
+        Work.__init__(self)
+        self.outputs = outputs
         self.job = job
 
     def run_function(self, function: Callable[[], None]) -> None:
