@@ -85,10 +85,15 @@ def ddp(model: Any, inputs: Any, group: Any) -> Callable[[], object]:
     return backward_of(nn.parallel.DistributedDataParallel(model, process_group=group), inputs)
 
 
+def mesh_of(group: Any) -> Any:
+    """DTensor's caches take meshes of the same ranks for one, unless their names differ."""
+    return dist.DeviceMesh.from_group(group, "cpu", mesh_dim_names=(group.group_name,))
+
+
 def fsdp2(model: Any, inputs: Any, group: Any) -> Callable[[], object]:
     from torch.distributed.fsdp import fully_shard
 
-    mesh = dist.DeviceMesh.from_group(group, "cpu")
+    mesh = mesh_of(group)
     for part in (*model, model):
         fully_shard(part, mesh=mesh)
     return backward_of(model, inputs)
@@ -99,8 +104,9 @@ def tensor_parallel(model: Any, inputs: Any, group: Any) -> Callable[[], object]
 
     plan = {name: parallel.ColwiseParallel() for name in ("query", "key", "value", "up")}
     plan |= {name: parallel.RowwiseParallel() for name in ("merge", "down")}
+    mesh = mesh_of(group)
     for block in model:
-        parallel.parallelize_module(block, dist.DeviceMesh.from_group(group, "cpu"), plan)
+        parallel.parallelize_module(block, mesh, plan)
     return backward_of(model, inputs)
 
 
