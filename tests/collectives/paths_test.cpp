@@ -139,6 +139,28 @@ SCENARIO(UnrolledCallsShareALaunch, kThreads2 | kThreads5 | kProcesses4 | kGpuOn
   verify(comm, program);
 }
 
+// A tile carries 512, 960 or 1,024 bytes, by its protocol.
+SCENARIO(UnrolledCallsEndNearTiles, kThreads2 | kThreads5 | kProcesses4 | kGpuOnly | kOneHost) {
+  Random& random = worker.random();
+  for (const auto& [protocol, tile] : {std::pair{"LL", 512}, {"LL128", 960}, {"Simple", 1024}}) {
+    Communicator comm(worker, {.settings = {{"TUTTI_SINGLE_COPY", "0"},
+                                            {"NCCL_ALGO", "Direct"},
+                                            {"NCCL_PROTO", protocol}}});
+    std::vector<Operation> cases(worker.scaled(100, 40));
+    for (Operation& call : cases) {
+      const int root = random.below(comm.size());
+      call = {.verb = random.one_in(4) ? Verb::Transfer : random.pick(kPlainVerbs),
+              .type = ncclInt8,
+              .count = size_t(std::max(tile * random.below(9) + random.below(35) - 17, 1)),
+              .root = root,
+              .peer = (root + 1) % comm.size(),
+              .in_place = random.one_in(2),
+              .misaligned = !random.one_in(4)};
+    }
+    verify_each(comm, cases);
+  }
+}
+
 SCENARIO(Ring, kEachSort | kProcesses2) { verify_in_any_order(worker, "Ring", "Ring"); }
 
 SCENARIO(Tree, kEachSort) { verify_in_any_order(worker, "allreduce:Tree", "Tree"); }
