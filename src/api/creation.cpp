@@ -106,7 +106,9 @@ ncclResult_t ncclCommShrink(ncclComm_t parent, int* excluded, int excluded_count
   return at_c_boundary(__func__, Role::Work, [&] {
     cleared(result, "newcomm");
     if (excluded_count < 1) {
-      fail(ncclInvalidArgument, "excludeRanksCount is {}; exclude at least one rank, or split",
+      fail(ncclInvalidArgument,
+           "excludeRanksCount is {}; name at least one rank to exclude, such as one that timed "
+           "out, which does not count as failed. To keep all ranks, use ncclCommSplit",
            excluded_count);
     }
     required(excluded, "excludeRanksList");

@@ -1,7 +1,10 @@
 #include "comm/dev_comm.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
+#include <functional>
+#include <optional>
 
 #include "comm/dev_comm_layouts.h"
 #include "comm/group.h"
@@ -36,8 +39,28 @@ ncclDevResourceHandle place_buffer(const Communicator& comm, Wishes& wishes, siz
   return ncclDevResourceHandle(offset / kHandleUnit);
 }
 
+// NCCL 2.28.9's requirements lack the size, magic and version in front, and its ncclDevComm is that
+// of 2.29.2. PyTorch 2.11 was built with it, and asks for LSA barriers alone. Nothing else can be
+// told from a later structure that was never initialized.
+std::optional<ncclDevCommRequirements> read_unversioned(const ncclDevCommRequirements& theirs) {
+  using Requirements = ncclDevCommRequirements;
+  constexpr size_t kHead = offsetof(Requirements, resourceRequirementsList);
+  constexpr size_t kCountAt = offsetof(Requirements, lsaBarrierCount) - kHead;
+  constexpr size_t kEnd = offsetof(Requirements, ginConnectionType) - kHead;
+  const auto* const bytes = reinterpret_cast<const char*>(&theirs);
+  const auto is_zero = [&](size_t first, size_t end) {
+    return std::all_of(bytes + first, bytes + end, std::logical_not());
+  };
+  if (!is_zero(0, kCountAt) || !is_zero(kCountAt + sizeof(int), kEnd)) return std::nullopt;
+  Requirements own{};
+  own.version = NCCL_VERSION(2, 29, 2);
+  std::memcpy(&own.lsaBarrierCount, bytes + kCountAt, sizeof(int));
+  return own.lsaBarrierCount > 0 ? std::optional(own) : std::nullopt;
+}
+
 ncclDevCommRequirements in_own_layout(const Communicator& comm,
                                       const ncclDevCommRequirements& theirs) {
+  if (const auto own = read_unversioned(theirs)) return *own;
   if (theirs.magic != NCCL_API_MAGIC ||
       theirs.size < offsetof(ncclDevCommRequirements, ginConnectionType)) {
     comm.refuse(ncclInvalidUsage,

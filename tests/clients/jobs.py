@@ -64,6 +64,7 @@ def pytorch_jobs() -> list[Job]:
         Job("pytorch-2", "torch", 2, suite, logged=logged),
         Job("pytorch-4", "torch", 4, suite, logged=logged),
         Job("pytorch-3-lazy", "torch", 3, suite, ("--lazy",), logged=logged),
+        Job("pytorch-symmetric", "torch", 2, HERE / "torch_symmetric_memory.py", logged=DESTROYED),
         first_run,
         replace(
             first_run, name="pytorch-transformer-again", environment=ONE_QUEUE, twin=first_run.name

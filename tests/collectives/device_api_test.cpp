@@ -229,11 +229,9 @@ SCENARIO(DeviceApiOfEachRelease, kProcesses2 | kGpuOnly) {
   const struct {
     unsigned version;
     size_t requirements, bytes, rank, flat_base, stride, barrier, abort_flag;
-  } releases[] = {{22902, 72, 200, 0, 48, 64, 120, 0},
-                  {22907, 88, 224, 0, 48, 64, 120, 216},
-                  {23007, 96, 240, 8, 56, 72, 128, 208},
-                  {23102, 120, 248, 8, 48, 56, 80, 168},
-                  {23203, 120, 248, 8, 48, 56, 80, 168}};
+  } releases[] = {{22809, 56, 200, 0, 48, 64, 120, 0},   {22902, 72, 200, 0, 48, 64, 120, 0},
+                  {22907, 88, 224, 0, 48, 64, 120, 216}, {23007, 96, 240, 8, 56, 72, 128, 208},
+                  {23102, 120, 248, 8, 48, 56, 80, 168}, {23203, 120, 248, 8, 48, 56, 80, 168}};
   for (const auto& release : releases) {
     SCOPED_TRACE(release.version);
     alignas(8) std::array<std::byte, 256> made;
@@ -242,6 +240,10 @@ SCENARIO(DeviceApiOfEachRelease, kProcesses2 | kGpuOnly) {
     ncclDevCommRequirements asked = usual_requirements();
     asked.size = release.requirements;
     asked.version = release.version;
+    if (release.version < 22900) {  // As PyTorch 2.11 asks.
+      const std::array<int, 14> words{0, 0, 0, 0, 0, 0, kClientBlocks};
+      std::memcpy(&asked, words.data(), sizeof words);
+    }
     MUST(ncclDevCommCreate(comm.handle(), &asked, as_comm));
     EXPECT_EQ(made[release.bytes], std::byte{0xee});
     EXPECT_EQ(made[release.bytes - 1], std::byte{0});
@@ -275,6 +277,9 @@ SCENARIO(DeviceApiSaysWhatIsWrong, kProcesses2 | kGpuOnly) {
   EXPECT_REFUSED(ncclDevCommCreate(comm.handle(), &asked, &made), ncclInvalidArgument, "multimem");
   (asked = usual_requirements()).version = NCCL_VERSION(2, 32, 6);
   EXPECT_REFUSED(ncclDevCommCreate(comm.handle(), &asked, &made), ncclInvalidUsage, "23206");
+  (asked = {}).lsaBarrierCount = 1;
+  EXPECT_REFUSED(ncclDevCommCreate(comm.handle(), &asked, &made), ncclInvalidUsage,
+                 "not initialized");
   {
     TeamWindows windows(comm, 4096);
     EXPECT_REFUSED(ncclGetPeerDevicePointer(windows.handle(rank), 4096, 0, &address),
