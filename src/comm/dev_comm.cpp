@@ -1,6 +1,7 @@
 #include "comm/dev_comm.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <functional>
@@ -40,22 +41,27 @@ ncclDevResourceHandle place_buffer(const Communicator& comm, Wishes& wishes, siz
 }
 
 // NCCL 2.28.9's requirements lack the size, magic and version in front, and its ncclDevComm is that
-// of 2.29.2. PyTorch 2.11 was built with it, and asks for LSA barriers alone. Nothing else can be
-// told from a later structure that was never initialized.
+// of 2.29.2. PyTorch 2.11 was built with it, and asks for a few LSA and rail barriers. Nothing else
+// can be told from a later structure that was never initialized.
 std::optional<ncclDevCommRequirements> read_unversioned(const ncclDevCommRequirements& theirs) {
   using Requirements = ncclDevCommRequirements;
   constexpr size_t kHead = offsetof(Requirements, resourceRequirementsList);
-  constexpr size_t kCountAt = offsetof(Requirements, lsaBarrierCount) - kHead;
+  constexpr size_t kCountsAt = offsetof(Requirements, lsaBarrierCount) - kHead;
   constexpr size_t kEnd = offsetof(Requirements, ginConnectionType) - kHead;
+  constexpr unsigned kMostBarriers = 4096;  // A later structure has a pointer in their place.
   const auto* const bytes = reinterpret_cast<const char*>(&theirs);
   const auto is_zero = [&](size_t first, size_t end) {
     return std::all_of(bytes + first, bytes + end, std::logical_not());
   };
-  if (!is_zero(0, kCountAt) || !is_zero(kCountAt + sizeof(int), kEnd)) return std::nullopt;
+  std::array<unsigned, 2> counts{};
+  if (!is_zero(0, kCountsAt) || !is_zero(kCountsAt + sizeof counts, kEnd)) return std::nullopt;
+  std::memcpy(counts.data(), bytes + kCountsAt, sizeof counts);
+  if (counts[0] == 0 || std::ranges::max(counts) > kMostBarriers) return std::nullopt;
   Requirements own{};
   own.version = NCCL_VERSION(2, 29, 2);
-  std::memcpy(&own.lsaBarrierCount, bytes + kCountAt, sizeof(int));
-  return own.lsaBarrierCount > 0 ? std::optional(own) : std::nullopt;
+  own.lsaBarrierCount = int(counts[0]);
+  own.railGinBarrierCount = int(counts[1]);
+  return own;
 }
 
 ncclDevCommRequirements in_own_layout(const Communicator& comm,

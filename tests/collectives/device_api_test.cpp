@@ -241,7 +241,7 @@ SCENARIO(DeviceApiOfEachRelease, kProcesses2 | kGpuOnly) {
     asked.size = release.requirements;
     asked.version = release.version;
     if (release.version < 22900) {  // As PyTorch 2.11 asks.
-      const std::array<int, 14> words{0, 0, 0, 0, 0, 0, kClientBlocks};
+      const std::array<int, 14> words{0, 0, 0, 0, 0, 0, kClientBlocks, kClientBlocks};
       std::memcpy(&asked, words.data(), sizeof words);
     }
     MUST(ncclDevCommCreate(comm.handle(), &asked, as_comm));
