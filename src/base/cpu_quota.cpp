@@ -33,8 +33,8 @@ double cgroup_quota_cores(const std::string& membership, const std::string& moun
 
     const std::string root = is_version_2 ? mount_point : mount_point + "/cpu";
     const std::string path = line.substr(second + 1) + "/";
-    for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1)) {
-      cores = std::min(cores, quota_in_folder(root + path.substr(0, end)));
+    for (size_t end = 0; end < path.size(); ++end) {
+      if (path[end] == '/') cores = std::min(cores, quota_in_folder(root + path.substr(0, end)));
     }
   }
   return cores;
