@@ -108,8 +108,12 @@ class Code(unittest.TestCase):
                     # Far less than a copy of the argument for each thread.
                     self.assertLess(most["private_segment_fixed_size"], 1024)
                     self.assertNotRegex(notes, r"uses_dynamic_stack: +true")
-                    # Of 64 KiB, a launch adds up to 48.
-                    self.assertLessEqual(most["group_segment_fixed_size"], 16 << 10)
+                    pattern = r"group_segment_fixed_size: +(\d+).*?\.name: +(tutti_\w+)"
+                    shared = re.findall(pattern, notes, re.DOTALL)
+                    self.assertTrue(shared)
+                    for fixed, kernel in shared:
+                        added = 48 << 10 if kernel in ("tutti_bulk", "tutti_transfer") else 0
+                        self.assertLessEqual(int(fixed) + added, 64 << 10, kernel)
                     # So that 512 threads fit a compute unit.
                     self.assertLessEqual(most["vgpr_count"], 256)
                     self.assertEqual(inspect("llvm-nm", "--undefined-only", code), "")

@@ -143,8 +143,7 @@ class TransferGroup {
     const size_t blocks = std::min(flows, size_t(transfer_blocks(lead.placement())));
     const auto warps =
         uint32_t(std::min(divide_up(flows, blocks) + 1, size_t(geometry.threads / kWarpThreads)));
-    return {uint32_t(blocks), uint32_t(sheets_.size()), warps * kWarpThreads, !lead.view().gated,
-            warps * geometry.warp_shared_bytes};
+    return {uint32_t(blocks), uint32_t(sheets_.size()), warps * kWarpThreads, !lead.view().gated};
   }
 
   // Whether the kernel for small transfers will do. It has no lending, which only a sender can rule
@@ -186,7 +185,7 @@ class TransferGroup {
       add_sheet(*ranks[wave[0].sheet].encoder, {wave.begin(), end});
       wave = {end, wave.end()};
     }
-    const Grid grid = grid_for(lead);
+    Grid grid = grid_for(lead);
     TransferBatch batch;
     batch.view = site.view_of(lead);
     batch.is_brief = lead.is_brief(grid, bytes_ / sheets_.size());
@@ -200,6 +199,9 @@ class TransferGroup {
       std::copy(transfers_.begin(), transfers_.end(), batch.transfers);
     }
     const Kernel kernel = are_parcels(lead, grid) ? Kernel::Parcels : Kernel::Transfer;
+    if (kernel == Kernel::Transfer) {
+      grid.shared_bytes = grid.threads / kWarpThreads * batch.view.geometry.warp_shared_bytes;
+    }
     // A stream is woken only when a piece can move, so one pass per piece is enough.
     batch.last_pass = uint16_t(batch.view.gated ? std::min(waits_, kMostPasses) : 0);
     for (batch.pass = 0; batch.pass <= batch.last_pass; ++batch.pass) {
