@@ -1,7 +1,6 @@
 """PyTorch's symmetric memory on its NCCL backend, which reaches peers through windows."""
 
 import os
-import sys
 
 import torch
 import torch.distributed as dist
@@ -59,4 +58,5 @@ if __name__ == "__main__":
     meet()
     del window, tensor
     dist.destroy_process_group()
-    sys.exit(status)
+    # At exit PyTorch 2.11 passes the destroyed communicator to ncclDevCommDestroy, which warns.
+    os._exit(status)
