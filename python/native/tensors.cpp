@@ -45,9 +45,9 @@ bool is_plain(nb::handle tensor) {
 
 struct PlainTensor {
   // Nothing unless the list has just one tensor, of no special sort.
-  static std::optional<PlainTensor> only_in(nb::handle list) {
+  static std::optional<PlainTensor> only_in(const nb::list& list) {
     const Torch& torch = Torch::get();
-    if (!PyList_CheckExact(list.ptr()) || PyList_GET_SIZE(list.ptr()) != 1) return std::nullopt;
+    if (list.size() != 1) return std::nullopt;
     const nb::handle tensor = PyList_GET_ITEM(list.ptr(), 0);
     if (!(tensor.type().is(torch.tensor_type) || tensor.type().is(torch.parameter_type)) ||
         !is_true(tensor.attr(torch.is_cpu)) || !torch.strided.is(tensor.attr(torch.layout)) ||
@@ -76,8 +76,8 @@ int field_of(const nb::object& tuple, int index) noexcept {
   return int(PyLong_AsLong(PyTuple_GET_ITEM(tuple.ptr(), index)));
 }
 
-std::optional<Step> plain_step(const Line& line, Action action, nb::handle targets,
-                               nb::handle sources, nb::handle options) {
+std::optional<Step> plain_step(const Line& line, Action action, const nb::list& targets,
+                               const nb::list& sources, nb::handle options) {
   const Torch& torch = Torch::get();
   const auto source = PlainTensor::only_in(sources);
   const auto target = targets.is(sources) ? source : PlainTensor::only_in(targets);
@@ -113,9 +113,12 @@ bool only_needs_running(nb::handle options) {
          !is_true(torch.is_profiling());
 }
 
-nb::object issue_plain(nb::handle engine, nb::handle name, int action, nb::handle targets,
-                       nb::handle sources, nb::handle options) {
+nb::object issue_plain(nb::handle engine, nb::handle name, int action, nb::handle targets_given,
+                       nb::handle sources_given, nb::handle options) {
   const Torch& torch = Torch::get();
+  // The program may empty its own lists while the call still needs their tensors.
+  const nb::list sources(sources_given);
+  const nb::list targets = targets_given.is(sources_given) ? sources : nb::list(targets_given);
   const nb::object made = Job::make(engine.attr(torch.line));
   Job& job = *nb::inst_ptr<Job>(made);
   std::optional<Step> step = plain_step(job.line, Action(action), targets, sources, options);

@@ -234,6 +234,15 @@ def futures(rank: int, size: int) -> None:
         same(torch.futures.wait_all(chained), expected)
 
 
+def list_emptied_during_a_call(rank: int, size: int) -> None:
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    tensors = [torch.ones(100_000)]
+    work = backend.allreduce(tensors, dist.AllreduceOptions())
+    tensors.clear()
+    work.wait()
+    check.assertEqual(work.result()[0].unique().tolist(), [size])
+
+
 def subgroups(rank: int, size: int) -> None:
     check.assertEqual((dist.get_backend(), dist.group.WORLD.name()), ("tutti", "tutti"))
     outer, lone = dist.new_group([0, 2]), dist.new_group([1])
@@ -288,6 +297,7 @@ class Calls(unittest.TestCase):
             unusual_tensors,
             objects,
             futures,
+            list_emptied_during_a_call,
             subgroups,
             statistics,
             refusals,
