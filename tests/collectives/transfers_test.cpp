@@ -88,6 +88,17 @@ SCENARIO(SendsKeepTheirOrder, kCore) {
   verify(worker.everyone(), grouped);
 }
 
+// They are more than the receiver has slots for.
+SCENARIO(SmallSendsWaitForALateReceiver, kThreads2 | kProcesses2) {
+  Program program;
+  for (int i = 0; i < 40; ++i)
+    program.add({.verb = Verb::Transfer, .count = 100, .root = 0, .peer = 1});
+  Run run(worker.everyone(), program);
+  if (worker.drives(1)) sleep_seconds(0.2);
+  run.issue();
+  run.check();
+}
+
 SCENARIO(HundredsOfTransfersInAGroup, kCore) {
   std::vector<Operation> transfers(worker.scaled(600, 40));
   for (Operation& transfer : transfers) transfer = random_transfer(worker, 32 * kKiB);

@@ -178,6 +178,19 @@ class Founder {
     return delegate.conduct([&] { return delegate.round({}, true, std::move(block)).fd; });
   }
 
+  // The caller and its parent know the ranks by their old numbers.
+  void throw_if_failed() const {
+    std::optional<Fault> fault = session_->failed() ? session_->fault() : std::nullopt;
+    if (!fault) return;
+    if (const int rank = fault->culprit; roster_->has(rank) && label_of(rank) != rank) {
+      fault->culprit = label_of(rank);
+      fault->message =
+          fmt::format("{} failed at {}; in the new communicator, {}", convocation_.purpose,
+                      introduce(fault->culprit, roster_->member(rank)), fault->message);
+    }
+    throw FaultError(*fault);
+  }
+
   void meet_neighbours() {
     FoundingVigil vigil(*hub_, convocation_);
     delegate_.lend_attention_to(vigil);
@@ -189,7 +202,7 @@ class Founder {
       lock.unlock();
       if (silent.empty()) return;
       vigil.check();
-      session_->throw_if_failed();
+      throw_if_failed();
       for (int& rank : silent) rank = label_of(rank);
       vigil.wait_for(silent, 0, true);
     }
