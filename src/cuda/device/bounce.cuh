@@ -59,6 +59,48 @@ __device__ __forceinline__ void copy_unaligned(std::byte* target, const std::byt
   }
 }
 
+// The same in a fifth of the instructions, for the usual case: only the length is odd. That is
+// what a small call between hosts spends its time on.
+__device__ __forceinline__ void copy_aligned(std::byte* target, const std::byte* source,
+                                             uint32_t bytes) {
+  constexpr uint32_t kRows = kTileBytes / kStripBytes;
+  constexpr uint32_t kEdgeRows = divide_up(sizeof(uint4), kGroupLanes);
+  const uint32_t lane = lane_index() % kGroupLanes;
+  const uint32_t vectors = bytes / sizeof(uint4);
+  const auto edge_at = [&](uint32_t row) {
+    return vectors * uint32_t{sizeof(uint4)} + row * kGroupLanes + lane;
+  };
+  uint4 rows[kRows]{};
+  uint8_t edges[kEdgeRows]{};
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    if (row * kGroupLanes + lane < vectors)
+      rows[row] = __ldcg(reinterpret_cast<const uint4*>(source) + (row * kGroupLanes + lane));
+  }
+#pragma unroll
+  for (uint32_t row = 0; row < kEdgeRows; ++row) {
+    if (edge_at(row) < bytes)
+      edges[row] = __ldcg(reinterpret_cast<const uint8_t*>(source) + edge_at(row));
+  }
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    if (row * kGroupLanes + lane < vectors)
+      __stcg(reinterpret_cast<uint4*>(target) + (row * kGroupLanes + lane), rows[row]);
+  }
+#pragma unroll
+  for (uint32_t row = 0; row < kEdgeRows; ++row) {
+    if (edge_at(row) < bytes) __stcg(reinterpret_cast<uint8_t*>(target) + edge_at(row), edges[row]);
+  }
+}
+
+__device__ __forceinline__ void copy_tile(std::byte* target, const std::byte* source,
+                                          uint32_t bytes, bool fetches) {
+  if ((uintptr_t(target) | uintptr_t(source)) % sizeof(uint4) == 0)
+    return copy_aligned(target, source, bytes);
+  if (fetches) return copy_unaligned<true>(target, source, bytes);
+  copy_unaligned<false>(target, source, bytes);
+}
+
 // Fetches the move's bounced sources, or else delivers its bounced targets.
 static __device__ __noinline__ void bounce(Move& move, bool fetches) {
   assume_shared(&move);
@@ -73,11 +115,7 @@ static __device__ __noinline__ void bounce(Move& move, bool fetches) {
     std::byte* const target = fetches ? move.scratch_of(step) : move.bounced_targets[step];
     const uint32_t bytes = move.operands()[step].bytes;
     if (source == nullptr || target == nullptr || at >= bytes) continue;
-    if (fetches) {
-      copy_unaligned<true>(target + at, source + at, min(bytes - at, kTileBytes));
-    } else {
-      copy_unaligned<false>(target + at, source + at, min(bytes - at, kTileBytes));
-    }
+    copy_tile(target + at, source + at, min(bytes - at, kTileBytes), fetches);
   }
   __syncwarp();
 }
