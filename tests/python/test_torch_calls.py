@@ -259,7 +259,9 @@ def subgroups(rank: int, size: int) -> None:
 
 
 def refusals(rank: int, size: int) -> None:
-    one = torch.ones(1)
+    one, world = torch.ones(1), dist.group.WORLD
+    second_tensor, other_root = dist.BroadcastOptions(), dist.GatherOptions()
+    second_tensor.rootTensor, other_root.rootRank = 1, (rank + 1) % size
     calls: dict[str, Callable[[], object]] = {
         "has 2 elements, where the call needs 3": lambda: dist.all_gather_into_tensor(
             one.repeat(2), one
@@ -270,6 +272,8 @@ def refusals(rank: int, size: int) -> None:
         "do not share 1 rows": lambda: dist.all_to_all_single(one, one, [1, 1, 1], [1, 0, 0]),
         "rank 3 is outside": lambda: dist.broadcast(one, 3),
         "tag is -1": lambda: dist.isend(one, 0, tag=-1),
+        "rootTensor is 1": lambda: world.broadcast([one], second_tensor),
+        "only the root": lambda: world.gather([[one] * size], [one], other_root),
     }
     for words, call in calls.items():
         with raises(ValueError, words):

@@ -72,6 +72,8 @@ class TuttiBackend(Calls, Backend):
     def set_timeout(self, timeout: timedelta) -> None:
         self.engine.set_timeout(timeout)
 
+    _set_default_timeout = set_timeout
+
     def _set_sequence_number_for_group(self) -> None:
         """Every group starts from 0."""
 

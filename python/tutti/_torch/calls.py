@@ -45,11 +45,13 @@ class Calls:
         return self.engine.issue("all_reduce", opts, steps.all_reduce, both, both, how)
 
     def reduce(self, tensors: list[Tensor], opts: Any) -> Work:
+        _check_root_tensor(opts)
         sources, root = [checked(only(tensors))], self._checked_rank(opts.rootRank)
         targets, how = sources if root == self.engine.handle.rank else [], reducer_of(opts.reduceOp)
         return self.engine.issue("reduce", opts, steps.reduce, targets, sources, how, root)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work:
+        _check_root_tensor(opts)
         if work := issue_plain(self.engine, "broadcast", _BROADCAST, tensors, tensors, opts):
             return work
         own, root = [checked(only(tensors))], self._checked_rank(opts.rootRank)
@@ -184,6 +186,8 @@ class Calls:
         self, root: int, lists: list[list[Tensor]], name: str, own: Tensor
     ) -> list[Tensor]:
         if root != self.engine.handle.rank:
+            if any(lists):
+                raise ArgumentError(f"only the root, rank {root}, takes an {name} list")
             return []
         return [
             require(each, f"{name} {rank}", own.numel(), own)
@@ -207,3 +211,8 @@ def _checked_tag(tag: int) -> int:
     if not 0 <= tag < 2**63:
         raise ArgumentError(f"tag is {tag}; give 0 or more")
     return tag
+
+
+def _check_root_tensor(opts: Any) -> None:
+    if opts.rootTensor != 0:
+        raise ArgumentError(f"rootTensor is {opts.rootTensor}, and a call takes one tensor; give 0")
