@@ -101,10 +101,19 @@ class Accumulator {
 
   template <typename Operator>
   __device__ void add(Raw raw, Operator combine) {
-    Bits elements[kCount];
-    memcpy(elements, &raw, sizeof raw);
+    Unit units[kUnits];
+    memcpy(units, &raw, sizeof raw);
+    Wide terms[kCount];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values_[i] = combine(values_[i], Format::widen(elements[i]));
+    for (int i = 0; i < kUnits; ++i) {
+      if constexpr (kConvertsPairs) {
+        Format::widen_pair(units[i], terms + 2 * i);
+      } else {
+        terms[i] = Format::widen(units[i]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values_[i] = combine(values_[i], terms[i]);
   }
 
   __device__ Raw finish(Finish how, const Arithmetic& arithmetic) {
@@ -116,16 +125,25 @@ class Accumulator {
 #pragma unroll
       for (Wide& value : values_) value = wrapping_product(value, factor);
     }
-    Bits elements[kCount];
+    Unit units[kUnits];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) elements[i] = Format::narrow(values_[i]);
+    for (int i = 0; i < kUnits; ++i) {
+      if constexpr (kConvertsPairs) {
+        units[i] = Format::narrow_pair(values_ + 2 * i);
+      } else {
+        units[i] = Format::narrow(values_[i]);
+      }
+    }
     Raw raw;
-    memcpy(&raw, elements, sizeof raw);
+    memcpy(&raw, units, sizeof raw);
     return raw;
   }
 
  private:
   static constexpr int kCount = sizeof(Raw) / sizeof(Bits);
+  static constexpr bool kConvertsPairs = kCount > 1 && requires { &Format::narrow_pair; };
+  using Unit = std::conditional_t<kConvertsPairs, uint16_t, Bits>;  // Of a conversion.
+  static constexpr int kUnits = sizeof(Raw) / sizeof(Unit);
 
   __device__ static Wide divide(Wide sum, const Arithmetic& arithmetic) {
     const int ranks = arithmetic.divisor;

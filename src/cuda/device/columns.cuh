@@ -17,25 +17,34 @@ struct ColumnPlaces {
   Slots scattered, terms, shared, gathered;
 };
 
-// Combines `arithmetic.divisor` columns of so many vectors into the first, for any type and
-// operator.
-static __device__ __noinline__ void combine_in_memory(uint4* columns, int vectors,
-                                                      Arithmetic arithmetic) {
+// A __syncwarp comes between any two uses.
+union CombiningScratch {
+  Realignment realignment;
+  uint64_t terms[kMostUnrolledRanks][kWarpThreads];
+};
+
+// For any type and operator. Each run of `columns` of the lane's terms starts with one from each
+// rank, and their result replaces the first. Local memory would be slower, as its stores go on to
+// the L2 cache.
+static __device__ __noinline__ void combine_terms(int columns, DataType type, ReduceOp op,
+                                                  int ranks) {
+  const Arithmetic arithmetic{type, op, ranks, 0};
   const float weight = weight_of_inputs(arithmetic);
-  with_format(arithmetic.type, [&]<typename Format>(Format) {
+  auto& terms = shared_by_warp<CombiningScratch>().terms;
+  with_format(type, [&]<typename Format>(Format) {
     using Wide = typename Format::Wide;
+    const Wide identity = identity_of<Wide>(op);
 #pragma unroll 1
-    for (uint4* first = columns; first != columns + vectors; ++first) {
-      Accumulator<Format, uint4> sum;
-      sum.start(identity_of<Wide>(arithmetic.op));
-      with_operator<Wide>(arithmetic.op, weight, [&](auto combine) {
+    for (int first = 0; first < kMostUnrolledRanks; first += columns) {
+      Accumulator<Format, uint64_t> sum;
+      sum.start(identity);
+      with_operator<Wide>(op, weight, [&](auto combine) {
 #pragma unroll 1
-        for (int rank = 0; rank < arithmetic.divisor; ++rank) {
-          sum.add(first[rank * vectors], combine);
-        }
+        for (int rank = 0; rank < ranks; ++rank)
+          sum.add(terms[first + rank][lane_index()], combine);
       });
-      *first =
-          sum.finish(arithmetic.op == ReduceOp::Avg ? Finish::Divide : Finish::Keep, arithmetic);
+      terms[first][lane_index()] =
+          sum.finish(op == ReduceOp::Avg ? Finish::Divide : Finish::Keep, arithmetic);
     }
   });
 }
@@ -90,11 +99,12 @@ class Columns {
     });
     if (among_first<kCount>(ragged) == 0) return;
     const uint32_t own = lane_index() / kLanesPerRest;
-    load_rests(pieces[own / kTiles % kCount], int(own % kTiles) * payload_, payload_);
+    load_rests<Scratch>(pieces[own / kTiles % kCount], int(own % kTiles) * payload_, payload_);
     for_each<kCount>([&](RowPair& rows, int column, int tile) {
       if (!has(ragged, column)) return;
       const Piece piece = pieces[column];
-      rows = realign(rows, lanes_, column * kTiles + tile, bytes_of_tile(piece, tile), piece.start);
+      rows = realign<Scratch>(rows, lanes_, column * kTiles + tile, bytes_of_tile(piece, tile),
+                              piece.start);
     });
   }
 
@@ -109,7 +119,8 @@ class Columns {
     for_each<kCount>([&](RowPair& rows, int column, int tile) {
       if (!has(wanted & ragged, column)) return;
       const Piece piece = pieces[column];
-      store_ragged_tile(rows, lanes_, piece.at + tile * payload_, bytes_of_tile(piece, tile));
+      store_ragged_tile<Scratch>(rows, lanes_, piece.at + tile * payload_,
+                                 bytes_of_tile(piece, tile));
     });
   }
 
@@ -169,14 +180,13 @@ class Columns {
     const bool adds = op == ReduceOp::Sum || op == ReduceOp::PreMulSum;
     if (adds && add_as_type<false>(type, ranks)) return;
     if (op == ReduceOp::Avg && add_as_type<true>(type, ranks)) return;
-    RowPair copy[kColumns][kTiles];
-    memcpy(copy, rows_, sizeof copy);
-    combine_in_memory(&copy[0][0].lower, 2 * kTiles, {type, op, ranks, 0});
-    memcpy(rows_, copy, sizeof copy);
+    for_each_tile([&](int tile) { combine_any(tile, type, op, ranks); });
     __syncwarp();
   }
 
  private:
+  using Scratch = std::conditional_t<kColumns == 1, Realignment, CombiningScratch>;
+
   template <int kCount>
   __device__ static uint32_t among_first(uint32_t columns) {
     return columns % (1U << kCount);
@@ -205,6 +215,29 @@ class Columns {
 #pragma unroll
       for (int column = 0; column < kCount; ++column) visit(rows_[column][tile], column, tile);
     });
+  }
+
+  // A pair of rows has four words of 8 bytes, and the scratch memory has room for kTiles of them.
+  __device__ __forceinline__ void combine_any(int tile, DataType type, ReduceOp op, int ranks) {
+    constexpr int kWords = sizeof(RowPair) / sizeof(uint64_t);
+    auto& terms = shared_by_warp<CombiningScratch>().terms;
+    uint64_t words[kColumns][kWords];
+#pragma unroll
+    for (int rank = 0; rank < kColumns; ++rank)
+      memcpy(words[rank], &rows_[rank][tile], sizeof(RowPair));
+#pragma unroll
+    for (int first = 0; first < kWords; first += kTiles) {
+#pragma unroll
+      for (int index = 0; index < kMostUnrolledRanks; ++index) {
+        terms[index][lane_index()] = words[index % kColumns][first + index / kColumns];
+      }
+      combine_terms(kColumns, type, op, ranks);
+#pragma unroll
+      for (int word = 0; word < kTiles; ++word) {
+        words[0][first + word] = terms[word * kColumns][lane_index()];
+      }
+    }
+    memcpy(&rows_[0][tile], words[0], sizeof(RowPair));
   }
 
   template <typename Format, bool kAverages>

@@ -59,9 +59,20 @@ struct Bfloat16Format : FloatFormat<uint16_t> {
   }
 };
 
-// In integer arithmetic, so that GPUs without fp8 instructions give the same bits.
 template <int kMantissaBits, int kBias, int kLargest>
 struct Float8Format : FloatFormat<uint8_t> {
+#if __CUDA_ARCH__ >= 890
+  __device__ static void widen_pair(uint16_t pair, float* values) {
+    const uint32_t halves = halves_from_float8s<kMantissaBits>(pair);
+    values[0] = float_from_half(uint16_t(halves));
+    values[1] = float_from_half(uint16_t(halves >> 16));
+  }
+  __device__ static uint16_t narrow_pair(const float* values) {
+    return float8s_from_floats<kMantissaBits>(values[0], values[1]);
+  }
+#endif
+
+  // In integer arithmetic, for GPUs without those instructions. The bits are the same.
   __device__ static Bits narrow(float value) {
     constexpr float kSmallestNormal = 1.0F / (1 << (kBias - 1));
     // Adding this leaves a subnormal's rounded mantissa in the low bits.

@@ -37,15 +37,9 @@ struct alignas(16) Piece {
   }
 };
 
-// A warp's shared memory.
 struct Realignment {
   uint4 tile[kTileBytes / kVectorBytes + 1];
   uint4 rests[kTilesInFlight];  // What each tile has after its whole vectors.
-
-  __device__ static Realignment& of_warp() {
-    __shared__ Realignment of_warps[kMostBlockThreads / kWarpThreads];
-    return of_warps[threadIdx.x / kWarpThreads];
-  }
 
   __device__ __forceinline__ void put(const RowPair& rows, LanePlaces lanes) {
     __syncwarp();
@@ -68,10 +62,23 @@ struct Realignment {
   }
 };
 
+// A warp's shared memory. `Scratch` is a Realignment, or a union that starts with one.
+template <typename Scratch>
+__device__ Scratch& shared_by_warp() {
+  __shared__ Scratch of_warps[kMostBlockThreads / kWarpThreads];
+  return of_warps[threadIdx.x / kWarpThreads];
+}
+template <typename Scratch>
+__device__ Realignment& realignment_in() {
+  return reinterpret_cast<Realignment&>(shared_by_warp<Scratch>());
+}
+
 inline constexpr int kLanesPerRest = kWarpThreads / kTilesInFlight;
 
 // Each lane gives the rounded piece of the tile whose rest it helps to load, and where that starts.
-static __device__ __noinline__ void load_rests(Piece piece, int tile_at, int payload) {
+// Inline, as a call would first wait for the loads of the whole vectors.
+template <typename Scratch>
+__device__ __forceinline__ void load_rests(Piece piece, int tile_at, int payload) {
   constexpr int kBytes = kVectorBytes / kLanesPerRest;
   const int at = min(piece.bytes, tile_at + payload) + int(lane_index() % kLanesPerRest) * kBytes;
   uint8_t bytes[kBytes]{};
@@ -80,24 +87,26 @@ static __device__ __noinline__ void load_rests(Piece piece, int tile_at, int pay
     if (at + i >= piece.start && at + i < piece.end)
       bytes[i] = __ldcg(reinterpret_cast<const uint8_t*>(piece.at) + at + i);
   }
-  memcpy(reinterpret_cast<uint8_t*>(Realignment::of_warp().rests) + lane_index() * kBytes, bytes,
+  memcpy(reinterpret_cast<uint8_t*>(realignment_in<Scratch>().rests) + lane_index() * kBytes, bytes,
          kBytes);
   __syncwarp();
 }
 
 // Turns a tile's `whole` bytes of vectors, and its rest, into its rows.
-static __device__ __noinline__ RowPair realign(RowPair rows, LanePlaces lanes, int number,
-                                               int whole, uint32_t shift) {
-  Realignment& own = Realignment::of_warp();
+template <typename Scratch>
+__device__ __noinline__ RowPair realign(RowPair rows, LanePlaces lanes, int number, int whole,
+                                        uint32_t shift) {
+  Realignment& own = realignment_in<Scratch>();
   own.put(rows, lanes);
   if (lane_index() == 0 && whole >= 0) own.tile[uint32_t(whole) / kVectorBytes] = own.rests[number];
   __syncwarp();
   return own.take(lanes, shift);
 }
 
-static __device__ __noinline__ void store_ragged_tile(RowPair rows, LanePlaces lanes,
-                                                      std::byte* target, int bytes) {
-  Realignment& own = Realignment::of_warp();
+template <typename Scratch>
+__device__ __noinline__ void store_ragged_tile(RowPair rows, LanePlaces lanes, std::byte* target,
+                                               int bytes) {
+  Realignment& own = realignment_in<Scratch>();
   own.put(rows, lanes);
   const auto head = int(-uintptr_t(target) % kVectorBytes);
   const int whole = max(bytes - head, 0) & -kVectorBytes;
