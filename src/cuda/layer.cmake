@@ -16,8 +16,8 @@ endif()
 if(NOT TUTTI_HAS_CUDA)
   set_property(TARGET tutti_cuda PROPERTY SOURCES
                cuda/host_only.cpp cuda/proxy/messages.cpp cuda/rank/geometry.cpp
-               cuda/rank/placement.cpp cuda/submit/ballot.cpp cuda/submit/phases.cpp
-               cuda/submit/plans.cpp)
+               cuda/rank/placement.cpp cuda/submit/ballot.cpp cuda/submit/one_shots.cpp
+               cuda/submit/phases.cpp cuda/submit/plans.cpp)
   return()
 endif()
 

@@ -39,12 +39,15 @@ struct Work {
   Stamp stamp;
   uint64_t scalar;
   union {
-    uint32_t lines_per_block;  // One-shot.
-    uint32_t slice_bytes;      // Rounds: how much of each segment one round takes.
-    uint32_t plan_at;          // Otherwise: the first channel's code.
+    uint32_t end_line;     // One-shot: where its lines end, counted from the launch's first.
+    uint32_t slice_bytes;  // Rounds: how much of each segment one round takes.
+    uint32_t plan_at;      // Otherwise: the first channel's code.
   };
   int16_t input_region, output_region;
-  uint16_t blocks;      // For one-shot, rounds and work in place.
+  union {
+    uint16_t blocks;        // For rounds and work in place.
+    uint16_t window_calls;  // For the one-shot that opens a window.
+  };
   uint8_t first_block;  // For work in place, where calls share a launch.
   uint8_t rank;
   bool scalar_by_address;
@@ -54,7 +57,11 @@ struct Work {
   uint8_t channels;
   uint8_t plan_shift;  // The channels' codes are 2 to this power bytes apart.
   uint32_t part_units;
-  uint16_t warps, piece_bytes;
+  uint16_t warps;  // Also of a one-shot.
+  union {
+    uint16_t piece_bytes;
+    uint16_t first_warp;  // One-shot: among those of its window.
+  };
 
   constexpr bool offers_buffers() const {
     return input_region != kUnreachable && output_region != kUnreachable;

@@ -46,21 +46,29 @@ struct alignas(16) Line {
 // Never 0, which is what fresh memory holds.
 constexpr uint32_t flag_of(uint32_t sequence) { return sequence | 0x80000000U; }
 
-// One-shot flags repeat after 2^31 calls, so a block wipes its lines twice as often. The first wipe
-// comes early, so that every test run goes through it.
-inline constexpr uint32_t kWipePeriod = 1U << 30;
-inline constexpr uint32_t kFirstSequence = kWipePeriod - 100;
-
 // What a rank tells each peer at the start of a collective that is not a one-shot. An address is 0
 // where the peer cannot reach the buffer.
 enum HeaderLine { kStampLine, kInputLine, kOutputLine, kLaunchLine, kHeaderLines };
 struct alignas(64) Header {
   Line lines[kHeaderLines];
 };
-// Headers go round a ring. A launch ends only when it has every peer's headers for its calls, so
-// two ranks are never more than two launches apart.
+// Headers go round a ring, and so do the stamps of one-shots. A launch ends only when it has every
+// peer's for its calls, so two ranks are never more than two launches apart.
 inline constexpr int kMaxCallsPerLaunch = 64;
-inline constexpr int kHeaderRing = 2 * kMaxCallsPerLaunch;
+inline constexpr int kCallRing = 2 * kMaxCallsPerLaunch;
+
+// How many one-shots a rank has made, and how many lines they have taken.
+struct alignas(8) ExchangeCursor {
+  uint32_t calls, lines;
+};
+
+// One-shot flags repeat after 2^31 calls, so the windows that end in the last calls of each period
+// clear the lines that they have used. That takes them round the whole ring.
+#ifndef TUTTI_WIPE_PERIOD
+#define TUTTI_WIPE_PERIOD (1U << 24)
+#endif
+inline constexpr uint32_t kWipePeriod = TUTTI_WIPE_PERIOD;
+inline constexpr uint32_t kWipingCalls = kCallRing + kMaxCallsPerLaunch;
 
 // A warp moves data in tiles, of which it has eight in flight. A slot holds whole tiles.
 // A tile has two vectors of 16 bytes for each lane.
@@ -135,10 +143,10 @@ struct Geometry {
   uint32_t finished_at = 0;  // uint64_t[block][peer]: the calls that it has done in place.
   uint32_t queues_at = 0;    // Queue[warp][peer]
   uint32_t pipes_at = 0;     // Pipe[lane][peer]
-  uint32_t headers_at = 0;   // Header[call % kHeaderRing][peer]
-  uint32_t stamps_at = 0;    // Line[block][parity][peer], for one-shot
-  uint32_t lines_at = 0;     // Line[block][parity][peer][lines_per_slot], likewise
-  uint32_t lines_per_slot = 0;
+  uint32_t headers_at = 0;   // Header[call % kCallRing][peer]
+  uint32_t stamps_at = 0;    // Line[one-shot % kCallRing][peer]
+  uint32_t lines_at = 0;     // Line[peer][ring_lines], for one-shots
+  uint32_t ring_lines = 0;   // A power of two.
 
   uint32_t staging_bytes = 0;
   uint32_t slot_bytes = 0;         // Staging starts with slots[warp][other][2], or with rounds.
@@ -150,6 +158,7 @@ struct Geometry {
   uint32_t mirrors_at = 0;   // SlotMirror[network slot]
   uint32_t plans_at = 0;
 
+  constexpr uint32_t in_ring(uint32_t line) const { return line & (ring_lines - 1); }
   constexpr int warps() const { return blocks * threads / kWarpThreads; }
   constexpr int warps_for(Protocol protocol) const {
     return protocol == Protocol::LL && warps() > kMostLowLatencyWarps ? kMostLowLatencyWarps
@@ -235,7 +244,7 @@ struct NetworkState {
 // Counters live here, not on the CPU, so that graph replays count like any other call.
 struct alignas(128) State {
   // Each block has its own copy of these two, so that none changes under a block that starts late.
-  uint32_t sequences[kMaxBlocks];    // Of one-shot exchanges, from kFirstSequence.
+  ExchangeCursor exchanges[kMaxBlocks];
   uint64_t large_calls[kMaxBlocks];  // The calls that have had a Header.
   unsigned long long calls;
   unsigned long long transfer_groups;
@@ -249,6 +258,9 @@ struct alignas(128) State {
   uint32_t progress;
   uint32_t finished_blocks;
   uint32_t ended[kMaxBlocks];
+
+  // By its first call, how many blocks have read a window of one-shots.
+  uint32_t closed_windows[kMaxCallsPerLaunch];
 
   // By rank and peer. The ranks of one context all use the first one's.
   uint32_t claimed_tiles[kMaxRanks][kMaxRanks];

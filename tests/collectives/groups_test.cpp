@@ -96,6 +96,18 @@ SCENARIO(RanksGroupCollectivesDifferently, kCore & ~kGrouped3) {
                           small_calls(worker, worker.scaled(60, 8), kPlainVerbs, 512 * kKiB));
 }
 
+// A group's one-shots make their trips in windows, while a peer may take them one by one.
+SCENARIO(RanksGroupShortCallsDifferently, kCore & ~kGrouped3) {
+  const size_t number = worker.scaled(200, 50);
+  verify_grouped_unevenly(worker, small_calls(worker, number, kPlainVerbs, 6 * kKiB));
+  std::vector<Operation> sums(number);
+  for (Operation& sum : sums)
+    sum.count = 1 + worker.random().below(worker.random().below(1500) + 1);
+  verify_grouped_unevenly(worker, sums);
+  const std::array rooted{Verb::Broadcast, Verb::Reduce, Verb::AllReduce};
+  verify_grouped_unevenly(worker, small_calls(worker, number, rooted, 64 * kKiB));
+}
+
 SCENARIO(RanksGroupTransfersDifferently, kCore & ~kGrouped3) {
   const std::array verbs{Verb::Transfer};
   verify_grouped_unevenly(worker, small_calls(worker, worker.scaled(80, 10), verbs, 2 * kMiB));

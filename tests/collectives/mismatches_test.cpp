@@ -76,6 +76,27 @@ SCENARIO(F2_AnotherCountOrType, kEachSort | kFault) {
                {sum, {.type = ncclBfloat16, .count = 2048}, {"float32", "bfloat16"}}});
 }
 
+// The odd rank leaves out the group's third call, so all later ones differ too.
+SCENARIO(F2_FirstMismatchOfAGroupIsNamed, kThreads5 | kProcesses4 | kOneHost | kFault) {
+  Communicator comm(worker);
+  std::vector<Operation> calls;
+  for (size_t count = 11; count < 20; ++count) calls.push_back({.count = count});
+  Program program;
+  program.add_group(calls);
+  Run run(comm, program);
+  Rank& rank = worker.first_rank();
+  const double start = now_seconds();
+  const ncclResult_t returned = in_group([&] {
+    for (size_t index = 0; index + 1 < calls.size(); ++index) {
+      MUST(run.call(index + size_t(rank.number() == kOddRank && index >= 2), rank));
+    }
+    return ncclSuccess;
+  });
+  expect_failure(comm, returned, {ncclInvalidUsage, {"call 3", "13", "14"}, kOddRank}, start);
+  worker.barrier();
+  expect_prompt_end(comm, true);
+}
+
 SCENARIO(F2_CopyOfAnotherTypeWithEqualBytes, kEachSort | kFault) {
   std::vector<Disagreement> cases;
   for (const Verb verb : {Verb::AllGather, Verb::AlltoAll}) {

@@ -35,11 +35,11 @@ void expect_mailbox_fits(const Geometry& g, const Placement& placement) {
                 {"finished", g.finished_at, pairs * sizeof(uint64_t)},
                 {"queues", g.queues_at, g.warps() * ranks * sizeof(Queue)},
                 {"pipes", g.pipes_at, g.pipe_lanes * ranks * sizeof(Pipe)},
-                {"headers", g.headers_at, kHeaderRing * ranks * sizeof(Header)},
-                {"stamps", g.stamps_at, 2 * pairs * sizeof(Line)},
-                {"lines", g.lines_at, 2 * pairs * g.lines_per_slot * sizeof(Line)}},
+                {"headers", g.headers_at, kCallRing * ranks * sizeof(Header)},
+                {"stamps", g.stamps_at, kCallRing * ranks * sizeof(Line)},
+                {"lines", g.lines_at, ranks * g.ring_lines * sizeof(Line)}},
                g.mailbox_bytes);
-  EXPECT_TRUE(placement.gated || placement.spans_hosts() || g.lines_per_slot >= 8);
+  EXPECT_TRUE(placement.gated || placement.spans_hosts() || g.ring_lines >= 8 * kCallRing);
 }
 
 void expect_staging_fits(const Geometry& g, const Placement& placement) {
@@ -50,14 +50,13 @@ void expect_staging_fits(const Geometry& g, const Placement& placement) {
   const size_t per_warp = placement.walks_plans() ? 2 * others : 0;
   const size_t per_lane = others * g.pipe_depth;
   const bool has_rounds = others > 0 && !placement.walks_plans();
-  expect_apart(
-      {{"rounds", 0, has_rounds ? 2 * kRoundBytes + kHeaderRing * kSharedRoundSlotBytes : 0},
-       {"slots", 0, g.warps() * per_warp * g.slot_bytes},
-       {"LL slots", g.low_slots_at, g.warps_for(Protocol::LL) * per_warp * kTileBytes},
-       {"pipe slots", g.pipe_slots_at, g.pipe_lanes * per_lane * kMostPieceBytes},
-       {"LL pipe slots", g.low_pipe_slots_at,
-        placement.gated ? 0 : g.low_pipe_lanes() * per_lane * kTileBytes}},
-      g.staging_bytes);
+  expect_apart({{"rounds", 0, has_rounds ? 2 * kRoundBytes + kCallRing * kSharedRoundSlotBytes : 0},
+                {"slots", 0, g.warps() * per_warp * g.slot_bytes},
+                {"LL slots", g.low_slots_at, g.warps_for(Protocol::LL) * per_warp * kTileBytes},
+                {"pipe slots", g.pipe_slots_at, g.pipe_lanes * per_lane * kMostPieceBytes},
+                {"LL pipe slots", g.low_pipe_slots_at,
+                 placement.gated ? 0 : g.low_pipe_lanes() * per_lane * kTileBytes}},
+               g.staging_bytes);
 }
 
 void expect_state_fits(const Geometry& g, const Placement& placement) {

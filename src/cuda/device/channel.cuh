@@ -1,88 +1,115 @@
-// A block's numbered one-shot exchanges with the same block on every peer.
+// A rank's numbered one-shot exchanges with all its peers.
 //
-// Each exchange hears from all peers, so two sets of lines are enough: a peer starts exchange
-// n + 2 only after this rank's n + 1, which this rank sends after it has read all of n.
+// The lines that a peer writes go round a ring. A launch runs its calls in windows, each of which
+// takes at most half of that. A rank sends a window's stamps once it has read all earlier lines,
+// and its data once it has every peer's stamp for the call before. So no line is overwritten
+// unread. Where a call's lines lie does not depend on the windows, so ranks may group differently.
 #pragma once
+
+#include <cstring>
 
 #include "cuda/device/collective.cuh"
 
 namespace tutti::cuda {
 
-static __device__ __noinline__ void wipe_exchange(Rank rank, uint32_t row) {
+// One warp calls this.
+static __device__ __noinline__ void wipe_lines(Rank rank, uint32_t first, uint32_t count) {
   const Geometry& geometry = rank.view.geometry;
   for (int peer = 0; peer < rank.ranks(); ++peer) {
-    if (threadIdx.x == 0) store_line(&rank.inbound<Line>(peer, geometry.stamps_at, row), {});
-    Line* const lines = rank.in_mailbox<Line>(rank.index, peer, geometry.lines_at) +
-                        (row * geometry.ranks + peer) * geometry.lines_per_slot;
-    for (uint32_t i = threadIdx.x; i < geometry.lines_per_slot; i += blockDim.x) {
-      store_line(lines + i, {});
+    Line* const ring =
+        rank.in_mailbox<Line>(rank.index, peer, geometry.lines_at) + peer * geometry.ring_lines;
+    for (uint32_t i = lane_index(); i < count; i += kWarpThreads) {
+      store_line(ring + geometry.in_ring(first + i), {});
     }
   }
   fence(true);  // Lands before the next stamp, which lets peers write here again.
-  __syncthreads();
+  __syncwarp();
 }
 
+// The calls of a launch that make one trip together.
+struct Window {
+  int first, end;
+};
+
+// The calls of one launch, which are numbered from 0.
 template <bool kHasOnlyDirectPeers>
 class OneShotChannel {
  public:
-  __device__ explicit OneShotChannel(const Rank& rank)
-      : rank_(rank), sequence_(kFirstSequence + __ldcg(&rank.state().sequences[blockIdx.x])) {}
+  __device__ OneShotChannel(const Rank& rank, const Work* works, int calls)
+      : rank_(rank), works_(works), calls_(calls) {}
 
-  __device__ uint32_t flag() const { return flag_of(sequence_); }
-
-  __device__ Line* lines_to(int peer) const {
-    return table(peer, peer, geometry().lines_at) + entry(rank_.index) * geometry().lines_per_slot;
-  }
-  __device__ Line* lines_from(int peer) const {
-    return table(rank_.index, peer, geometry().lines_at) + entry(peer) * geometry().lines_per_slot;
+  // What open() and the first lines need of addresses.
+  __device__ uintptr_t addresses() const {
+    return uintptr_t(&stored_cursor()) & uintptr_t(ring(0, 0, rank_.index)) &
+           uintptr_t(ring(rank_.index, 0, 0));
   }
 
-  // True for one thread of each block.
-  __device__ void count_call_if(bool counts) const {
-    increment_if(counts && blockIdx.x == 0, rank_.state().calls);
+  __device__ void open() {
+    const uint64_t bits = __ldcg(reinterpret_cast<const uint64_t*>(&stored_cursor()));
+    memcpy(&cursor_, &bits, sizeof bits);
   }
 
-  __device__ void send_stamp(int peer, Stamp stamp) const {
-    store_line(table(peer, peer, geometry().stamps_at) + entry(rank_.index),
-               Line::of(uint64_t(stamp), flag()));
+  __device__ uint32_t flag(int call) const { return flag_of(cursor_.calls + call); }
+
+  __device__ Line* line_to(int peer, int call, uint32_t line) const {
+    return ring(peer, peer, rank_.index) + place_of(call, line);
+  }
+  __device__ Line* line_from(int peer, int call, uint32_t line) const {
+    return ring(rank_.index, peer, peer) + place_of(call, line);
   }
 
-  __device__ __forceinline__ bool wait_for_stamp(int peer, const Occasion& occasion) const {
-    const Line* const place = table(rank_.index, peer, geometry().stamps_at) + entry(peer);
+  __device__ void send_stamp(int peer, int call) const {
+    store_line(stamp_line(peer, peer, rank_.index, call),
+               Line::of(uint64_t(works_[call].stamp), flag(call)));
+  }
+
+  __device__ __forceinline__ bool wait_for_stamp(int peer, int call) const {
+    const Line* const place = stamp_line(rank_.index, peer, peer, call);
+    const Stamp stamp = works_[call].stamp;
     for (uint32_t polls = 1;; ++polls) {
       const Line line = load_line(place);
-      if (line.has(flag()) && Stamp{line.value()} == occasion.stamp) return true;
-      if (line.has(flag()) && agrees(occasion.stamp, line.value())) return true;
-      if (polls % kPollsPerCheck != 0) continue;
-      // Other blocks skip calls, so only the first knows which one this is.
-      if (blockIdx.x == 0 && line.has(flag())) {
-        check_stamp(rank_, occasion, peer, Stamp{line.value()});
-      }
-      if (should_give_up(rank_, occasion, peer)) return false;
+      if (line.has(flag(call)) && Stamp{line.value()} == stamp) return true;
+      if (line.has(flag(call)) && agrees(stamp, line.value())) return true;
+      if (polls % kPollsPerCheck == 0 && gives_up_on_peer(*this, peer, call)) return false;
     }
   }
 
   // The slow path of a wait for a line of data. A GPU can stop between its stamp and its data, so
   // this too says who is absent.
-  static __device__ __noinline__ bool gives_up_on_line(OneShotChannel channel, const Work& work,
+  static __device__ __noinline__ bool gives_up_on_line(OneShotChannel channel, int call,
                                                        uint32_t line) {
     const Rank& rank = channel.rank_;
-    const Collection collection(work);
+    const Collection collection(channel.works_[call]);
     int absent = kNoPeer;
 #pragma unroll 1
     for (int k = collection.givers(rank.ranks()) - 1; k >= 0; --k) {
       const int peer = collection.first_giver() + k;
-      if (peer != rank.index && !load_line(channel.lines_from(peer) + line).has(channel.flag()))
+      if (peer != rank.index &&
+          !load_line(channel.line_from(peer, call, line)).has(channel.flag(call))) {
         absent = peer;
+      }
     }
-    return should_give_up(rank, collection.occasion(), absent);
+    return absent != kNoPeer && gives_up_on_peer(channel, absent, call);
   }
 
-  // The whole block calls this, after a barrier that follows its last read of the exchange.
-  __device__ void advance() {
-    if (sequence_ % kWipePeriod < 2) wipe_exchange(rank_, row());
-    ++sequence_;
-    if (threadIdx.x == 0) rank_.state().sequences[blockIdx.x] = sequence_ - kFirstSequence;
+  // One warp of the launch calls this. It also moves on the cursors of the blocks that the launch
+  // does not have.
+  __device__ void count_calls() const {
+    add_if(lane_index() == 0, rank_.state().calls, calls_);
+#pragma unroll 1
+    for (uint32_t block = gridDim.x + lane_index(); int(block) < geometry().blocks;
+         block += kWarpThreads) {
+      rank_.state().exchanges[block] = next_cursor();
+    }
+  }
+
+  // One warp of each block calls this, after a barrier that follows the block's last read of the
+  // window's lines.
+  __device__ __forceinline__ void close(Window window) const {
+    const bool is_final = window.end == calls_;
+    if (is_final && lane_index() == 0) stored_cursor() = next_cursor();
+    const bool wipes = (cursor_.calls + window.end + kWipingCalls) % kWipePeriod < kWipingCalls;
+    if (wipes || !is_final) close_in_last_block(*this, window, wipes);
   }
 
  private:
@@ -91,15 +118,67 @@ class OneShotChannel {
     return stamps_agree(own, Stamp{other});
   }
 
+  static __device__ __noinline__ void close_in_last_block(OneShotChannel channel, Window window,
+                                                          bool wipes) {
+    const Rank& rank = channel.rank_;
+    uint32_t& closed = rank.state().closed_windows[window.first];
+    const uint32_t others = gridDim.x - 1;
+    if (!any_in_warp(lane_index() == 0 && atomicInc(&closed, others) == others)) return;
+    const uint32_t first_line = channel.first_line(window.first);
+    if (wipes) {
+      wipe_lines(rank, channel.cursor_.lines + first_line,
+                 channel.first_line(window.end) - first_line);
+    }
+    if (window.end == channel.calls_) return;
+    const int stamps = channel.works_[window.end].window_calls * rank.ranks();
+    for (auto index = int(lane_index()); index < stamps; index += kWarpThreads) {
+      const int peer = index % rank.ranks();
+      if (peer != rank.index) channel.send_stamp(peer, window.end + index / rank.ranks());
+    }
+  }
+
+  // A stall or a mismatch is reported for the first call that the peer has not matched.
+  static __device__ __noinline__ bool gives_up_on_peer(OneShotChannel channel, int peer,
+                                                       int awaited_call) {
+    const Rank& rank = channel.rank_;
+    for (int call = 0;; ++call) {
+      const Occasion occasion =
+          Collection(channel.works_[call]).occasion(channel.calls_ - 1 - call);
+      const Line line = load_line(channel.stamp_line(rank.index, peer, peer, call));
+      if (call < awaited_call && brings_stamp(line, channel.flag(call), occasion.stamp)) continue;
+      if (line.has(channel.flag(call))) check_stamp(rank, occasion, peer, Stamp{line.value()});
+      return should_give_up(rank, occasion, peer);
+    }
+  }
+
   __device__ const Geometry& geometry() const { return rank_.view.geometry; }
-  __device__ uint32_t row() const { return 2 * blockIdx.x + sequence_ % 2; }
-  __device__ uint32_t entry(int writer) const { return row() * geometry().ranks + writer; }
+  __device__ ExchangeCursor& stored_cursor() const { return rank_.state().exchanges[blockIdx.x]; }
+  __device__ ExchangeCursor next_cursor() const {
+    return {cursor_.calls + calls_, cursor_.lines + first_line(calls_)};
+  }
+  __device__ uint32_t first_line(int call) const {
+    return call == 0 ? 0 : works_[call - 1].end_line;
+  }
+  __device__ uint32_t place_of(int call, uint32_t line) const {
+    return geometry().in_ring(cursor_.lines + first_line(call) + line);
+  }
+
+  // These lie with their owner, which is this rank or the peer.
+  __device__ Line* ring(int owner, int peer, int writer) const {
+    return table(owner, peer, geometry().lines_at) + writer * geometry().ring_lines;
+  }
+  __device__ Line* stamp_line(int owner, int peer, int writer, int call) const {
+    return table(owner, peer, geometry().stamps_at) +
+           ((cursor_.calls + call) % kCallRing * geometry().ranks + writer);
+  }
   __device__ Line* table(int owner, int peer, uint32_t at) const {
     return rank_.in_mailbox<Line>(owner, kHasOnlyDirectPeers ? rank_.index : peer, at);
   }
 
   Rank rank_;
-  uint32_t sequence_;
+  const Work* works_;
+  int calls_;
+  ExchangeCursor cursor_{};
 };
 
 }  // namespace tutti::cuda

@@ -17,22 +17,21 @@ static __device__ __noinline__ uint64_t scale_line(const Work& work, uint64_t va
 class Exchange {
  public:
   static constexpr int kMostRanks = kMaxRanks;
-  static constexpr bool kHasOneLine = false;
-  using Lines = BlockLines<Fit::Any>;
+  using Lines = ThreadLines<Fit::Any>;
   using Channel = OneShotChannel<false>;
 
-  __device__ static Lines lines_of(const Work& work) {
-    return {work, Collection(work).segment_bytes};
+  __device__ static Lines lines_of(const Work& work, uint32_t seat) {
+    return {seat, work.warps, Collection(work).segment_bytes};
   }
 
-  __device__ Exchange(const Rank& rank, const Channel& channel, const Collection& collection,
-                      const Lines& lines)
-      : rank_(rank), channel_(channel), collection_(collection), lines_(lines) {}
+  __device__ Exchange(const Rank& rank, const Channel& channel, int call,
+                      const Collection& collection, const Lines& lines)
+      : rank_(rank), channel_(channel), call_(call), collection_(collection), lines_(lines) {}
 
   __device__ void send(bool poisoned) const {
     if (!collection_.gives()) return;
 #pragma unroll 1
-    for (uint32_t line = lines_.first(); lines_.has(line); line += blockDim.x) {
+    for (uint32_t line = lines_.first(); lines_.has(line); line = lines_.after(line)) {
       if (collection_.pattern.scatters) {
         scatter_line(line, poisoned);
         continue;
@@ -53,7 +52,7 @@ class Exchange {
     const int first_giver = collection_.first_giver();
     const int givers = collection_.givers(rank_.ranks());
 #pragma unroll 1
-    for (uint32_t line = lines_.first(); lines_.has(line); line += blockDim.x) {
+    for (uint32_t line = lines_.first(); lines_.has(line); line = lines_.after(line)) {
       // Backwards, so that the first givers' values are left in hand for the reduction.
       uint64_t values[kLinesInFlight]{};
 #pragma unroll 1
@@ -70,6 +69,8 @@ class Exchange {
   }
 
  private:
+  __device__ uint32_t flag() const { return channel_.flag(call_); }
+
   __device__ uint64_t take(int segment, uint32_t line) const {
     const std::byte* const input = collection_.work.input;
     const uint64_t value =
@@ -82,7 +83,7 @@ class Exchange {
   }
 
   __device__ void post(int peer, uint32_t line, uint64_t value) const {
-    store_line(channel_.lines_to(peer) + line, Line::of(value, channel_.flag()));
+    store_line(channel_.line_to(peer, call_, line), Line::of(value, flag()));
   }
 
   __device__ void scatter_line(uint32_t line, bool poisoned) const {
@@ -109,18 +110,17 @@ class Exchange {
       Line seen[kLinesInFlight];
 #pragma unroll
       for (int k = 0; k < kLinesInFlight; ++k) {
-        seen[k] = Line::of(0, channel_.flag());
-        if (k < count) seen[k] = load_line(channel_.lines_from(first_peer + k) + line);
+        seen[k] = Line::of(0, flag());
+        if (k < count) seen[k] = load_line(channel_.line_from(first_peer + k, call_, line));
       }
       bool arrived = true;
 #pragma unroll
       for (int k = 0; k < kLinesInFlight; ++k) {
-        arrived &= seen[k].has(channel_.flag());
+        arrived &= seen[k].has(flag());
         values[k] = seen[k].value();
       }
       if (arrived) return true;
-      if (polls % kPollsPerCheck == 0 &&
-          Channel::gives_up_on_line(channel_, collection_.work, line)) {
+      if (polls % kPollsPerCheck == 0 && Channel::gives_up_on_line(channel_, call_, line)) {
         return false;
       }
     }
@@ -147,7 +147,7 @@ class Exchange {
 #pragma unroll 1
       for (int peer = 0; peer < rank_.ranks(); ++peer) {
         if (peer >= kLinesInFlight) {
-          values[0] = load_line(channel_.lines_from(peer) + line).value();
+          values[0] = load_line(channel_.line_from(peer, call_, line)).value();
         }
         sum.add(values[0], combine);
 #pragma unroll
@@ -159,6 +159,7 @@ class Exchange {
 
   const Rank& rank_;
   const Channel& channel_;
+  int call_;
   const Collection& collection_;
   Lines lines_;
 };

@@ -9,27 +9,26 @@
 
 namespace tutti::cuda {
 
-// Each instance is for more than half its number of ranks. With `kOneLine`, no thread has a second
-// line, and the first has been loaded ahead.
-template <int kRanks, bool kIsAllReduce, bool kOneLine = false>
+// Each instance is for more than half its number of ranks.
+template <int kRanks, bool kIsAllReduce>
 class FewExchange {
  public:
   static constexpr int kMostRanks = kRanks;
-  static constexpr bool kHasOneLine = kOneLine;
-  using Lines = BlockLines<kIsAllReduce ? Fit::Even : Fit::Whole>;
+  using Lines = ThreadLines<kIsAllReduce ? Fit::Even : Fit::Whole>;
   using Channel = OneShotChannel<true>;
 
-  __device__ static Lines lines_of(const Work& work) {
+  __device__ static Lines lines_of(const Work& work, uint32_t seat) {
     const StampFields call = fields_of(work.stamp);
     const bool reduces = kIsAllReduce || pattern_of(call.kind).reduces;
     const uint32_t width = !reduces ? 1 : call.type == DataType::Float32 ? 4 : 2;
-    return {work, uint32_t(call.count) * width};
+    return {seat, work.warps, uint32_t(call.count) * width};
   }
 
-  __device__ FewExchange(const Rank& rank, const Channel& channel, const Collection& collection,
-                         const Lines& lines)
+  __device__ FewExchange(const Rank& rank, const Channel& channel, int call,
+                         const Collection& collection, const Lines& lines)
       : rank_(rank),
         channel_(channel),
+        call_(call),
         work_(collection.work),
         pattern_(kIsAllReduce ? pattern_of(Collective::AllReduce) : collection.pattern),
         root_(collection.call.root),
@@ -39,42 +38,41 @@ class FewExchange {
   __device__ void send(bool poisoned) {
     if (!pattern_.gives(rank_.index, root_)) return;
 #pragma unroll 1
-    for (uint32_t line = lines_.first(); lines_.has(line); line += blockDim.x) {
+    for (uint32_t line = lines_.first(); lines_.has(line); line = lines_.after(line)) {
       uint64_t values[kRanks];
       uint64_t own = 0;
       if (pattern_.scatters) {
         own = load_own(line);
         for_each_rank([&](int peer) { values[peer] = is_peer(peer) ? load(peer, line) : 0; });
       } else {
-        own = kOneLine ? lines_.ahead() : lines_.take(work_.input, line);
+        own = lines_.take(work_.input, line);
         for_each_rank([&](int peer) { values[peer] = own; });
       }
-      if (kOneLine || line < blockDim.x) first_value_ = own;
-      Line* const first_place = channel_.lines_to(0) + line;
+      if (line == lines_.first()) first_value_ = own;
+      Line* const first_place = channel_.line_to(0, call_, line);
       for_each_rank([&](int peer) {
         store_line_if(is_peer(peer) && pattern_.gets(peer, root_) && !poisoned,
-                      first_place + peer * mailbox_lines(),
-                      Line::of(values[peer], channel_.flag()));
+                      first_place + peer * mailbox_lines(), Line::of(values[peer], flag()));
       });
-      if (kOneLine) break;
     }
   }
 
   __device__ bool receive() const {
     if (!pattern_.gets(rank_.index, root_)) return true;
 #pragma unroll 1
-    for (uint32_t line = lines_.first(); lines_.has(line); line += blockDim.x) {
-      const bool needs_load = !kOneLine && line >= blockDim.x && pattern_.gives(rank_.index, root_);
-      const Line own = Line::of(needs_load ? load_own(line) : first_value_, channel_.flag());
+    for (uint32_t line = lines_.first(); lines_.has(line); line = lines_.after(line)) {
+      const bool needs_load = line != lines_.first() && pattern_.gives(rank_.index, root_);
+      const Line own = Line::of(needs_load ? load_own(line) : first_value_, flag());
       if (!(pattern_.root_gives ? receive_from_root(line, own) : receive_from_all(line, own))) {
         return false;
       }
-      if (kOneLine) break;
     }
     return true;
   }
 
  private:
+  __device__ uint32_t flag() const { return channel_.flag(call_); }
+
   template <typename Visit>
   __device__ __forceinline__ static void for_each_rank(Visit&& visit) {
 #pragma unroll
@@ -109,31 +107,31 @@ class FewExchange {
       for (uint32_t polls = 0; polls < kPollsPerCheck; ++polls) {
         if (look()) return true;
       }
-    } while (!Channel::gives_up_on_line(channel_, work_, line));
+    } while (!Channel::gives_up_on_line(channel_, call_, line));
     return false;
   }
 
   __device__ __forceinline__ bool receive_from_root(uint32_t line, Line own) const {
-    const Line* const place = channel_.lines_from(root_) + line;
+    const Line* const place = channel_.line_from(root_, call_, line);
     Line seen[1];
     const bool has_come = poll(line, own, seen, [&] {
       load_line_if(rank_.index != root_, place, seen[0]);
-      return seen[0].has(channel_.flag());
+      return seen[0].has(flag());
     });
     if (has_come) store(0, line, seen[0].value());
     return has_come;
   }
 
   __device__ __forceinline__ bool receive_from_all(uint32_t line, Line own) const {
-    const Line* const first_place = channel_.lines_from(0) + line;
+    const Line* const first_place = channel_.line_from(0, call_, line);
     Line seen[kRanks];
     const bool have_come = poll(line, own, seen, [&] {
       for_each_rank([&](int peer) {
-        load_line_if(is_peer(peer), first_place + peer * rank_.view.geometry.lines_per_slot,
+        load_line_if(is_peer(peer), first_place + peer * rank_.view.geometry.ring_lines,
                      seen[peer]);
       });
       bool arrived = true;
-      for_each_rank([&](int rank) { arrived &= seen[rank].has(channel_.flag()); });
+      for_each_rank([&](int rank) { arrived &= seen[rank].has(flag()); });
       return arrived;
     });
     if (!have_come) return false;
@@ -164,6 +162,7 @@ class FewExchange {
 
   const Rank& rank_;
   const Channel& channel_;
+  int call_;
   const Work& work_;
   Pattern pattern_;
   int root_;

@@ -10,8 +10,7 @@ namespace tutti::cuda {
 inline constexpr uint64_t kIsAlone = 1, kSharesLaunch = 2;
 
 __device__ inline const Line* header_line(const Rank& rank, int peer, uint64_t number, int line) {
-  return &rank.inbound<Header>(peer, rank.view.geometry.headers_at, number % kHeaderRing)
-              .lines[line];
+  return &rank.inbound<Header>(peer, rank.view.geometry.headers_at, number % kCallRing).lines[line];
 }
 
 // Thread `thread` of `threads` takes its share of the lines for some calls, from number `first` on.
@@ -34,7 +33,7 @@ __device__ __forceinline__ void send_headers(const Rank& rank, const Work* works
       }
       const uint64_t number = first + call;
       Header& header =
-          rank.outbound<Header>(peer, rank.view.geometry.headers_at, number % kHeaderRing);
+          rank.outbound<Header>(peer, rank.view.geometry.headers_at, number % kCallRing);
       store_line(&header.lines[line], Line::of(value, flag_of(uint32_t(number))));
     }
   }
@@ -42,9 +41,9 @@ __device__ __forceinline__ void send_headers(const Rank& rank, const Work* works
 
 // The slow path of a wait for a header. A peer that has opened a one-shot instead will send none.
 TUTTI_SLOW_PATH bool gives_up_on_header(Rank rank, Occasion occasion, int peer, uint64_t number) {
-  const uint32_t sequence = kFirstSequence + load_relaxed(rank.state().sequences[0]);
+  const uint32_t sequence = load_relaxed(rank.state().exchanges[0].calls);
   const Line one_shot =
-      load_line(&rank.inbound<Line>(peer, rank.view.geometry.stamps_at, sequence % 2));
+      load_line(&rank.inbound<Line>(peer, rank.view.geometry.stamps_at, sequence % kCallRing));
   // The peer may have sent the header, and then gone on to its next call.
   if (one_shot.has(flag_of(sequence))) fence(true);
   const Line header = load_line(header_line(rank, peer, number, kStampLine));

@@ -1,4 +1,4 @@
-// A block's part of a small call, as lines of a user's buffer at any alignment.
+// A thread's part of a small call, as lines of a user's buffer at any alignment.
 #pragma once
 
 #include "cuda/device/waiting.cuh"
@@ -57,43 +57,44 @@ __device__ void store_user(std::byte* place, uint32_t bytes_left, uint64_t value
 }
 
 template <Fit kFit>
-class BlockLines {
+class ThreadLines {
  public:
-  __device__ BlockLines(const Work& work, size_t segment_bytes)
+  __device__ ThreadLines(uint32_t seat, uint32_t warps, size_t segment_bytes)
       : bytes_(uint32_t(segment_bytes)),
-        start_(blockIdx.x * work.lines_per_block * kLineBytes),
-        end_(min(bytes_, start_ + work.lines_per_block * kLineBytes)) {}
-
-  // A warp that splits runs the kernel twice, in turns. So spare lanes repeat its first lane.
-  __device__ uint32_t first() const {
-    return has(threadIdx.x) ? threadIdx.x : threadIdx.x & ~kLaneBits;
+        stride_(warps * kWarpThreads),
+        first_(seat * kWarpThreads) {
+    // A warp that splits runs the kernel twice, in turns. So spare lanes repeat its first lane.
+    if (has(first_ + lane_index())) first_ += lane_index();
   }
-  __device__ bool has(uint32_t line) const { return offset(line) < end_; }
+
+  __device__ uint32_t first() const { return first_; }
+  __device__ uint32_t after(uint32_t line) const { return line + stride_; }
+  __device__ bool has(uint32_t line) const { return offset(line) < bytes_; }
 
   __device__ uint64_t load(const std::byte* buffer, int segment, uint32_t line) const {
     return load_user<kFit>(buffer + segment * bytes_ + offset(line), bytes_ - offset(line));
   }
-  // Starts loading the thread's first line without a branch, so that it is in flight with the
+  // The thread's first line can be loaded without a branch, so that it is in flight with the
   // kernel's other first loads. Then take() may be used in place of load().
-  __device__ void preload(const std::byte* buffer) {
-    const std::byte* const place = buffer + offset(first());
-    const uint32_t left = bytes_ - offset(first());
-    is_preloaded_ = buffer != nullptr && has(first()) &&
-                    (kFit != Fit::Any || uintptr_t(place) % 4 == 0) &&
-                    (kFit == Fit::Whole || left >= kLineBytes || left == 4);
-    load_word_if(is_preloaded_, place, low_);
-    load_word_if(is_preloaded_ && left > 4, place + 4, high_);
+  struct Preload {
+    const std::byte* place;
+    uint32_t bytes;
+  };
+  __device__ Preload plan_preload(bool is_wanted, const std::byte* buffer) const {
+    const std::byte* const place = buffer + offset(first_);
+    const uint32_t left = bytes_ - offset(first_);
+    const bool can = is_wanted && buffer != nullptr && has(first_) &&
+                     (kFit != Fit::Any || uintptr_t(place) % 4 == 0) &&
+                     (kFit == Fit::Whole || left >= kLineBytes || left == 4);
+    return {place, can ? left : 0};
   }
-  // The same with a branch, which also gets a ragged line.
-  __device__ void load_ahead(const std::byte* buffer) {
-    is_preloaded_ = buffer != nullptr && has(first());
-    const uint64_t value = is_preloaded_ ? load(buffer, 0, first()) : 0;
-    low_ = uint32_t(value);
-    high_ = uint32_t(value >> 32);
+  __device__ void preload(Preload plan) {
+    is_preloaded_ = plan.bytes > 0;
+    load_word_if(plan.bytes > 0, plan.place, low_);
+    load_word_if(plan.bytes > 4, plan.place + 4, high_);
   }
-  __device__ uint64_t ahead() const { return low_ | uint64_t{high_} << 32; }
   __device__ uint64_t take(const std::byte* buffer, uint32_t line) const {
-    return is_preloaded_ && line < blockDim.x ? ahead() : load(buffer, 0, line);
+    return is_preloaded_ && line == first_ ? low_ | uint64_t{high_} << 32 : load(buffer, 0, line);
   }
 
   __device__ void store(std::byte* buffer, int segment, uint32_t line, uint64_t value) const {
@@ -101,9 +102,9 @@ class BlockLines {
   }
 
  private:
-  __device__ uint32_t offset(uint32_t line) const { return start_ + line * kLineBytes; }
+  __device__ static uint32_t offset(uint32_t line) { return line * kLineBytes; }
 
-  uint32_t bytes_, start_, end_;
+  uint32_t bytes_, stride_, first_;
   uint32_t low_ = 0, high_ = 0;
   bool is_preloaded_ = false;
 };

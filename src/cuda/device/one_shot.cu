@@ -1,5 +1,5 @@
 // Small collectives in one exchange. Data travels in lines beside its flags, so there is no fence
-// and no second trip. The last threads compare stamps, and have no data unless the block is full.
+// and no second trip. The calls of a window run side by side, each on warps of its own.
 #include "cuda/device/exchange.cuh"
 #include "cuda/device/failure.cuh"
 #include "cuda/device/few_exchange.cuh"
@@ -7,122 +7,159 @@
 namespace tutti::cuda {
 namespace {
 
-template <typename Data>
-__device__ __forceinline__ void run_calls(const View& view, const Work* works, int calls) {
-  if (view.is_warm_up()) return;
-  const Rank rank{view, works->rank};
-  follow_previous_kernel();
-  typename Data::Channel channel(rank);
-  // Not looked at until the input has been loaded too, so the three loads overlap.
-  const bool poisoned = rank.poison() != 0;
-  const auto peer = int(blockDim.x - 1 - threadIdx.x);
-  const bool compares = peer < rank.ranks() && peer != rank.index;
-  const auto stamp_threads =
-      Data::kMostRanks <= kWarpThreads ? kWarpThreads : int(round_up(rank.ranks(), kWarpThreads));
-  typename Data::Lines lines = Data::lines_of(works[0]);
-  if (Data::kHasOneLine) {
-    lines.load_ahead(works->input);
-  } else {
-    lines.preload(works->input);
-  }
+// The last call that starts at or before this warp.
+__device__ __forceinline__ int call_of_warp(const Work* works, Window window) {
+  int call = window.first;
 #pragma unroll 1
-  for (int i = 0; i < calls; ++i) {
-    // No call of a launch writes another's input, so the next one's can come during this one's
-    // trip.
-    const auto look_ahead = [&] {
-      if (i + 1 == calls) return;
-      lines = Data::lines_of(works[i + 1]);
-      lines.load_ahead(works[i + 1].input);
-    };
-    if (blockIdx.x >= works[i].blocks) {
-      look_ahead();
-      continue;
+  for (int left = window.end - window.first; left > 1; left -= left / 2) {
+    if (works[call + left / 2].first_warp <= warp_index()) call += left / 2;
+  }
+  return call;
+}
+
+// A block's last threads each take one call's stamp for one peer, from the last call backwards.
+template <bool kIsAlone, typename Visit>
+__device__ __forceinline__ bool for_each_stamp(const Rank& rank, Window calls, Visit&& visit) {
+  const int stamps = (calls.end - calls.first) * rank.ranks();
+#pragma unroll 1
+  for (auto index = int(blockDim.x - 1 - threadIdx.x); index < stamps; index += int(blockDim.x)) {
+    const int calls_back = kIsAlone ? 0 : index / rank.ranks();
+    const int peer = index - calls_back * rank.ranks();
+    if (peer != rank.index && !visit(peer, calls.end - 1 - calls_back)) return false;
+    if (kIsAlone) break;
+  }
+  return true;
+}
+
+// The last block compares all stamps, in warps that have no data unless the block is full. The
+// others need only the stamps that let them go on to another window.
+template <typename Data, int kCapacity>
+__device__ __forceinline__ void run_calls(const Batch<kCapacity>& batch) {
+  constexpr bool kIsAlone = kCapacity == 1;
+  if (batch.view.is_warm_up()) return;
+  const int calls = kIsAlone ? 1 : batch.calls;
+  const Work* const works = batch.works + (kIsAlone ? 0 : blockIdx.y * calls);
+  const Rank rank{batch.view, works->rank};
+  const bool is_last_block = blockIdx.x == gridDim.x - 1;
+  const auto threads_after = int(blockDim.x - 1 - (threadIdx.x | kLaneBits));
+  typename Data::Channel channel(rank, works, calls);
+  bool poisoned = false;
+#pragma unroll 1
+  for (Window window{0, 0}; window.end < calls;) {
+    window = {window.end, kIsAlone ? 1 : window.end + works[window.end].window_calls};
+    const int call = kIsAlone ? 0 : call_of_warp(works, window);
+    const Work& work = works[call];
+    const uint32_t seat = warp_index() - (kIsAlone ? 0 : work.first_warp);
+    const bool has_data = seat < work.warps;
+    const Window awaited{is_last_block ? window.first : window.end - int(window.end < calls),
+                         window.end};
+    const bool has_stamps = threads_after < (awaited.end - awaited.first) * rank.ranks();
+    typename Data::Lines lines = Data::lines_of(work, seat);
+    const auto preload = lines.plan_preload(has_data, work.input);
+    if (window.first == 0) {
+      //  This never holds. It makes ptxas work these out while the kernel before still runs.
+      if ((channel.addresses() & uintptr_t(&rank.poison_word()) & uintptr_t(preload.place) &
+           ~uintptr_t{preload.bytes}) == ~uintptr_t{0}) {
+        return;
+      }
+      follow_previous_kernel();
+      if (!is_last_block || batch.is_brief) let_next_kernel_start();
+      channel.open();
+      // Not looked at until the input has been loaded too, so the three loads overlap.
+      poisoned = rank.poison() != 0;
     }
-    const Collection collection(works[i]);
-    Data exchange(rank, channel, collection, lines);
+    lines.preload(preload);
+
+    const Collection collection(work);
+    Data exchange(rank, channel, call, collection, lines);
     const auto compare_stamps = [&] {
-      bool agrees = !poisoned;
-      channel.count_call_if(peer == 0 && agrees);
-      if (compares && agrees) channel.send_stamp(peer, works[i].stamp);
-      look_ahead();
-      if (compares && agrees) agrees = channel.wait_for_stamp(peer, collection.occasion());
-      if (stamp_threads == kWarpThreads && i == calls - 1) {
-        __syncwarp();  // The last warp has now heard from every peer.
+      if (window.first == 0 && (kIsAlone || is_last_block) && !poisoned) {
+        for_each_stamp<kIsAlone>(rank, window, [&](int peer, int of) {
+          channel.send_stamp(peer, of);
+          return true;
+        });
+        if (threads_after == 0) channel.count_calls();
+      }
+      const bool agrees =
+          !poisoned && for_each_stamp<kIsAlone>(
+                           rank, kIsAlone ? window : awaited,
+                           [&](int peer, int of) { return channel.wait_for_stamp(peer, of); });
+      if (window.end == calls && threads_after == 0 &&
+          (Data::kMostRanks <= kWarpThreads || rank.ranks() <= kWarpThreads)) {
+        // A GPU starts a kernel's blocks in order, so all peers' blocks now run.
+        __syncwarp();
         let_next_kernel_start();
       }
       return agrees;
     };
     bool succeeded = !poisoned;
     // A branch of their own spares both kinds of warp the fetching of the other's instructions.
-    if (peer < stamp_threads && (threadIdx.x & ~kLaneBits) >= works[i].lines_per_block) {
-      succeeded = compare_stamps();
-    } else {
+    if (has_data) {
       exchange.send(poisoned);
       __syncwarp();  // In place, no lane may write a line that another has yet to read.
-      if (peer < stamp_threads) {
-        succeeded = compare_stamps();
-      } else {
-        look_ahead();
-      }
+      if (has_stamps) succeeded = compare_stamps();
       succeeded = succeeded && exchange.receive();
+    } else if (has_stamps) {
+      succeeded = compare_stamps();
     }
     if (__syncthreads_and(int(succeeded)) == 0) return fail_collectives(rank, works, calls);
-    channel.advance();
+    if (threads_after == 0) channel.close(window);
+    if (kIsAlone) break;
   }
 }
 
-template <bool kIsAllReduce, bool kOneLine>
-__device__ __forceinline__ void run_among_few(const View& view, const Work* works, int calls) {
-  const int ranks = view.geometry.ranks;
-  if (ranks > 4) return run_calls<FewExchange<8, kIsAllReduce, kOneLine>>(view, works, calls);
-  if (ranks > 2) return run_calls<FewExchange<4, kIsAllReduce, kOneLine>>(view, works, calls);
-  run_calls<FewExchange<2, kIsAllReduce, kOneLine>>(view, works, calls);
+template <bool kIsAllReduce, int kCapacity>
+__device__ __forceinline__ void run_among_few(const Batch<kCapacity>& batch) {
+  const int ranks = batch.view.geometry.ranks;
+  if (ranks > 4) return run_calls<FewExchange<8, kIsAllReduce>>(batch);
+  if (ranks > 2) return run_calls<FewExchange<4, kIsAllReduce>>(batch);
+  run_calls<FewExchange<2, kIsAllReduce>>(batch);
 }
 
 }  // namespace
 
-// A lone call has a kernel of its own, which is shorter for having no loop.
+// A lone call has a kernel of its own, which is shorter for not looking up its call.
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
     tutti_one_shot(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
-  run_calls<Exchange>(batch.view, batch.works, 1);
+  run_calls<Exchange>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
     tutti_among_few(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
-  run_among_few<false, false>(batch.view, batch.works, 1);
+  run_among_few<false>(batch);
 }
 
 // Each is for more than half its number of ranks.
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
     tutti_sum_2(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
-  run_calls<FewExchange<2, true>>(batch.view, batch.works, 1);
+  run_calls<FewExchange<2, true>>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
     tutti_sum_4(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
-  run_calls<FewExchange<4, true>>(batch.view, batch.works, 1);
+  run_calls<FewExchange<4, true>>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
     tutti_sum_8(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
-  run_calls<FewExchange<8, true>>(batch.view, batch.works, 1);
+  run_calls<FewExchange<8, true>>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
     tutti_one_shot_batch(const __grid_constant__ Batch<kBatchCapacity> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
-  run_calls<Exchange>(batch.view, batch.works + blockIdx.y * batch.calls, batch.calls);
+  run_calls<Exchange>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
     tutti_sum_batch(const __grid_constant__ Batch<kBatchCapacity> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
-  run_among_few<true, true>(batch.view, batch.works + blockIdx.y * batch.calls, batch.calls);
+  run_among_few<true>(batch);
 }
 
 }  // namespace tutti::cuda

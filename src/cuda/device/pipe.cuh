@@ -52,7 +52,7 @@ struct PipeEnd {
   }
 
   // Only the first lane counts transfers, once it has left them.
-  __device__ void count_transfer() const { increment_if(lane == 0, messages()); }
+  __device__ void count_transfer() const { add_if(lane == 0, messages(), 1); }
   __device__ Occasion occasion(Stamp stamp, uint64_t ended, bool is_in_transfer) const {
     return {stamp, sends ? Collective::Send : Collective::Recv, 0,
             max(ended + uint64_t(is_in_transfer), uint64_t{1})};

@@ -64,7 +64,7 @@ class Rounds {
     const size_t bytes =
         size_t{collection.work.slice_bytes} * collection.pattern.input_segments(rank_.ranks());
     if (bytes > kSharedRoundSlotBytes) return round % 2 * kRoundBytes;
-    return 2 * kRoundBytes + round % kHeaderRing * kSharedRoundSlotBytes;
+    return 2 * kRoundBytes + round % kCallRing * kSharedRoundSlotBytes;
   }
 
   __device__ static ByteRange slice_of(const Collection& collection, uint32_t step) {
@@ -113,11 +113,28 @@ class Rounds {
     HeaderThread header;
     bool met = true;
     if (header.is_active(rank_)) {
+      if (header.line == kStampLine) check_earlier_calls(header.peer, calls_back);
       met =
           header.receive(rank_, collection.occasion(calls_back), round, shared_.buffers, reachable);
       fence(rank_.view.system_scope);  // Pairs with the fence in arrive.
     }
     return __syncthreads_and(int(met)) != 0;
+  }
+
+  // Blocks look at different calls, and a mismatch should be reported for the first that has it.
+  __device__ void check_earlier_calls(int peer, int calls_back) const {
+    const auto differs = [&](int back, bool reports) {
+      const uint64_t round = staged_rounds_ - back;
+      const Occasion occasion = Collection(works_[batch_.calls - 1 - back]).occasion(back);
+      const Line line = load_line(header_line(rank_, peer, round, kStampLine));
+      if (!line.has(flag_of(uint32_t(round)))) return false;
+      if (reports) check_stamp(rank_, occasion, peer, Stamp{line.value()});
+      return !stamps_agree(occasion.stamp, Stamp{line.value()});
+    };
+    if (calls_back == batch_.calls - 1 || !differs(calls_back, false)) return;
+    for (int back = batch_.calls - 1; back > calls_back; --back) {
+      if (differs(back, true)) return;
+    }
   }
 
   // With every buffer mapped, one step does all the work and one round closes it. The remaining

@@ -10,6 +10,8 @@ namespace {
 
 constexpr size_t kMebibyte = size_t{1} << 20;
 constexpr size_t kGpuPageBytes = 2 * kMebibyte;
+// Ranks that share a GPU share its cache. An H100 is fastest with this much in their slots.
+constexpr size_t kCachedBytes = 16 * kMebibyte;
 
 // Hands out offsets, each on a cache line.
 class Allotter {
@@ -41,24 +43,34 @@ int count_pipe_lanes(const Placement& placement, int depth) {
       std::min({affordable, warps, kMaxPipes / ranks, warps * kWarpThreads / 4 / ranks}), 1);
 }
 
+// Half a ring holds the largest one-shot. Among few ranks, that stays the faster way up to larger
+// sizes.
+uint32_t count_ring_lines(const Placement& placement) {
+  constexpr size_t kMostLinesPerBlock = 4096;
+  constexpr size_t kLeastLines = kCallRing * 128 / sizeof(Line);
+  const auto ranks = size_t(placement.ranks());
+  const size_t bytes = std::min((ranks == 1   ? 1
+                                 : ranks <= 4 ? 4
+                                              : 3) *
+                                    kMebibyte / ranks,
+                                kCachedBytes / ranks / size_t(placement.most_in_context));
+  return uint32_t(std::bit_floor(
+      std::clamp(bytes / sizeof(Line), kLeastLines, kMostLinesPerBlock * placement.blocks)));
+}
+
 void lay_out_mailbox(Geometry& geometry, const Placement& placement) {
-  constexpr size_t kMostLinesPerSlot = 2048;
   const auto ranks = size_t(geometry.ranks);
-  const size_t block_peers = geometry.blocks * ranks;
   Allotter mailbox(kLoansAt +
                    std::max(geometry.blocks, geometry.pipe_lanes) * ranks * sizeof(uint32_t));
-  geometry.finished_at = mailbox.take(block_peers * sizeof(uint64_t));
+  geometry.finished_at = mailbox.take(geometry.blocks * ranks * sizeof(uint64_t));
   geometry.queues_at = mailbox.take(geometry.warps() * ranks * sizeof(Queue));
   geometry.pipes_at = mailbox.take(geometry.pipe_lanes * ranks * sizeof(Pipe));
-  geometry.headers_at = mailbox.take(kHeaderRing * ranks * sizeof(Header));
-  geometry.stamps_at = mailbox.take(2 * block_peers * sizeof(Line));
+  geometry.headers_at = mailbox.take(kCallRing * ranks * sizeof(Header));
+  geometry.stamps_at = mailbox.take(kCallRing * ranks * sizeof(Line));
   geometry.lines_at = mailbox.take(0);
   if (!placement.gated && !placement.spans_hosts()) {
-    // Among few ranks, one-shot stays the faster way up to sizes that need more lines.
-    const size_t room = (ranks == 1 ? 2 : ranks <= 4 ? 10 : 4) * kMebibyte - geometry.lines_at;
-    const size_t row_bytes = 2 * block_peers * sizeof(Line);
-    geometry.lines_per_slot = uint32_t(std::min(room / row_bytes / 8 * 8, kMostLinesPerSlot));
-    mailbox.take(geometry.lines_per_slot * row_bytes);
+    geometry.ring_lines = count_ring_lines(placement);
+    mailbox.take(ranks * geometry.ring_lines * sizeof(Line));
   }
   geometry.mailbox_bytes = uint32_t(round_up(mailbox.take(0), kGpuPageBytes));
 }
@@ -69,8 +81,6 @@ void lay_out_staging(Geometry& geometry, const Placement& placement) {
   const auto others = size_t(geometry.ranks - 1);
   const auto tiles = kTilesInFlight / uint32_t(std::max(placement.largest_island - 1, 1));
   geometry.slot_bytes = std::max(tiles, 1U) * kTileBytes;
-  // Ranks that share a GPU share its cache. An H100 is fastest with this much in their slots.
-  constexpr size_t kCachedBytes = 16 * kMebibyte;
   const size_t tiles_per_slice = 2 * size_t(std::max(placement.largest_island - 1, 1));
   geometry.cached_tiles = uint32_t(std::max<size_t>(
       kCachedBytes / kTileBytes / tiles_per_slice / size_t(placement.most_in_context), 1));
@@ -83,7 +93,7 @@ void lay_out_staging(Geometry& geometry, const Placement& placement) {
     geometry.low_slots_at =
         staging.take(geometry.warps_for(Protocol::LL) * others * 2 * kTileBytes);
   } else {
-    staging.take(2 * kRoundBytes + kHeaderRing * kSharedRoundSlotBytes);
+    staging.take(2 * kRoundBytes + kCallRing * kSharedRoundSlotBytes);
   }
   const size_t per_lane = others * geometry.pipe_depth;
   geometry.pipe_slots_at = staging.take(geometry.pipe_lanes * per_lane * kMostPieceBytes);

@@ -101,7 +101,7 @@ Tuner agree_on_gpu_tuner(Session& whole, Fabric fabric, const Placement& placeme
                          const Geometry& geometry, const Settings& settings) {
   fabric.most_channels = std::min(fabric.most_channels, geometry.warps());
   if (!placement.spans_hosts()) {
-    const size_t in_lines = size_t{geometry.lines_per_slot} * geometry.blocks * sizeof(uint64_t);
+    const size_t in_lines = geometry.ring_lines / 2 * sizeof(uint64_t);
     fabric.one_shot_capacity = placement.gated ? kMaxSegmentBytes : in_lines;
     return agree_on_tuner(whole, fabric, settings);
   }

@@ -11,7 +11,6 @@ namespace {
 
 // One access per thread: the fewest serial steps, while there are blocks to spare.
 constexpr size_t kBytesPerBlock = kBlockThreads * size_t{16};
-constexpr size_t kLinesPerBlock = 256;
 // Through host memory, more warps than fill the bus would only crowd it with their polls.
 constexpr int kMostWarpsThroughHost = 128;
 
@@ -76,12 +75,18 @@ bool Encoder::is_brief(const Grid& grid, size_t bytes) const noexcept {
          2 * int(grid.blocks * grid.threads) <= room_for_threads_;
 }
 
+// Each of its blocks takes as much room as kBlockThreads, and the next kernel may be the largest.
+bool Encoder::is_brief_one_shot(const Grid& grid) const noexcept {
+  const Geometry& geometry = view_.geometry;
+  return int(grid.blocks) * kBlockThreads + geometry.blocks * geometry.threads <= room_for_threads_;
+}
+
 Shape Encoder::encode(const Call& call, Work& work) const {
   work = work_of(call, rank());
   if (view_.gated && !view_.spans_hosts) return encode_rounds(call, work);
   const Choice& choice = tuner_.plan(call);
   if (view_.spans_hosts) return encode_plan(call, choice, work);
-  if (choice.algorithm == Algorithm::OneShot) return encode_one_shot(call, work);
+  if (choice.algorithm == Algorithm::OneShot) return {Shape::Path::OneShot, true, 0};
 
   const int ranks = view_.geometry.ranks;
   work.blocks = blocks_in_place(call, ranks, view_.geometry.blocks);
@@ -146,17 +151,6 @@ Shape Encoder::encode_plan(const Call& call, const Choice& choice, Work& work) c
   return {Shape::Path::Large,         !uploads,
           uint32_t(geometry.threads), uint32_t(std::min<size_t>(waits, UINT16_MAX)),
           uploads ? &plan : nullptr,  is_unrolled && plan.phases ? &*plan.phases : nullptr};
-}
-
-Shape Encoder::encode_one_shot(const Call& call, Work& work) const noexcept {
-  const Geometry& geometry = view_.geometry;
-  const size_t lines = divide_up(call.segment_bytes(), sizeof(uint64_t));
-  work.blocks =
-      blocks_for(lines, std::min<size_t>(kLinesPerBlock, geometry.lines_per_slot), geometry.blocks);
-  work.lines_per_block = uint32_t(round_up(divide_up(lines, work.blocks), 8));
-  const size_t threads =
-      round_up(geometry.ranks, kWarpThreads) + round_up(work.lines_per_block, kWarpThreads);
-  return {Shape::Path::OneShot, true, uint32_t(std::min<size_t>(threads, kOneShotThreads))};
 }
 
 Shape Encoder::encode_rounds(const Call& call, Work& work) const noexcept {

@@ -15,7 +15,7 @@ struct Shape {
   enum class Path : uint8_t { OneShot, Large, Rounds };
   Path path;
   bool shares_launch;  // With other calls of its path.
-  uint32_t threads;    // Per block.
+  uint32_t threads;    // Per block, but for a one-shot.
   uint32_t waits = 0;  // At a gate.
   const EncodedPlan* plan_to_upload = nullptr;
   const Phases* phases = nullptr;  // If the unrolled kernel can run it.
@@ -48,6 +48,7 @@ class Encoder {
   int remote_lanes() const noexcept { return remote_lanes_; }
   // Whether the next kernel may take its place on the GPU beside one of this size and duration.
   bool is_brief(const Grid& grid, size_t bytes) const noexcept;
+  bool is_brief_one_shot(const Grid& grid) const noexcept;
 
   // Whether a collective is faster on the users' buffers than through slots.
   bool gains_in_place(const Call& call) const noexcept;
@@ -56,7 +57,6 @@ class Encoder {
 
  private:
   bool gains_in_place(const Call& call, const Choice& choice) const noexcept;
-  Shape encode_one_shot(const Call& call, Work& work) const noexcept;
   Shape encode_rounds(const Call& call, Work& work) const noexcept;
   Shape encode_plan(const Call& call, const Choice& choice, Work& work) const;
   void cut_transfer(Transfer& transfer) const noexcept;

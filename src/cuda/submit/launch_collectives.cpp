@@ -2,6 +2,7 @@
 
 #include "cuda/submit/encoder.h"
 #include "cuda/submit/launch.h"
+#include "cuda/submit/one_shots.h"
 #include "cuda/submit/phases.h"
 
 namespace tutti::cuda {
@@ -21,7 +22,7 @@ bool conflict(const Call& a, const Call& b, int ranks) noexcept {
   return writes_into(a, b) || writes_into(b, a);
 }
 
-// A block does its one-shots in turn, and a repeat gives it the same bytes of the output again.
+// A repeat of a one-shot only writes the same bytes to the output again.
 bool repeats(const Call& a, const Call& b, int ranks) noexcept {
   return a.input == b.input && a.output == b.output && stamp_of(a) == stamp_of(b) &&
          a.op != ReduceOp::PreMulSum &&
@@ -69,11 +70,6 @@ bool is_common(const Call& call, const View& view) noexcept {
          view.geometry.ranks > 1 && view.geometry.ranks <= 8 && view.indirect_peers == 0;
 }
 
-bool is_short_sum(const Call& call, const Work& work, const View& view) noexcept {
-  return call.kind == Collective::AllReduce && is_common(call, view) &&
-         work.lines_per_block <= kOneShotThreads;
-}
-
 Kernel for_ranks(Kernel for_two, const View& view) noexcept {
   return Kernel(int(for_two) + int(view.geometry.ranks > 2) + int(view.geometry.ranks > 4));
 }
@@ -103,6 +99,11 @@ void deal_blocks(std::span<Work> works, std::span<const Call* const> calls,
     works[index].first_block = uint8_t(next);
     next = (next + works[index].blocks) % size_t(geometry.blocks);
   }
+}
+
+Grid grid_for_one_shots(std::span<Work> works, size_t ranks, const Geometry& geometry) noexcept {
+  const OneShotGrid grid = deal_one_shots(works, geometry);
+  return {grid.blocks, uint32_t(ranks), grid.threads, true};
 }
 
 void upload_plan(const LaunchSite& site, const Encoder& encoder, const EncodedPlan& plan,
@@ -151,7 +152,7 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
   uint32_t passes = 0;
   size_t bytes = 0;
   bool offers_buffers = false;
-  bool are_short_sums = true;
+  bool are_common_sums = true;
   Work* work = batch.works;
   for (const RankCalls& rank : ranks) {
     const std::span<const Call* const> calls = rank.calls.subspan(first, count);
@@ -164,13 +165,15 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
                                           : std::min(waits + shape.waits, kMostPlanPasses);
       bytes += larger_buffer_bytes(*call, lead.view());
       offers_buffers |= work->offers_buffers();
-      are_short_sums &= path == Shape::Path::OneShot && is_short_sum(*call, *work, lead.view());
+      are_common_sums &= call->kind == Collective::AllReduce && is_common(*call, lead.view());
       grid.threads = std::max(grid.threads, shape.threads);
       grid.blocks = std::max<uint32_t>(grid.blocks, work++->blocks);
     }
     passes = std::max(passes, waits);
     if (path == Shape::Path::Large && count > 1)
       deal_blocks({work - count, count}, calls, geometry);
+    if (path == Shape::Path::OneShot)
+      grid = grid_for_one_shots({work - count, count}, ranks.size(), geometry);
   }
   if (path == Shape::Path::Large) {
     grid.blocks = uint32_t(geometry.blocks);
@@ -178,10 +181,12 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
   } else if (path == Shape::Path::Rounds && count > 1) {
     grid.blocks = std::min<uint32_t>(count, geometry.blocks);
   }
-  batch.is_brief = !offers_buffers && lead.is_brief(grid, bytes / ranks.size());
+  batch.is_brief = path == Shape::Path::OneShot
+                       ? lead.is_brief_one_shot(grid)
+                       : !offers_buffers && lead.is_brief(grid, bytes / ranks.size());
   batch.last_pass = uint16_t(passes);
   const Kernel kernel = path != Shape::Path::OneShot ? Kernel::Bulk
-                        : are_short_sums             ? Kernel::SumBatch
+                        : are_common_sums            ? Kernel::SumBatch
                                                      : Kernel::OneShotBatch;
   for (uint32_t pass = 0; pass <= passes; ++pass) {
     batch.pass = uint16_t(pass);
@@ -207,8 +212,9 @@ void launch_collectives(const LaunchSite& site, std::span<const RankCalls> ranks
       }
     }
     if (shape.path == Shape::Path::OneShot && count == 1 && ranks.size() == 1) {
-      site.context.launch(lone_one_shot(call, lone.view),
-                          {lone.works[0].blocks, 1, shape.threads, true}, &lone, site.stream);
+      const Grid grid = grid_for_one_shots(lone.works, 1, lone.view.geometry);
+      lone.is_brief = lead.is_brief_one_shot(grid);
+      site.context.launch(lone_one_shot(call, lone.view), grid, &lone, site.stream);
     } else {
       launch_batch(site, ranks, first, count, shape.path);
     }

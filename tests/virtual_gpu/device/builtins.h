@@ -8,6 +8,9 @@
 
 #include "virtual_gpu/device/hardware.h"
 
+// So that tests often pass through the clearing of one-shot lines.
+#define TUTTI_WIPE_PERIOD 512U
+
 #define __CUDACC__ 1
 #define __device__
 #define __host__

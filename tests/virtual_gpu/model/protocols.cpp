@@ -35,14 +35,15 @@ const View view{.states = reinterpret_cast<std::byte*>(memory.states),
                 .staging = memory.staging[0],
                 .board = &memory.board,
                 .geometry = {.ranks = 2,
+                             .blocks = 1,
                              .warp_shared_bytes = kSharedBytesOfWarp,
                              .mailbox_bytes = sizeof memory.mailboxes[0],
                              .finished_at = kLoansAt + 8,
                              .queues_at = 256,
-                             .headers_at = 2048,
-                             .stamps_at = 512,
+                             .headers_at = 8192,
+                             .stamps_at = 2048,
                              .lines_at = 1024,
-                             .lines_per_slot = 1,
+                             .ring_lines = 4,
                              .staging_bytes = sizeof memory.staging[0],
                              .slot_bytes = kTileBytes,
                              .low_slots_at = 2 * kTileBytes,
@@ -54,20 +55,37 @@ uint64_t value_of(int rank, uint32_t message) { return (2 * message + rank + 1) 
 // CUDA orders a kernel with the work before and after it in its stream.
 void pass_kernel_boundary() { fence(true); }
 
-// Both sets of lines are used twice, and wiped in between.
+// The ring has four lines, and the first calls clear theirs. Rank 0 launches two windows of two
+// calls at a time, and rank 1 single calls.
 void exchange_lines(int actor) {
   if (actor == model::kCpu) return;
   act_as(0, 1);
   const int peer = 1 - actor;
-  OneShotChannel<true> channel({view, actor});
-  for (uint32_t call = 0; call < 5; ++call) {
-    store_line(channel.lines_to(peer), Line::of(value_of(actor, call), channel.flag()));
-    channel.send_stamp(peer, Stamp{call});
-    expect(channel.wait_for_stamp(peer, {Stamp{call}, {}}));
-    Line line{};
-    while (!(line = load_line(channel.lines_from(peer))).has(channel.flag())) continue;
-    expect(line.value() == value_of(peer, call));
-    channel.advance();
+  const int calls = actor == 0 ? 4 : 1;
+  const int per_window = actor == 0 ? 2 : 1;
+  for (uint32_t first = 0; first < 8; first += calls) {
+    Work works[4]{};
+    for (uint32_t call = 0; call < 4; ++call) {
+      works[call] = {.stamp = Stamp{first + call}, .end_line = call + 1};
+    }
+    OneShotChannel<true> channel({view, actor}, works, calls);
+    channel.open();
+    for (Window window{0, per_window}; window.first < calls;
+         window = {window.end, window.end + per_window}) {
+      for (int call = window.first; call < window.end; ++call) {
+        store_line(channel.line_to(peer, call, 0),
+                   Line::of(value_of(actor, first + call), channel.flag(call)));
+        channel.send_stamp(peer, call);
+      }
+      for (int call = window.first; call < window.end; ++call) {
+        expect(channel.wait_for_stamp(peer, call));
+        const Line* const place = channel.line_from(peer, call, 0);
+        Line line{};
+        while (!(line = load_line(place)).has(channel.flag(call))) continue;
+        expect(line.value() == value_of(peer, first + call));
+      }
+      channel.close(window);
+    }
   }
 }
 
@@ -183,9 +201,11 @@ void abort_on_mismatch(int actor) {
   if (actor == model::kCpu) return answer_a_failure();
   act_as(0, 1);
   const Rank rank{view, actor};
-  const OneShotChannel<true> channel(rank);
-  channel.send_stamp(1 - actor, Stamp(actor + 1));
-  expect(!channel.wait_for_stamp(1 - actor, {Stamp(actor + 1), {}}));
+  const Work work{.stamp = Stamp(actor + 1)};
+  OneShotChannel<true> channel(rank, &work, 1);
+  channel.open();
+  channel.send_stamp(1 - actor, 0);
+  expect(!channel.wait_for_stamp(1 - actor, 0));
   fail_block(rank);
   pass_kernel_boundary();
   expect(__ldcg(&memory.program_knows) == 1);
@@ -200,7 +220,7 @@ using namespace tutti;
 using namespace tutti::cuda;
 
 void reset_memory() {
-  for (State& state : memory.states) state.sequences[0] = kWipePeriod - kFirstSequence - 1;
+  for (State& state : memory.states) state.exchanges[0] = {kWipePeriod - 6, 0};
   memory.program_knows = 0;
 }
 

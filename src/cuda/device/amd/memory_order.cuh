@@ -59,8 +59,8 @@ __device__ inline void store_line_if(bool wanted, Line* place, Line line) {
   if (wanted) store_line(place, line);
 }
 
-__device__ inline void increment_if(bool wanted, unsigned long long& counter) {
-  if (wanted) atomicAdd(&counter, 1);
+__device__ inline void add_if(bool wanted, unsigned long long& counter, uint64_t amount) {
+  if (wanted) atomicAdd(&counter, amount);
 }
 
 template <bool kIsSlot>

@@ -71,10 +71,10 @@ __device__ inline void store_line_if(bool wanted, Line* place, Line line) {
       : "memory");
 }
 
-__device__ inline void increment_if(bool wanted, unsigned long long& counter) {
+__device__ inline void add_if(bool wanted, unsigned long long& counter, uint64_t amount) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %1, 0; @p red.global.add.u64 [%0], 1; }" ::"l"(&counter),
-      "r"(uint32_t(wanted))
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0; @p red.global.add.u64 [%0], %2; }" ::"l"(&counter),
+      "r"(uint32_t(wanted)), "l"(amount)
       : "memory");
 }
 

@@ -34,8 +34,8 @@ inline void store_line_if(bool wanted, Line* place, Line line) {
   if (wanted) store_line(place, line);
 }
 
-inline void increment_if(bool wanted, unsigned long long& counter) {
-  if (wanted) atomicAdd(&counter, 1);
+inline void add_if(bool wanted, unsigned long long& counter, uint64_t amount) {
+  if (wanted) atomicAdd(&counter, amount);
 }
 
 inline uint64_t load_acquire(const uint64_t& place) {

@@ -1,0 +1,62 @@
+#include "cuda/submit/one_shots.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <utility>
+#include <vector>
+
+namespace tutti::cuda {
+namespace {
+
+Work copy_of(size_t bytes) {
+  Call call{};
+  call.kind = Collective::AllGather;
+  call.type = DataType::Uint8;
+  call.count = bytes;
+  Work work{};
+  work.stamp = stamp_of(call);
+  return work;
+}
+
+void expect_window_fits(std::span<const Work> window, uint32_t first_line, OneShotGrid grid,
+                        const Geometry& geometry) {
+  EXPECT_LE(window.back().end_line - first_line, geometry.ring_lines / 2);
+  uint32_t warps = 0;
+  for (Work work : window) {
+    EXPECT_EQ(work.first_warp, warps);
+    EXPECT_GE(work.warps, 1);
+    warps += work.warps;
+    const uint32_t lines = work.end_line - std::exchange(first_line, work.end_line);
+    EXPECT_GE(lines * sizeof(uint64_t), segment_bytes_of(work.stamp));
+    // A peer may make the same call alone.
+    deal_one_shots({&work, 1}, geometry);
+    EXPECT_EQ(work.end_line, lines);
+  }
+  EXPECT_LE(warps * kWarpThreads, grid.blocks * grid.threads);
+}
+
+TEST(OneShots, EveryCallGetsWarpsAndLinesWithinItsWindow) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 2000; ++trial) {
+    SCOPED_TRACE(trial);
+    const Geometry geometry{.ranks = int(1 + random() % kMaxRanks),
+                            .blocks = int(1 + random() % 40),
+                            .ring_lines = 1024U << random() % 8};
+    const size_t largest = geometry.ring_lines / 2 * sizeof(uint64_t) >> random() % 12;
+    std::vector<Work> works(1 + random() % kMaxCallsPerLaunch);
+    for (Work& work : works) work = copy_of(random() % (largest + 1));
+    const OneShotGrid grid = deal_one_shots(works, geometry);
+    ASSERT_LE(grid.blocks, uint32_t(geometry.blocks));
+    ASSERT_LE(grid.threads, uint32_t{kOneShotThreads});
+    for (size_t first = 0; first < works.size(); first += works[first].window_calls) {
+      ASSERT_GE(works[first].window_calls, 1);
+      ASSERT_LE(first + works[first].window_calls, works.size());
+      expect_window_fits(std::span(works).subspan(first, works[first].window_calls),
+                         first == 0 ? 0 : works[first - 1].end_line, grid, geometry);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tutti::cuda
