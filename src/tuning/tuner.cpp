@@ -14,8 +14,14 @@ Cluster cluster_of(const Fabric& fabric) {
   cluster.network.bandwidth = std::max(fabric.network.bandwidth, 1.0) * cluster.nics;
   cluster.crowding = fabric.crowding;
   cluster.reaches_buffers = fabric.reaches_buffers.value_or(cluster.reaches_buffers);
-  // A GPU's sockets are served by threads of their own.
-  if (fabric.medium != Medium::CpuMemory) cluster.network.socket_bandwidth = 1e30;
+  return cluster;
+}
+
+// A GPU's sockets are served by threads of their own, which every algorithm keeps equally busy.
+// Only a Broadcast may leave all sending to one rank.
+Cluster cluster_for(Cluster cluster, Collective kind) {
+  if (cluster.medium != Medium::CpuMemory && kind != Collective::Broadcast)
+    cluster.network.socket_bandwidth = 1e30;
   return cluster;
 }
 
@@ -44,7 +50,7 @@ Tuner::Tuner(const Fabric& fabric, const Settings& settings)
     : cluster_(cluster_of(fabric)), rules_(make_rules(fabric, cluster_, settings)) {
   ChoiceTable table;
   for (const CallClass calls : kCallClasses) {
-    table[calls] = ranges_of(cluster_, rules_.calls[calls], calls.kind);
+    table[calls] = ranges_of(cluster_for(cluster_, calls.kind), rules_.calls[calls], calls.kind);
   }
   adopt(std::move(table));
 }
@@ -69,8 +75,8 @@ std::vector<Choice> Tuner::choices(Collective kind) const {
 double Tuner::predict_seconds(CallClass calls, size_t segment_bytes) const noexcept {
   if (is_point_to_point(calls.kind)) return predict_transfer_seconds(cluster_, segment_bytes);
   if (calls.kind == Collective::Barrier) return predict_seconds({Collective::AllReduce}, 0);
-  return tutti::predict_seconds(cluster_, look_up(table_[calls], segment_bytes), calls.kind,
-                                segment_bytes);
+  return tutti::predict_seconds(cluster_for(cluster_, calls.kind),
+                                look_up(table_[calls], segment_bytes), calls.kind, segment_bytes);
 }
 
 }  // namespace tutti

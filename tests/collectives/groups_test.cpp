@@ -108,6 +108,25 @@ SCENARIO(RanksGroupShortCallsDifferently, kCore & ~kGrouped3) {
   verify_grouped_unevenly(worker, small_calls(worker, number, rooted, 64 * kKiB));
 }
 
+// The other ranks make the same call each time, but the root does not.
+SCENARIO(LastCallIntoABufferWins, kThreads2 | kProcesses4 | kGpuOnly) {
+  constexpr size_t kCalls = 6;
+  constexpr size_t kCount = 1000;
+  Communicator& comm = worker.everyone();
+  Rank& rank = worker.first_rank();
+  Program program;
+  for (size_t call = 0; call < kCalls; ++call)
+    program.add({.verb = Verb::Broadcast, .count = kCount});
+  Run run(comm, program);
+  MUST(in_group([&] {
+    for (size_t call = 0; call < kCalls; ++call)
+      MUST(run.call(comm.position() == 0 ? call : kCalls - 1, rank));
+    return ncclSuccess;
+  }));
+  for (size_t call = 0; call + 1 < kCalls; ++call) run.issue({call, call + 1});
+  run.check();
+}
+
 SCENARIO(RanksGroupTransfersDifferently, kCore & ~kGrouped3) {
   const std::array verbs{Verb::Transfer};
   verify_grouped_unevenly(worker, small_calls(worker, worker.scaled(80, 10), verbs, 2 * kMiB));

@@ -75,6 +75,21 @@ SCENARIO(SmallSendsBetweenAllPairs, kCore | kBareProcesses8) {
   }
 }
 
+// As a pipeline's stages swap several tensors. They differ in how many lanes they take.
+SCENARIO(SmallSendsBetweenNeighbours, kCore) {
+  const int size = worker.world_size();
+  std::vector<Operation> group;
+  for (int turn = 0; turn < 7 * size; ++turn) {
+    Operation& transfer = group.emplace_back(random_transfer(worker, 20 * kKiB));
+    transfer.count = std::max<size_t>(transfer.count, 1);
+    transfer.root = turn % size;
+    transfer.peer = (turn + 1) % size;
+  }
+  Program program;
+  for (int repeat = 0; repeat < 3; ++repeat) program.add_group(group);
+  verify(worker.everyone(), program);
+}
+
 SCENARIO(SendsKeepTheirOrder, kCore) {
   std::vector<Operation> transfers;
   for (size_t i = 0; i < worker.scaled(60, 8); ++i) {

@@ -80,7 +80,7 @@ class OneShotChannel {
                                                        uint32_t line) {
     const Rank& rank = channel.rank_;
     const Collection collection(channel.works_[call]);
-    int absent = kNoPeer;
+    int absent = rank.index;
 #pragma unroll 1
     for (int k = collection.givers(rank.ranks()) - 1; k >= 0; --k) {
       const int peer = collection.first_giver() + k;
@@ -89,7 +89,7 @@ class OneShotChannel {
         absent = peer;
       }
     }
-    return absent != kNoPeer && gives_up_on_peer(channel, absent, call);
+    return gives_up_on_peer(channel, absent, call);
   }
 
   // One warp of the launch calls this. It also moves on the cursors of the blocks that the launch
@@ -132,23 +132,35 @@ class OneShotChannel {
     if (window.end == channel.calls_) return;
     const int stamps = channel.works_[window.end].window_calls * rank.ranks();
     for (auto index = int(lane_index()); index < stamps; index += kWarpThreads) {
-      const int peer = index % rank.ranks();
-      if (peer != rank.index) channel.send_stamp(peer, window.end + index / rank.ranks());
+      channel.send_stamp(index % rank.ranks(), window.end + index / rank.ranks());
     }
   }
 
-  // A stall or a mismatch is reported for the first call that the peer has not matched.
+  // A stall or a mismatch is reported for the first call that has one. A peer that lacks only a
+  // later call may itself be waiting in that one.
   static __device__ __noinline__ bool gives_up_on_peer(OneShotChannel channel, int peer,
                                                        int awaited_call) {
     const Rank& rank = channel.rank_;
-    for (int call = 0;; ++call) {
-      const Occasion occasion =
-          Collection(channel.works_[call]).occasion(channel.calls_ - 1 - call);
-      const Line line = load_line(channel.stamp_line(rank.index, peer, peer, call));
-      if (call < awaited_call && brings_stamp(line, channel.flag(call), occasion.stamp)) continue;
-      if (line.has(channel.flag(call))) check_stamp(rank, occasion, peer, Stamp{line.value()});
-      return should_give_up(rank, occasion, peer);
+    const auto stamp_from = [&](int writer, int call) {
+      return load_line(channel.stamp_line(rank.index, writer, writer, call));
+    };
+    const auto has_matched = [&](int writer, int call) {
+      return writer == rank.index ||
+             brings_stamp(stamp_from(writer, call), channel.flag(call), channel.works_[call].stamp);
+    };
+    int call = 0;
+    while (call < awaited_call && has_matched(peer, call)) ++call;
+    bool is_to_blame = peer != rank.index;
+    for (int other = 0; call > 0 && other < rank.ranks(); ++other) {
+      is_to_blame = is_to_blame && has_matched(other, call - 1);
     }
+    const Occasion occasion = Collection(channel.works_[call]).occasion(channel.calls_ - 1 - call);
+    // Only the last block is sure that the launch's calls have been counted.
+    if (is_to_blame && blockIdx.x == gridDim.x - 1) {
+      const Line line = stamp_from(peer, call);
+      if (line.has(channel.flag(call))) check_stamp(rank, occasion, peer, Stamp{line.value()});
+    }
+    return should_give_up(rank, occasion, is_to_blame ? peer : kNoPeer);
   }
 
   __device__ const Geometry& geometry() const { return rank_.view.geometry; }

@@ -179,12 +179,14 @@ class Columns {
   __device__ __forceinline__ void combine(DataType type, ReduceOp op, int ranks) {
     const bool adds = op == ReduceOp::Sum || op == ReduceOp::PreMulSum;
     if (adds && add_as_type<false>(type, ranks)) return;
+    if (op == ReduceOp::Sum && !is_float(type)) return add_integers(type, ranks);
     if (op == ReduceOp::Avg && add_as_type<true>(type, ranks)) return;
     for_each_tile([&](int tile) { combine_any(tile, type, op, ranks); });
     __syncwarp();
   }
 
  private:
+  static constexpr int kWords = sizeof(RowPair) / sizeof(uint64_t);
   using Scratch = std::conditional_t<kColumns == 1, Realignment, CombiningScratch>;
 
   template <int kCount>
@@ -217,9 +219,8 @@ class Columns {
     });
   }
 
-  // A pair of rows has four words of 8 bytes, and the scratch memory has room for kTiles of them.
+  // The scratch memory has room for kTiles of each column's words at a time.
   __device__ __forceinline__ void combine_any(int tile, DataType type, ReduceOp op, int ranks) {
-    constexpr int kWords = sizeof(RowPair) / sizeof(uint64_t);
     auto& terms = shared_by_warp<CombiningScratch>().terms;
     uint64_t words[kColumns][kWords];
 #pragma unroll
@@ -259,6 +260,28 @@ class Columns {
     for_each_tile([&](int tile) {
       add_vectors(tile, &RowPair::lower);
       add_vectors(tile, &RowPair::upper);
+    });
+  }
+
+  // One addition serves any width, if no carry may leave an element's top bit.
+  __device__ __forceinline__ void add_integers(DataType type, int ranks) {
+    const uint64_t tops = width_of(type) == 1   ? 0x8080808080808080U
+                          : width_of(type) == 4 ? 0x8000000080000000U
+                                                : 0;
+    for_each_tile([&](int tile) {
+      uint64_t sums[kWords];
+      memcpy(sums, &rows_[0][tile], sizeof sums);
+#pragma unroll
+      for (int rank = 1; rank < kColumns; ++rank) {
+        if (rank > kColumns / 2 && rank >= ranks) break;
+        uint64_t terms[kWords];
+        memcpy(terms, &rows_[rank][tile], sizeof terms);
+#pragma unroll
+        for (int k = 0; k < kWords; ++k) {
+          sums[k] = ((sums[k] & ~tops) + (terms[k] & ~tops)) ^ ((sums[k] ^ terms[k]) & tops);
+        }
+      }
+      memcpy(&rows_[0][tile], sums, sizeof sums);
     });
   }
 

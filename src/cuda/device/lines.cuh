@@ -97,7 +97,9 @@ class ThreadLines {
     return is_preloaded_ && line == first_ ? low_ | uint64_t{high_} << 32 : load(buffer, 0, line);
   }
 
+  __device__ void drop_results() { drops_results_ = true; }
   __device__ void store(std::byte* buffer, int segment, uint32_t line, uint64_t value) const {
+    if (drops_results_) return;
     store_user<kFit>(buffer + segment * bytes_ + offset(line), bytes_ - offset(line), value);
   }
 
@@ -106,7 +108,7 @@ class ThreadLines {
 
   uint32_t bytes_, stride_, first_;
   uint32_t low_ = 0, high_ = 0;
-  bool is_preloaded_ = false;
+  bool is_preloaded_ = false, drops_results_ = false;
 };
 
 }  // namespace tutti::cuda

@@ -17,7 +17,8 @@ __device__ __forceinline__ int call_of_warp(const Work* works, Window window) {
   return call;
 }
 
-// A block's last threads each take one call's stamp for one peer, from the last call backwards.
+// A block's last threads each take one call's stamp for one peer, from the last call backwards. In
+// a group that includes the rank itself, which keeps its blocks within two windows of each other.
 template <bool kIsAlone, typename Visit>
 __device__ __forceinline__ bool for_each_stamp(const Rank& rank, Window calls, Visit&& visit) {
   const int stamps = (calls.end - calls.first) * rank.ranks();
@@ -25,7 +26,7 @@ __device__ __forceinline__ bool for_each_stamp(const Rank& rank, Window calls, V
   for (auto index = int(blockDim.x - 1 - threadIdx.x); index < stamps; index += int(blockDim.x)) {
     const int calls_back = kIsAlone ? 0 : index / rank.ranks();
     const int peer = index - calls_back * rank.ranks();
-    if (peer != rank.index && !visit(peer, calls.end - 1 - calls_back)) return false;
+    if ((!kIsAlone || peer != rank.index) && !visit(peer, calls.end - 1 - calls_back)) return false;
     if (kIsAlone) break;
   }
   return true;
@@ -55,6 +56,7 @@ __device__ __forceinline__ void run_calls(const Batch<kCapacity>& batch) {
                          window.end};
     const bool has_stamps = threads_after < (awaited.end - awaited.first) * rank.ranks();
     typename Data::Lines lines = Data::lines_of(work, seat);
+    if (!kIsAlone && work.output == nullptr) lines.drop_results();
     const auto preload = lines.plan_preload(has_data, work.input);
     if (window.first == 0) {
       //  This never holds. It makes ptxas work these out while the kernel before still runs.
@@ -154,6 +156,12 @@ extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultipro
     tutti_one_shot_batch(const __grid_constant__ Batch<kBatchCapacity> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<Exchange>(batch);
+}
+
+extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
+    tutti_among_few_batch(const __grid_constant__ Batch<kBatchCapacity> argument) {
+  const auto& batch = TUTTI_IN_PLACE(argument);
+  run_among_few<false>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)

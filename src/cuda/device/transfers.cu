@@ -229,29 +229,35 @@ __device__ __noinline__ bool enter_only_pass(const TransferBatch& batch) {
   return !any_in_warp(pass.rank().poison() != 0) && enter_pass(pass);
 }
 
-// Each warp takes one lane of one transfer. A Send to the rank itself comes just before its Recv.
-__device__ __forceinline__ bool move_parcel(const TransferBatch& batch) {
+// Each warp takes one lane of one route. A Send to the rank itself comes just before its Recv.
+__device__ __forceinline__ bool move_parcels(const TransferBatch& batch) {
   const Sheet& sheet = batch.sheets[0];
   const uint32_t flow = uniform(warp_index());
-  const uint32_t route = flow % sheet.routes;
   const uint32_t lane = flow / sheet.routes;
-  const Transfer& transfer = batch.transfers[route];
-  if (lane >= transfer.lanes) return true;
-  Parcel parcel({batch.view, sheet.rank}, transfer, lane);
-  if (transfer.peer != sheet.rank) return transfer.sends ? parcel.send() : parcel.receive();
-  return transfer.sends || parcel.receive_from(batch.transfers[route - 1]);
+#pragma unroll 1
+  for (uint32_t index = flow % sheet.routes; index != Transfer::kNone;
+       index = batch.transfers[index].next) {
+    const Transfer& transfer = batch.transfers[index];
+    if (lane >= transfer.lanes) continue;
+    Parcel parcel({batch.view, sheet.rank}, transfer, lane);
+    if (transfer.peer == sheet.rank)
+      return transfer.sends || parcel.receive_from(batch.transfers[index - 1]);
+    if (!(transfer.sends ? parcel.send() : parcel.receive())) return false;
+    __syncwarp();  // The first lane has moved the cursor.
+  }
+  return true;
 }
 
 }  // namespace
 
-// For one rank's small transfers within the host, of which no two share a route.
+// For one rank's small transfers within the host.
 extern "C" __global__ void __launch_bounds__(kMostBlockThreads, 1)
     tutti_parcels(const __grid_constant__ TransferBatch argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   if (batch.view.is_warm_up()) return;
   follow_previous_kernel();
   if (batch.is_brief) let_next_kernel_start();
-  const bool is_well = any_in_warp(enters_pass()) ? enter_only_pass(batch) : move_parcel(batch);
+  const bool is_well = any_in_warp(enters_pass()) ? enter_only_pass(batch) : move_parcels(batch);
   if (__syncthreads_and(int(is_well)) == 0) fail_pass(batch);
 }
 

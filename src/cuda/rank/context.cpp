@@ -68,6 +68,7 @@ Context::Context(const Binding& binding, uint64_t id)
               load_kernel(one_shot, "tutti_sum_4"),
               load_kernel(one_shot, "tutti_sum_8"),
               load_kernel(one_shot, "tutti_one_shot_batch"),
+              load_kernel(one_shot, "tutti_among_few_batch"),
               load_kernel(one_shot, "tutti_sum_batch"),
               load_kernel(load_module(tutti_unrolled_image), "tutti_unrolled"),
               load_kernel(load_module(tutti_bulk_image), "tutti_bulk"),

@@ -17,6 +17,7 @@ enum class Kernel {
   Sum4,
   Sum8,
   OneShotBatch,
+  AmongFewBatch,
   SumBatch,
   Unrolled,
   Bulk,

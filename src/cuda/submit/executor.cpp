@@ -64,11 +64,15 @@ bool is_in_known_allocation(const void* buffer) noexcept {
 }
 
 // How many threads of a rank's kernels may be on the GPU at once without crowding out a peer's.
-// Across hosts, ranks that share a GPU may have others beside them that are not of their crew.
-int room_for_threads(const Context& context, const Placement& placement, RankSet crew) noexcept {
+// Where ranks share a GPU, the program's next kernel could fill it, so none may start early.
+// Threads that stand in for a GPU each are the exception, unless the GPU may also hold ranks of
+// other hosts.
+int room_for_threads(const Context& context, const Placement& placement, RankSet crew,
+                     const Settings& settings) noexcept {
   const int sharers = std::popcount(crew);
   if (sharers == 1) return context.multiprocessors() * kMostBlockThreads;
-  return placement.spans_hosts() ? 0 : context.free_threads() / sharers;
+  const bool stands_in = settings.gpu_wait == GpuWait::Kernel && !placement.spans_hosts();
+  return stands_in ? context.free_threads() / sharers : 0;
 }
 
 }  // namespace
@@ -85,7 +89,7 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
       regions_(*island_, context, view_.state_of(island_->rank())->regions),
       encoder_(*island_, view_, placement_, std::move(*surroundings.tuner),
                std::move(surroundings.plans), surroundings.plain_buffers, regions_,
-               room_for_threads(context, placement_, crew_->members())),
+               room_for_threads(context, placement_, crew_->members(), settings)),
       // Where it takes page faults to reach malloc's memory, passing some is a mistake.
       reaches_pageable_memory_(
           driver::attribute_of(context.device(), driver::Attribute::UsesHostPageTables) != 0),

@@ -22,7 +22,7 @@ bool conflict(const Call& a, const Call& b, int ranks) noexcept {
   return writes_into(a, b) || writes_into(b, a);
 }
 
-// A repeat of a one-shot only writes the same bytes to the output again.
+// Benchmarks repeat a call within a group. Only the last of such one-shots writes its result.
 bool repeats(const Call& a, const Call& b, int ranks) noexcept {
   return a.input == b.input && a.output == b.output && stamp_of(a) == stamp_of(b) &&
          a.op != ReduceOp::PreMulSum &&
@@ -79,6 +79,30 @@ Kernel lone_one_shot(const Call& call, const View& view) noexcept {
   return call.kind == Collective::AllReduce ? for_ranks(Kernel::Sum2, view) : Kernel::AmongFew;
 }
 
+Kernel kernel_for_one_shots(std::span<const RankCalls> ranks, size_t first, size_t count) noexcept {
+  size_t sums = 0;
+  bool are_whole = true;
+  for (const RankCalls& rank : ranks) {
+    for (const Call* call : rank.calls.subspan(first, count)) {
+      if (!is_common(*call, rank.encoder->view())) return Kernel::OneShotBatch;
+      sums += size_t(call->kind == Collective::AllReduce);
+      are_whole &= call->segment_bytes() % sizeof(uint64_t) == 0;
+    }
+  }
+  if (sums == ranks.size() * count) return Kernel::SumBatch;
+  return are_whole ? Kernel::AmongFewBatch : Kernel::OneShotBatch;
+}
+
+// Two calls of a launch have one output only if the later repeats the earlier.
+void drop_repeated_outputs(std::span<Work> works) noexcept {
+  for (auto work = works.begin(); work != works.end(); ++work) {
+    const auto is_repeat = [&](const Work& later) {
+      return later.output == work->output && later.stamp == work->stamp;
+    };
+    if (std::any_of(work + 1, works.end(), is_repeat)) work->output = nullptr;
+  }
+}
+
 size_t larger_buffer_bytes(const Call& call, const View& view) noexcept {
   return std::max(input_bytes(call, view.whole_ranks), output_bytes(call, view.whole_ranks));
 }
@@ -117,6 +141,13 @@ void upload_plan(const LaunchSite& site, const Encoder& encoder, const EncodedPl
   }
 }
 
+// The driver's copy may use the whole GPU, which a kernel that waits for peers must not.
+void copy_alone(const LaunchSite& site, const Call& call) {
+  if (call.input == call.output || call.segment_bytes() == 0) return;
+  driver::check(driver::runtime().copy(call.output, call.input, call.segment_bytes(), site.stream),
+                "copying a buffer");
+}
+
 // The first call has been encoded. False if one of the calls needs the bulk kernel.
 bool launch_unrolled(const LaunchSite& site, const Encoder& encoder,
                      std::span<const Call* const> calls, const Work& first_work,
@@ -152,7 +183,6 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
   uint32_t passes = 0;
   size_t bytes = 0;
   bool offers_buffers = false;
-  bool are_common_sums = true;
   Work* work = batch.works;
   for (const RankCalls& rank : ranks) {
     const std::span<const Call* const> calls = rank.calls.subspan(first, count);
@@ -165,15 +195,16 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
                                           : std::min(waits + shape.waits, kMostPlanPasses);
       bytes += larger_buffer_bytes(*call, lead.view());
       offers_buffers |= work->offers_buffers();
-      are_common_sums &= call->kind == Collective::AllReduce && is_common(*call, lead.view());
       grid.threads = std::max(grid.threads, shape.threads);
       grid.blocks = std::max<uint32_t>(grid.blocks, work++->blocks);
     }
     passes = std::max(passes, waits);
     if (path == Shape::Path::Large && count > 1)
       deal_blocks({work - count, count}, calls, geometry);
-    if (path == Shape::Path::OneShot)
+    if (path == Shape::Path::OneShot) {
       grid = grid_for_one_shots({work - count, count}, ranks.size(), geometry);
+      drop_repeated_outputs({work - count, count});
+    }
   }
   if (path == Shape::Path::Large) {
     grid.blocks = uint32_t(geometry.blocks);
@@ -185,9 +216,8 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
                        ? lead.is_brief_one_shot(grid)
                        : !offers_buffers && lead.is_brief(grid, bytes / ranks.size());
   batch.last_pass = uint16_t(passes);
-  const Kernel kernel = path != Shape::Path::OneShot ? Kernel::Bulk
-                        : are_common_sums            ? Kernel::SumBatch
-                                                     : Kernel::OneShotBatch;
+  const Kernel kernel =
+      path == Shape::Path::OneShot ? kernel_for_one_shots(ranks, first, count) : Kernel::Bulk;
   for (uint32_t pass = 0; pass <= passes; ++pass) {
     batch.pass = uint16_t(pass);
     if (pass > 0) site.wait_at_gate(lead, kRoundGate);
@@ -202,6 +232,11 @@ void launch_collectives(const LaunchSite& site, std::span<const RankCalls> ranks
   for (size_t first = 0, count = 0; first < ranks[0].calls.size(); first += count) {
     Batch<1> lone{site.view_of(lead), 1, 0, 0, false, {}};
     const Call& call = *ranks[0].calls[first];
+    if (lone.view.whole_ranks == 1 && call.op != ReduceOp::PreMulSum) {
+      copy_alone(site, call);
+      count = 1;
+      continue;
+    }
     const Shape shape = lead.encode(call, lone.works[0]);
     count = shape.shares_launch ? count_sharers(ranks, first, shape.path) : 1;
     if (ranks.size() == 1 && shape.phases != nullptr) {

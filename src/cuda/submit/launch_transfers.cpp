@@ -151,7 +151,7 @@ class TransferGroup {
   bool are_parcels(const Encoder& lead, const Grid& grid) const {
     const Sheet& sheet = sheets_[0];
     const size_t spare_warp = size_t{grid.blocks} * (grid.threads / kWarpThreads - 1);
-    if (sheets_.size() > 1 || sheet.count != sheet.routes || sheet.count > kInlineTransfers ||
+    if (sheets_.size() > 1 || sheet.remote_routes > 0 || sheet.count > kInlineTransfers ||
         size_t{sheet.routes} * sheet.lanes > spare_warp) {
       return false;
     }
@@ -160,7 +160,8 @@ class TransferGroup {
       if (transfer.protocol == Protocol::Simple) return false;
       if (transfer.peer == sheet.rank) {
         const size_t other = transfer.sends ? index + 1 : index - 1;
-        if (other >= transfers_.size() || transfers_[other].peer != sheet.rank ||
+        if (transfer.next != Transfer::kNone || other >= transfers_.size() ||
+            transfers_[other].peer != sheet.rank ||
             !stamps_agree(transfers_[other].stamp, transfer.stamp)) {
           return false;
         }
