@@ -49,11 +49,8 @@ uint32_t count_ring_lines(const Placement& placement) {
   constexpr size_t kMostLinesPerBlock = 4096;
   constexpr size_t kLeastLines = kCallRing * 128 / sizeof(Line);
   const auto ranks = size_t(placement.ranks());
-  const size_t bytes = std::min((ranks == 1   ? 1
-                                 : ranks <= 4 ? 4
-                                              : 3) *
-                                    kMebibyte / ranks,
-                                kCachedBytes / ranks / size_t(placement.most_in_context));
+  const size_t for_all = ranks == 1 ? kMebibyte : (ranks <= 4 ? 8 : 3) * kMebibyte;
+  const size_t bytes = std::min(for_all, kCachedBytes / size_t(placement.most_in_context)) / ranks;
   return uint32_t(std::bit_floor(
       std::clamp(bytes / sizeof(Line), kLeastLines, kMostLinesPerBlock * placement.blocks)));
 }
@@ -143,7 +140,8 @@ int transfer_blocks(const Placement& placement) noexcept {
 // On a time-sliced GPU, every turn should find a lot to do.
 NetworkArea::NetworkArea(const Placement& placement) noexcept
     : slots(placement.spans_hosts() ? std::max(4096, 2 * most_links(placement.whole_ranks)) : 0),
-      bytes(round_up(std::max((placement.gated ? 64 : 32) * kMebibyte, slots * kTileBytes),
+      bytes(round_up(std::max((placement.gated ? 64 : 32) * kMebibyte,
+                              slots * kTileBytes),
                      kGpuPageBytes)) {}
 
 }  // namespace tutti::cuda
