@@ -49,6 +49,8 @@ class Stopwatch {
   };
 
   void end_stall() noexcept;
+  Nanoseconds part_of(const Share& share, Nanoseconds time) const noexcept;
+  void report_waiting(Nanoseconds in_all) noexcept;
   void account() noexcept;
   Nanoseconds add_moving(const Share& share, Nanoseconds time) const noexcept;
   void note_events(Nanoseconds now) const noexcept;
@@ -56,10 +58,11 @@ class Stopwatch {
   Statistics& statistics_;
   std::array<Share, 64> shares_{};  // Calls of yet other kinds and sizes go untimed.
   size_t used_ = 0;
+  std::array<uint64_t, 3> strand_weights_{};
   Nanoseconds started_ = 0;
   Stall stall_, longest_;
   Nanoseconds in_long_stalls_ = 0;
-  Nanoseconds reported_ = 0;  // What the statistics already hold of this group's time in calls.
+  Nanoseconds reported_ = 0;  // What the statistics already hold of this group's waiting.
 };
 
 }  // namespace tutti

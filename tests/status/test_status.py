@@ -63,6 +63,15 @@ class Live(StatusCase):
         self.assertIn(f"Look at: rank 3 (host node1, pid {self.pids[3]})", result.stdout)
         self.assertIn("Last calls of rank 1", result.stdout)
 
+    def test_counts_a_wait_before_it_ends(self) -> None:
+        self.start(1, "skip")
+
+        def has_waited(job: Report) -> bool:
+            rows = job["communicators"][0]["ranks"][0]["statistics"]
+            return bool(sum(row["waiting_seconds"] for row in rows) > 1)
+
+        self.assertEqual(self.await_job(self.launcher.pid, has_waited)["look_at"][0]["rank"], 3)
+
     def test_works_on_a_stopped_rank_and_leaves_the_job_well(self) -> None:
         self.start(2, "loop")
         os.kill(self.pids[1], signal.SIGSTOP)

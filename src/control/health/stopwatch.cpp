@@ -24,12 +24,14 @@ size_t strand_of(Collective kind) noexcept {
 
 void Stopwatch::add(Collective kind, size_t segment_bytes) noexcept {
   Statistics::Row* const row = &statistics_.row(kind, segment_bytes);
+  if (used_ == 0) strand_weights_ = {};
   size_t index = 0;
   while (index < used_ && shares_[index].row != row) ++index;
   if (index == shares_.size()) return;
   if (index == used_) shares_[used_++] = {row, kind, 0, 0};
   ++shares_[index].calls;
   shares_[index].bytes += segment_bytes;
+  strand_weights_[strand_of(kind)] += segment_bytes + 1;
 }
 
 void Stopwatch::note_stall(Nanoseconds since, Nanoseconds now) noexcept {
@@ -40,10 +42,22 @@ void Stopwatch::note_stall(Nanoseconds since, Nanoseconds now) noexcept {
   }
   stall_.until = now;
   // A wait may last for minutes, and shows while it does.
-  if (const Nanoseconds known = in_long_stalls_ + stall_.length();
-      known - reported_ >= kLongStall) {
-    statistics_.add_time_in_calls(known - std::exchange(reported_, known));
+  const Nanoseconds known = in_long_stalls_ + stall_.length();
+  if (stall_.length() >= kLongStall && known - reported_ >= kLongStall) report_waiting(known);
+}
+
+// A strand's time is divided among its calls by size.
+Nanoseconds Stopwatch::part_of(const Share& share, Nanoseconds time) const noexcept {
+  return Nanoseconds(double(time) * double(share.bytes + share.calls) /
+                     double(strand_weights_[strand_of(share.kind)]));
+}
+
+void Stopwatch::report_waiting(Nanoseconds in_all) noexcept {
+  const Nanoseconds more = in_all - std::exchange(reported_, in_all);
+  for (const Share& share : std::span(shares_).first(used_)) {
+    share.row->waiting.fetch_add(part_of(share, more), std::memory_order_relaxed);
   }
+  statistics_.add_time_in_calls(more);
 }
 
 void Stopwatch::end_stall() noexcept {
@@ -56,19 +70,14 @@ void Stopwatch::account() noexcept {
   end_stall();
   const Nanoseconds waiting = std::max(in_long_stalls_, longest_.length());
   const Nanoseconds moving = std::max<Nanoseconds>(now - started_ - waiting, 1);
-  const auto shares = std::span(shares_).first(used_);
-  const auto weight_of = [](const Share& share) { return double(share.bytes + share.calls); };
-  std::array<double, 3> weights{};
-  for (const Share& share : shares) weights[strand_of(share.kind)] += weight_of(share);
+  report_waiting(waiting);
+  if (started_ == 0) return;
   std::array<Nanoseconds, 3> moved{};
-  for (const Share& share : shares) {
-    const double part = weight_of(share) / weights[strand_of(share.kind)];
-    share.row->waiting.fetch_add(Nanoseconds(part * double(waiting)), std::memory_order_relaxed);
-    if (started_ != 0)
-      moved[strand_of(share.kind)] += add_moving(share, Nanoseconds(part * double(moving)));
+  for (const Share& share : std::span(shares_).first(used_)) {
+    moved[strand_of(share.kind)] += add_moving(share, part_of(share, moving));
   }
-  statistics_.add_time_in_calls(waiting + std::ranges::max(moved) - reported_);
-  if (started_ != 0 && used_ != 0 && statistics_.is_recorded()) note_events(now);
+  statistics_.add_time_in_calls(std::ranges::max(moved));
+  if (used_ != 0 && statistics_.is_recorded()) note_events(now);
 }
 
 // The calls that went untimed are taken to be as quick as the quicker of the timed ones around
