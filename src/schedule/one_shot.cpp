@@ -97,7 +97,9 @@ SliceProfile one_shot_profile(const Workload& load) {
   if (!load.has_root()) return kHierarchical.profile(load);
   const double others = load.hosts - 1;
   const SliceWork work{others, others, load.pattern.reduces ? load.locals + load.hosts : 2};
-  return {1, 1, 1, work, work, 1, work.copies, true, others / load.hosts};
+  SliceProfile profile{1, 1, 1, work, work, 1, work.copies, true, others / load.hosts};
+  if (load.pattern.reduces) profile.copies_of_mean_host = 1.5 * load.locals;
+  return profile;
 }
 
 }  // namespace

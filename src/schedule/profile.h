@@ -29,7 +29,8 @@ struct SliceProfile {
   double sent_by_mean_host = busiest.carried;  // Network messages.
   double pipelined_hops = 0;  // A second chain of network hops, which the path's work overlaps.
   bool fans_in = true;        // Several hosts send into one link at a time.
-  bool has_owners = false;    // Half of a rank's messages are about a part that it combines.
+  double copies_of_mean_host = 0;  // If not 0, a root is far busier than the ranks of other hosts.
+  bool has_owners = false;         // Half of a rank's messages are about a part that it combines.
 };
 
 // The size counts only where it is too small to give every part some data.

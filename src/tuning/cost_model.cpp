@@ -141,7 +141,9 @@ class PipelineModel {
     const double locals = double(cluster_.ranks) / cluster_.hosts;
     const double gateways = std::min(profile_.gateways, locals);
     const double copies =
-        gateways * profile_.busiest.copies + (locals - gateways) * profile_.copies_elsewhere;
+        profile_.copies_of_mean_host > 0
+            ? profile_.copies_of_mean_host
+            : gateways * profile_.busiest.copies + (locals - gateways) * profile_.copies_elsewhere;
     const double of_host =
         2 * profile_.sent_by_mean_host * (handling + local_.context_switch) + copies * copying;
     const double turns = profile_.flows ? 1 : profile_.network_hops + profile_.local_hops;

@@ -17,11 +17,20 @@ Cluster cluster_of(const Fabric& fabric) {
   return cluster;
 }
 
-// A GPU's sockets are served by threads of their own, which every algorithm keeps equally busy.
-// Only a Broadcast may leave all sending to one rank.
 Cluster cluster_for(Cluster cluster, Collective kind) {
+  LinkCosts& network = cluster.network;
+  // A GPU's sockets are served by threads of their own, which every algorithm keeps equally busy.
+  // Only a Broadcast may leave all sending to one rank.
   if (cluster.medium != Medium::CpuMemory && kind != Collective::Broadcast)
-    cluster.network.socket_bandwidth = 1e30;
+    network.socket_bandwidth = 1e30;
+  // An exchange that kept a core busy has measured that core, and the link is faster. Where ranks
+  // share cores, sums would otherwise send more bytes in all to spare a link that needs no sparing.
+  constexpr double kBusyShare = 0.7;
+  constexpr double kGuessedSpeedup = 4;
+  if (cluster.crowding > 1 && pattern_of(kind).reduces &&
+      2 * network.bandwidth / cluster.nics >= kBusyShare * network.socket_bandwidth) {
+    network.bandwidth *= kGuessedSpeedup;
+  }
   return cluster;
 }
 
