@@ -159,6 +159,10 @@ struct Geometry {
   uint32_t plans_at = 0;
 
   constexpr uint32_t in_ring(uint32_t line) const { return line & (ring_lines - 1); }
+  // The dynamic shared memory of the bulk and transfer kernels.
+  constexpr uint32_t shared_bytes(uint32_t block_threads) const {
+    return block_threads / kWarpThreads * warp_shared_bytes;
+  }
   constexpr int warps() const { return blocks * threads / kWarpThreads; }
   constexpr int warps_for(Protocol protocol) const {
     return protocol == Protocol::LL && warps() > kMostLowLatencyWarps ? kMostLowLatencyWarps

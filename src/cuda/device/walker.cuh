@@ -125,7 +125,7 @@ class Walker {
   struct Condition {
     const void* word = nullptr;
     uint64_t value = 0;
-    uint64_t* mirror = nullptr;  // Where to pass the news on to the channel's other warps.
+    SlotMirror* mirror = nullptr;  // Where the channel's first warp passes the news on.
   };
 
   __device__ const Geometry& geometry() const { return batch_.view.geometry; }
@@ -344,42 +344,56 @@ class Walker {
       condition.value -= 2;
       if (message < 2) condition = {&walk_.page->retired, first_number() + walk_.cursor.call};
     }
-    // A warp that has parked is woken by its proxy, and never by another warp of its rank.
-    if (batch_.view.gated) return condition;
-    if (walk_.seat != 0) {
-      condition.word = &mirror_of(slot).seen;
-    } else if (warps_in_slice() > 1) {
-      condition.mirror = &mirror_of(slot).seen;
-    }
+    if (warps_in_slice() > 1) condition.mirror = &mirror_of(slot);
     return condition;
   }
 
+  // Of the call at hand. It is never 0.
+  __device__ uint32_t pass_name() const {
+    return uint32_t(batch_.pass + 1) << 8 | walk_.cursor.call;
+  }
+
   // Each load pairs with the far end's store in close_move, or with the proxy's.
+  __device__ __forceinline__ bool holds(const OperandCode& code, const Condition& condition,
+                                        bool trusts_mirror) const {
+    if (code.place == Place::ToPeer) {
+      const uint32_t freed = load_acquire(*static_cast<const uint32_t*>(condition.word));
+      queues()[code.index].freed = freed;
+      return has_reached(freed, uint32_t(condition.value));
+    }
+    SlotMirror* const mirror = condition.mirror;
+    const bool follows = mirror != nullptr && walk_.seat != 0;
+    const void* const word = follows && trusts_mirror ? &mirror->seen : condition.word;
+    const bool has_come = load_acquire(*static_cast<const uint64_t*>(word)) == condition.value;
+    if (mirror == nullptr || follows) return has_come;
+    if (has_come) {
+      fence(false);
+      store_relaxed(mirror->seen, condition.value);
+    }
+    if (batch_.view.gated) store_relaxed(mirror->missed_in, has_come ? 0 : pass_name());
+    return has_come;
+  }
+
+  // A parked warp is woken only for what its proxy does after the pass has started. So before it
+  // parks, either it or its channel's first warp must have looked at the proxy's word in this pass.
   __device__ __forceinline__ Outcome await(const OperandCode& code,
                                            const Condition& condition) const {
     const bool is_remote = code.place == Place::FromNetwork || code.place == Place::ToNetwork;
     const int peer = is_remote ? kNoPeer : code.index;
-    return wait_in_warp(
-        may_park(), condition.word == nullptr,
-        [&] {
-          if (code.place == Place::ToPeer) {
-            const uint32_t freed = load_acquire(*static_cast<const uint32_t*>(condition.word));
-            queues()[peer].freed = freed;
-            return has_reached(freed, uint32_t(condition.value));
-          }
-          if (load_acquire(*static_cast<const uint64_t*>(condition.word)) != condition.value) {
-            return false;
-          }
-          if (condition.mirror != nullptr) {
-            fence(false);
-            store_relaxed(*condition.mirror, condition.value);
-          }
-          return true;
-        },
-        [&](bool parks) {
-          note_parking(peer, parks);
-          return should_give_up(rank_, walk_.move.occasion, peer);
-        });
+    bool is_ready = condition.word == nullptr;
+#pragma unroll 1
+    for (bool trusts_mirror = true;; trusts_mirror = false) {
+      const Outcome outcome = wait_in_warp(
+          may_park(), is_ready, [&] { return is_ready = holds(code, condition, trusts_mirror); },
+          [&](bool parks) {
+            note_parking(peer, parks);
+            return should_give_up(rank_, walk_.move.occasion, peer);
+          });
+      if (outcome != Outcome::Parked || !trusts_mirror) return outcome;
+      const bool is_unsure = !is_ready && condition.mirror != nullptr &&
+                             load_relaxed(condition.mirror->missed_in) != pass_name();
+      if (!any_in_warp(is_unsure)) return outcome;
+    }
   }
 
   // False if a wait for flags failed.

@@ -208,7 +208,7 @@ void launch_batch(const LaunchSite& site, std::span<const RankCalls> ranks, size
   }
   if (path == Shape::Path::Large) {
     grid.blocks = uint32_t(geometry.blocks);
-    grid.shared_bytes = grid.threads / kWarpThreads * geometry.warp_shared_bytes;
+    grid.shared_bytes = geometry.shared_bytes(grid.threads);
   } else if (path == Shape::Path::Rounds && count > 1) {
     grid.blocks = std::min<uint32_t>(count, geometry.blocks);
   }

@@ -200,9 +200,8 @@ class TransferGroup {
       std::copy(transfers_.begin(), transfers_.end(), batch.transfers);
     }
     const Kernel kernel = are_parcels(lead, grid) ? Kernel::Parcels : Kernel::Transfer;
-    if (kernel == Kernel::Transfer) {
-      grid.shared_bytes = grid.threads / kWarpThreads * batch.view.geometry.warp_shared_bytes;
-    }
+    if (kernel == Kernel::Transfer)
+      grid.shared_bytes = batch.view.geometry.shared_bytes(grid.threads);
     // A stream is woken only when a piece can move, so one pass per piece is enough.
     batch.last_pass = uint16_t(batch.view.gated ? std::min(waits_, kMostPasses) : 0);
     for (batch.pass = 0; batch.pass <= batch.last_pass; ++batch.pass) {
