@@ -99,9 +99,8 @@ constexpr SettingRow kSettingRows[] = {
     {"TUTTI_TUNING_FILE", kTextForm, kField<&Settings::tuning_file>, kPerRank, "none",
      "A table from tutti tune, whose measured choices replace the cost model's."},
     {"TUTTI_SECRET", kSecretForm, kField<&Settings::secret>, kPerRank, "the user's key",
-     "What a rank must know to join where no unique id is passed around. The value none lets "
-     "anyone "
-     "join. It is never printed."},
+     "What a rank must know to join where no unique id is passed around. "
+     "The value none lets anyone join. It is never printed."},
     {"TUTTI_ENCRYPT", kFlagForm, kField<&Settings::encrypt>, kShared, "0",
      "1 encrypts and authenticates data between hosts, as ncclSetEncryption does."},
 

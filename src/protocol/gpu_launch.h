@@ -45,8 +45,8 @@ struct Work {
   };
   int16_t input_region, output_region;
   union {
-    uint16_t blocks;        // For rounds and work in place.
-    uint16_t window_calls;  // For the one-shot that opens a window.
+    uint16_t blocks;      // For rounds and work in place.
+    uint16_t trip_calls;  // For the one-shot that opens a trip.
   };
   uint8_t first_block;  // For work in place, where calls share a launch.
   uint8_t rank;
@@ -60,7 +60,7 @@ struct Work {
   uint16_t warps;  // Also of a one-shot.
   union {
     uint16_t piece_bytes;
-    uint16_t first_warp;  // One-shot: among those of its window.
+    uint16_t first_warp;  // One-shot: among those of its trip.
   };
 
   constexpr bool offers_buffers() const {

@@ -62,7 +62,7 @@ struct alignas(8) ExchangeCursor {
   uint32_t calls, lines;
 };
 
-// One-shot flags repeat after 2^31 calls, so the windows that end in the last calls of each period
+// One-shot flags repeat after 2^31 calls, so the trips that end in the last calls of each period
 // clear the lines that they have used. That takes them round the whole ring.
 #ifndef TUTTI_WIPE_PERIOD
 #define TUTTI_WIPE_PERIOD (1U << 24)
@@ -263,8 +263,8 @@ struct alignas(128) State {
   uint32_t finished_blocks;
   uint32_t ended[kMaxBlocks];
 
-  // By its first call, how many blocks have read a window of one-shots.
-  uint32_t closed_windows[kMaxCallsPerLaunch];
+  // By its first call, how many blocks have read a trip of one-shots.
+  uint32_t closed_trips[kMaxCallsPerLaunch];
 
   // By rank and peer. The ranks of one context all use the first one's.
   uint32_t claimed_tiles[kMaxRanks][kMaxRanks];

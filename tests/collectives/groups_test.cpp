@@ -96,7 +96,7 @@ SCENARIO(RanksGroupCollectivesDifferently, kCore & ~kGrouped3) {
                           small_calls(worker, worker.scaled(60, 8), kPlainVerbs, 512 * kKiB));
 }
 
-// A group's one-shots make their trips in windows, while a peer may take them one by one.
+// A group's one-shots share their trips, while a peer may take them one by one.
 SCENARIO(RanksGroupShortCallsDifferently, kCore & ~kGrouped3) {
   const size_t number = worker.scaled(200, 50);
   verify_grouped_unevenly(worker, small_calls(worker, number, kPlainVerbs, 6 * kKiB));

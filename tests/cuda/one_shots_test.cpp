@@ -19,11 +19,11 @@ Work copy_of(size_t bytes) {
   return work;
 }
 
-void expect_window_fits(std::span<const Work> window, uint32_t first_line, OneShotGrid grid,
-                        const Geometry& geometry) {
-  EXPECT_LE(window.back().end_line - first_line, geometry.ring_lines / 2);
+void expect_trip_fits(std::span<const Work> trip, uint32_t first_line, OneShotGrid grid,
+                      const Geometry& geometry) {
+  EXPECT_LE(trip.back().end_line - first_line, geometry.ring_lines / 2);
   uint32_t warps = 0;
-  for (Work work : window) {
+  for (Work work : trip) {
     EXPECT_EQ(work.first_warp, warps);
     EXPECT_GE(work.warps, 1);
     warps += work.warps;
@@ -36,7 +36,7 @@ void expect_window_fits(std::span<const Work> window, uint32_t first_line, OneSh
   EXPECT_LE(warps * kWarpThreads, grid.blocks * grid.threads);
 }
 
-TEST(OneShots, EveryCallGetsWarpsAndLinesWithinItsWindow) {
+TEST(OneShots, EveryCallGetsWarpsAndLinesWithinItsTrip) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 2000; ++trial) {
     SCOPED_TRACE(trial);
@@ -49,11 +49,11 @@ TEST(OneShots, EveryCallGetsWarpsAndLinesWithinItsWindow) {
     const OneShotGrid grid = deal_one_shots(works, geometry);
     ASSERT_LE(grid.blocks, uint32_t(geometry.blocks));
     ASSERT_LE(grid.threads, uint32_t{kOneShotThreads});
-    for (size_t first = 0; first < works.size(); first += works[first].window_calls) {
-      ASSERT_GE(works[first].window_calls, 1);
-      ASSERT_LE(first + works[first].window_calls, works.size());
-      expect_window_fits(std::span(works).subspan(first, works[first].window_calls),
-                         first == 0 ? 0 : works[first - 1].end_line, grid, geometry);
+    for (size_t first = 0; first < works.size(); first += works[first].trip_calls) {
+      ASSERT_GE(works[first].trip_calls, 1);
+      ASSERT_LE(first + works[first].trip_calls, works.size());
+      expect_trip_fits(std::span(works).subspan(first, works[first].trip_calls),
+                       first == 0 ? 0 : works[first - 1].end_line, grid, geometry);
     }
   }
 }

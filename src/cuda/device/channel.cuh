@@ -1,9 +1,9 @@
 // A rank's numbered one-shot exchanges with all its peers.
 //
-// The lines that a peer writes go round a ring. A launch runs its calls in windows, each of which
-// takes at most half of that. A rank sends a window's stamps once it has read all earlier lines,
+// The lines that a peer writes go round a ring. A launch runs its calls in trips, each of which
+// takes at most half of that. A rank sends a trip's stamps once it has read all earlier lines,
 // and its data once it has every peer's stamp for the call before. So no line is overwritten
-// unread. Where a call's lines lie does not depend on the windows, so ranks may group differently.
+// unread. Where a call's lines lie does not depend on the trips, so ranks may group differently.
 #pragma once
 
 #include <cstring>
@@ -26,8 +26,8 @@ static __device__ __noinline__ void wipe_lines(Rank rank, uint32_t first, uint32
   __syncwarp();
 }
 
-// The calls of a launch that make one trip together.
-struct Window {
+// The calls of a launch that travel together.
+struct Trip {
   int first, end;
 };
 
@@ -104,12 +104,12 @@ class OneShotChannel {
   }
 
   // One warp of each block calls this, after a barrier that follows the block's last read of the
-  // window's lines.
-  __device__ __forceinline__ void close(Window window) const {
-    const bool is_final = window.end == calls_;
+  // trip's lines.
+  __device__ __forceinline__ void close(Trip trip) const {
+    const bool is_final = trip.end == calls_;
     if (is_final && lane_index() == 0) stored_cursor() = next_cursor();
-    const bool wipes = (cursor_.calls + window.end + kWipingCalls) % kWipePeriod < kWipingCalls;
-    if (wipes || !is_final) close_in_last_block(*this, window, wipes);
+    const bool wipes = (cursor_.calls + trip.end + kWipingCalls) % kWipePeriod < kWipingCalls;
+    if (wipes || !is_final) close_in_last_block(*this, trip, wipes);
   }
 
  private:
@@ -118,21 +118,21 @@ class OneShotChannel {
     return stamps_agree(own, Stamp{other});
   }
 
-  static __device__ __noinline__ void close_in_last_block(OneShotChannel channel, Window window,
+  static __device__ __noinline__ void close_in_last_block(OneShotChannel channel, Trip trip,
                                                           bool wipes) {
     const Rank& rank = channel.rank_;
-    uint32_t& closed = rank.state().closed_windows[window.first];
+    uint32_t& closed = rank.state().closed_trips[trip.first];
     const uint32_t others = gridDim.x - 1;
     if (!any_in_warp(lane_index() == 0 && atomicInc(&closed, others) == others)) return;
-    const uint32_t first_line = channel.first_line(window.first);
+    const uint32_t first_line = channel.first_line(trip.first);
     if (wipes) {
       wipe_lines(rank, channel.cursor_.lines + first_line,
-                 channel.first_line(window.end) - first_line);
+                 channel.first_line(trip.end) - first_line);
     }
-    if (window.end == channel.calls_) return;
-    const int stamps = channel.works_[window.end].window_calls * rank.ranks();
+    if (trip.end == channel.calls_) return;
+    const int stamps = channel.works_[trip.end].trip_calls * rank.ranks();
     for (auto index = int(lane_index()); index < stamps; index += kWarpThreads) {
-      channel.send_stamp(index % rank.ranks(), window.end + index / rank.ranks());
+      channel.send_stamp(index % rank.ranks(), trip.end + index / rank.ranks());
     }
   }
 

@@ -1,5 +1,5 @@
 // Small collectives in one exchange. Data travels in lines beside its flags, so there is no fence
-// and no second trip. The calls of a window run side by side, each on warps of its own.
+// and no second trip. A group's calls share that trip where they can, each on warps of its own.
 #include "cuda/device/exchange.cuh"
 #include "cuda/device/failure.cuh"
 #include "cuda/device/few_exchange.cuh"
@@ -8,19 +8,19 @@ namespace tutti::cuda {
 namespace {
 
 // The last call that starts at or before this warp.
-__device__ __forceinline__ int call_of_warp(const Work* works, Window window) {
-  int call = window.first;
+__device__ __forceinline__ int call_of_warp(const Work* works, Trip trip) {
+  int call = trip.first;
 #pragma unroll 1
-  for (int left = window.end - window.first; left > 1; left -= left / 2) {
+  for (int left = trip.end - trip.first; left > 1; left -= left / 2) {
     if (works[call + left / 2].first_warp <= warp_index()) call += left / 2;
   }
   return call;
 }
 
-// A block's last threads each take one call's stamp for one peer, from the last call backwards. In
-// a group that includes the rank itself, which keeps its blocks within two windows of each other.
+// A block's last threads each take one call's stamp for one peer, from the last call backwards. A
+// group also sends stamps to the rank itself, so that no block overwrites lines that another needs.
 template <bool kIsAlone, typename Visit>
-__device__ __forceinline__ bool for_each_stamp(const Rank& rank, Window calls, Visit&& visit) {
+__device__ __forceinline__ bool for_each_stamp(const Rank& rank, Trip calls, Visit&& visit) {
   const int stamps = (calls.end - calls.first) * rank.ranks();
 #pragma unroll 1
   for (auto index = int(blockDim.x - 1 - threadIdx.x); index < stamps; index += int(blockDim.x)) {
@@ -33,7 +33,7 @@ __device__ __forceinline__ bool for_each_stamp(const Rank& rank, Window calls, V
 }
 
 // The last block compares all stamps, in warps that have no data unless the block is full. The
-// others need only the stamps that let them go on to another window.
+// others need only the stamps that let them go on to another trip.
 template <typename Data, int kCapacity>
 __device__ __forceinline__ void run_calls(const Batch<kCapacity>& batch) {
   constexpr bool kIsAlone = kCapacity == 1;
@@ -46,20 +46,19 @@ __device__ __forceinline__ void run_calls(const Batch<kCapacity>& batch) {
   typename Data::Channel channel(rank, works, calls);
   bool poisoned = false;
 #pragma unroll 1
-  for (Window window{0, 0}; window.end < calls;) {
-    window = {window.end, kIsAlone ? 1 : window.end + works[window.end].window_calls};
-    const int call = kIsAlone ? 0 : call_of_warp(works, window);
+  for (Trip trip{0, 0}; trip.end < calls;) {
+    trip = {trip.end, kIsAlone ? 1 : trip.end + works[trip.end].trip_calls};
+    const int call = kIsAlone ? 0 : call_of_warp(works, trip);
     const Work& work = works[call];
     const uint32_t seat = warp_index() - (kIsAlone ? 0 : work.first_warp);
     const bool has_data = seat < work.warps;
-    const Window awaited{is_last_block ? window.first : window.end - int(window.end < calls),
-                         window.end};
+    const Trip awaited{is_last_block ? trip.first : trip.end - int(trip.end < calls), trip.end};
     const bool has_stamps = threads_after < (awaited.end - awaited.first) * rank.ranks();
     typename Data::Lines lines = Data::lines_of(work, seat);
     if (!kIsAlone && work.output == nullptr) lines.drop_results();
     const auto preload = lines.plan_preload(has_data, work.input);
-    if (window.first == 0) {
-      //  This never holds. It makes ptxas work these out while the kernel before still runs.
+    if (trip.first == 0) {
+      // This never holds. It makes ptxas work these out while the kernel before still runs.
       if ((channel.addresses() & uintptr_t(&rank.poison_word()) & uintptr_t(preload.place) &
            ~uintptr_t{preload.bytes}) == ~uintptr_t{0}) {
         return;
@@ -75,18 +74,18 @@ __device__ __forceinline__ void run_calls(const Batch<kCapacity>& batch) {
     const Collection collection(work);
     Data exchange(rank, channel, call, collection, lines);
     const auto compare_stamps = [&] {
-      if (window.first == 0 && (kIsAlone || is_last_block) && !poisoned) {
-        for_each_stamp<kIsAlone>(rank, window, [&](int peer, int of) {
+      if (trip.first == 0 && (kIsAlone || is_last_block) && !poisoned) {
+        for_each_stamp<kIsAlone>(rank, trip, [&](int peer, int of) {
           channel.send_stamp(peer, of);
           return true;
         });
         if (threads_after == 0) channel.count_calls();
       }
-      const bool agrees =
-          !poisoned && for_each_stamp<kIsAlone>(
-                           rank, kIsAlone ? window : awaited,
-                           [&](int peer, int of) { return channel.wait_for_stamp(peer, of); });
-      if (window.end == calls && threads_after == 0 &&
+      const bool agrees = !poisoned && for_each_stamp<kIsAlone>(
+                                           rank, kIsAlone ? trip : awaited, [&](int peer, int of) {
+                                             return channel.wait_for_stamp(peer, of);
+                                           });
+      if (trip.end == calls && threads_after == 0 &&
           (Data::kMostRanks <= kWarpThreads || rank.ranks() <= kWarpThreads)) {
         // A GPU starts a kernel's blocks in order, so all peers' blocks now run.
         __syncwarp();
@@ -105,7 +104,7 @@ __device__ __forceinline__ void run_calls(const Batch<kCapacity>& batch) {
       succeeded = compare_stamps();
     }
     if (__syncthreads_and(int(succeeded)) == 0) return fail_collectives(rank, works, calls);
-    if (threads_after == 0) channel.close(window);
+    if (threads_after == 0) channel.close(trip);
     if (kIsAlone) break;
   }
 }

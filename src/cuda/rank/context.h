@@ -51,7 +51,16 @@ class Context {
   int multiprocessors() const noexcept { return multiprocessors_; }
 
   int free_threads() const noexcept;
-  void reserve_threads(int threads) noexcept { reserved_threads_ += threads; }
+  // Of all communicators.
+  int ranks() const noexcept { return ranks_; }
+  void add_rank(int reserved_threads) noexcept {
+    ++ranks_;
+    reserved_threads_ += reserved_threads;
+  }
+  void remove_rank(int reserved_threads) noexcept {
+    --ranks_;
+    reserved_threads_ -= reserved_threads;
+  }
 
   void launch(Kernel kernel, Grid grid, void* argument, driver::Stream stream) const;
   // Copies whole words through kernel arguments, so that a graph needs no memory kept alive for it.
@@ -77,7 +86,7 @@ class Context {
   std::array<driver::Function, kKernelCount> kernels_{};
   bool has_launch_attributes_ = false;
   driver::Stream side_stream_ = nullptr;
-  std::atomic<int> reserved_threads_ = 0;
+  std::atomic<int> ranks_ = 0, reserved_threads_ = 0;
 };
 
 }  // namespace tutti::cuda

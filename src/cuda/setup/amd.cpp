@@ -71,7 +71,7 @@ class TrialRunner {
     input_ = state + round_up(view.geometry.plans_at, kPartUnit) + plan_bytes;
     const std::vector<std::byte> code = plans.take_resident_code();
     encoder_.emplace(island, view, alone, std::move(tuner), std::move(plans),
-                     PlainBuffers::Unreachable, regions_, 0);
+                     PlainBuffers::Unreachable, regions_, Headroom{});
     context.fill(state, 0, view.geometry.plans_at);
     context.upload(state + view.geometry.plans_at, code);
     clear_meeting_places();

@@ -53,7 +53,7 @@ bool is_buffered(size_t bytes, const Geometry& geometry) noexcept {
 
 Encoder::Encoder(const Island& island, const View& view, const Placement& placement, Tuner tuner,
                  Plans plans, PlainBuffers plain_buffers, const OwnRegions& regions,
-                 int room_for_threads)
+                 Headroom headroom)
     : island_(island),
       view_(view),
       placement_(placement),
@@ -61,7 +61,7 @@ Encoder::Encoder(const Island& island, const View& view, const Placement& placem
       plans_(std::move(plans)),
       plain_buffers_(plain_buffers),
       regions_(regions),
-      room_for_threads_(room_for_threads),
+      headroom_(headroom),
       // Half of all threads are kept for the flows of a launch's remote routes.
       remote_lanes_(int(std::bit_floor(unsigned(std::min(
           placement.blocks * placement.threads / 2 / (2 * kMostRemotePeers), kMostRemoteLanes))))),
@@ -72,13 +72,14 @@ Encoder::Encoder(const Island& island, const View& view, const Placement& placem
 bool Encoder::is_brief(const Grid& grid, size_t bytes) const noexcept {
   constexpr size_t kMostBriefBytes = size_t{2} << 20;
   return grid.may_overlap && bytes <= kMostBriefBytes &&
-         2 * int(grid.blocks * grid.threads) <= room_for_threads_;
+         2 * int(grid.blocks * grid.threads) <= headroom_.threads();
 }
 
 // Each of its blocks takes as much room as kBlockThreads, and the next kernel may be the largest.
 bool Encoder::is_brief_one_shot(const Grid& grid) const noexcept {
   const Geometry& geometry = view_.geometry;
-  return int(grid.blocks) * kBlockThreads + geometry.blocks * geometry.threads <= room_for_threads_;
+  return int(grid.blocks) * kBlockThreads + geometry.blocks * geometry.threads <=
+         headroom_.threads();
 }
 
 Shape Encoder::encode(const Call& call, Work& work) const {

@@ -35,10 +35,20 @@ uint16_t blocks_in_place(const Call& call, int ranks, int most) noexcept;
 // Whether a Send within a host ends without its Recv, given a free slot.
 bool is_buffered(size_t bytes, const Geometry& geometry) noexcept;
 
+// How many threads a rank's kernel and the next may have together, if the next is to start early.
+struct Headroom {
+  int most_threads;
+  const Context* if_alone_in;  // Unless this is null, there is no room beside any other rank.
+
+  int threads() const noexcept {
+    return if_alone_in != nullptr && if_alone_in->ranks() > 1 ? 0 : most_threads;
+  }
+};
+
 class Encoder {
  public:
   Encoder(const Island& island, const View& view, const Placement& placement, Tuner tuner,
-          Plans plans, PlainBuffers plain_buffers, const OwnRegions& regions, int room_for_threads);
+          Plans plans, PlainBuffers plain_buffers, const OwnRegions& regions, Headroom headroom);
 
   const View& view() const noexcept { return view_; }
   const Placement& placement() const noexcept { return placement_; }
@@ -70,7 +80,7 @@ class Encoder {
   Plans plans_;
   PlainBuffers plain_buffers_;
   const OwnRegions& regions_;
-  int room_for_threads_;
+  Headroom headroom_;
   int remote_lanes_;
   bool sends_whole_lines_;
 };

@@ -63,16 +63,15 @@ bool is_in_known_allocation(const void* buffer) noexcept {
   return found.has_value();
 }
 
-// How many threads of a rank's kernels may be on the GPU at once without crowding out a peer's.
-// Where ranks share a GPU, the program's next kernel could fill it, so none may start early.
-// Threads that stand in for a GPU each are the exception, unless the GPU may also hold ranks of
-// other hosts.
-int room_for_threads(const Context& context, const Placement& placement, RankSet crew,
+// The program's next kernel could fill the GPU, and crowd out a kernel of another rank or
+// communicator that a peer waits for. Threads that stand in for a GPU each run no such program, but
+// across hosts their GPU may also hold ranks that are not of their crew.
+Headroom headroom_of(const Context& context, const Placement& placement, RankSet crew,
                      const Settings& settings) noexcept {
   const int sharers = std::popcount(crew);
-  if (sharers == 1) return context.multiprocessors() * kMostBlockThreads;
-  const bool stands_in = settings.gpu_wait == GpuWait::Kernel && !placement.spans_hosts();
-  return stands_in ? context.free_threads() / sharers : 0;
+  if (sharers > 1 && settings.gpu_wait == GpuWait::Kernel && !placement.spans_hosts())
+    return {context.free_threads() / sharers, nullptr};
+  return {context.multiprocessors() * kMostBlockThreads, &context};
 }
 
 }  // namespace
@@ -89,7 +88,7 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
       regions_(*island_, context, view_.state_of(island_->rank())->regions),
       encoder_(*island_, view_, placement_, std::move(*surroundings.tuner),
                std::move(surroundings.plans), surroundings.plain_buffers, regions_,
-               room_for_threads(context, placement_, crew_->members(), settings)),
+               headroom_of(context, placement_, crew_->members(), settings)),
       // Where it takes page faults to reach malloc's memory, passing some is a mistake.
       reaches_pageable_memory_(
           driver::attribute_of(context.device(), driver::Attribute::UsesHostPageTables) != 0),
@@ -120,7 +119,7 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
   if (island_->size() > 1)
     sampled_.emplace(watch_, statistics(),
                      [this] { return uplink_ && uplink_->proxy().is_busy(); });
-  context.reserve_threads(reserved_threads_);
+  context.add_rank(reserved_threads_);
   island_->set_observer(this);
 }
 
@@ -136,7 +135,7 @@ GpuExecutor::~GpuExecutor() {
     watch_.abandon_buffers();
     poison_kernels();  // A replay must fail even where it would wait for nobody.
   }
-  context().reserve_threads(-reserved_threads_);
+  context().remove_rank(reserved_threads_);
   if (stopped_ && order().query() == driver::kNotReady) {
     resources_->registered = regions_.memory();
   }

@@ -141,7 +141,7 @@ void upload_plan(const LaunchSite& site, const Encoder& encoder, const EncodedPl
   }
 }
 
-// The driver's copy may use the whole GPU, which a kernel that waits for peers must not.
+// The driver's copy uses the whole GPU, where Tutti's kernels keep to their share.
 void copy_alone(const LaunchSite& site, const Call& call) {
   if (call.input == call.output || call.segment_bytes() == 0) return;
   driver::check(driver::runtime().copy(call.output, call.input, call.segment_bytes(), site.stream),

@@ -26,11 +26,11 @@ uint32_t lines_taken(const Work& work, const Geometry& geometry) noexcept {
 }
 
 // Gives the calls' warps, which are at most `most`.
-size_t deal_warps(std::span<Work> window, size_t most) noexcept {
+size_t deal_warps(std::span<Work> trip, size_t most) noexcept {
   // Each call but one may round its share up.
-  const size_t lines_per_thread = divide_up(warps_wanted(window), most + 1 - window.size());
+  const size_t lines_per_thread = divide_up(warps_wanted(trip), most + 1 - trip.size());
   size_t warps = 0;
-  for (Work& work : window) {
+  for (Work& work : trip) {
     work.first_warp = uint16_t(warps);
     work.warps = uint16_t(divide_up(warps_wanted({&work, 1}), lines_per_thread));
     warps += work.warps;
@@ -54,7 +54,7 @@ OneShotGrid deal_one_shots(std::span<Work> works, const Geometry& geometry) noex
            works[calls].end_line - start <= geometry.ring_lines / 2) {
       ++calls;
     }
-    works[0].window_calls = uint16_t(calls);
+    works[0].trip_calls = uint16_t(calls);
     const size_t for_data = divide_up(deal_warps(works.first(calls), most_warps), blocks);
     const size_t for_stamps = divide_up(calls * geometry.ranks, kWarpThreads);
     warps_per_block = std::max(warps_per_block, for_data + for_stamps);

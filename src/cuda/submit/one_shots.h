@@ -1,4 +1,4 @@
-// Cuts a launch's one-shots into windows, and gives each call its warps and lines. See channel.cuh.
+// Cuts a launch's one-shots into trips, and gives each call its warps and lines. See channel.cuh.
 #pragma once
 
 #include <span>

@@ -55,14 +55,14 @@ uint64_t value_of(int rank, uint32_t message) { return (2 * message + rank + 1) 
 // CUDA orders a kernel with the work before and after it in its stream.
 void pass_kernel_boundary() { fence(true); }
 
-// The ring has four lines, and the first calls clear theirs. Rank 0 launches two windows of two
+// The ring has four lines, and the first calls clear theirs. Rank 0 launches two trips of two
 // calls at a time, and rank 1 single calls.
 void exchange_lines(int actor) {
   if (actor == model::kCpu) return;
   act_as(0, 1);
   const int peer = 1 - actor;
   const int calls = actor == 0 ? 4 : 1;
-  const int per_window = actor == 0 ? 2 : 1;
+  const int per_trip = actor == 0 ? 2 : 1;
   for (uint32_t first = 0; first < 8; first += calls) {
     Work works[4]{};
     for (uint32_t call = 0; call < 4; ++call) {
@@ -70,21 +70,20 @@ void exchange_lines(int actor) {
     }
     OneShotChannel<true> channel({view, actor}, works, calls);
     channel.open();
-    for (Window window{0, per_window}; window.first < calls;
-         window = {window.end, window.end + per_window}) {
-      for (int call = window.first; call < window.end; ++call) {
+    for (Trip trip{0, per_trip}; trip.first < calls; trip = {trip.end, trip.end + per_trip}) {
+      for (int call = trip.first; call < trip.end; ++call) {
         store_line(channel.line_to(peer, call, 0),
                    Line::of(value_of(actor, first + call), channel.flag(call)));
         channel.send_stamp(peer, call);
       }
-      for (int call = window.first; call < window.end; ++call) {
+      for (int call = trip.first; call < trip.end; ++call) {
         expect(channel.wait_for_stamp(peer, call));
         const Line* const place = channel.line_from(peer, call, 0);
         Line line{};
         while (!(line = load_line(place)).has(channel.flag(call))) continue;
         expect(line.value() == value_of(peer, first + call));
       }
-      channel.close(window);
+      channel.close(trip);
     }
   }
 }
