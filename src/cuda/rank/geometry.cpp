@@ -140,8 +140,7 @@ int transfer_blocks(const Placement& placement) noexcept {
 // On a time-sliced GPU, every turn should find a lot to do.
 NetworkArea::NetworkArea(const Placement& placement) noexcept
     : slots(placement.spans_hosts() ? std::max(4096, 2 * most_links(placement.whole_ranks)) : 0),
-      bytes(round_up(std::max((placement.gated ? 64 : 32) * kMebibyte,
-                              slots * kTileBytes),
+      bytes(round_up(std::max((placement.gated ? 64 : 32) * kMebibyte, slots * kTileBytes),
                      kGpuPageBytes)) {}
 
 }  // namespace tutti::cuda
