@@ -1,4 +1,5 @@
 // Connections that break between live ranks, who must see no more than a delay.
+#include <atomic>
 #include <csignal>
 #include <thread>
 
@@ -12,14 +13,17 @@ void work_while(Worker& worker, const std::function<void()>& trouble) {
   verify(worker.everyone(), {{.count = 3}});
   worker.barrier();
   std::thread troublemaker;
+  std::atomic<bool> has_ended = false;
   if (worker.drives(0)) {
     troublemaker = std::thread([&] {
       trouble();
-      worker.board().marked_time = now_seconds();
+      has_ended = true;
     });
   }
   for (bool is_over = false; !is_over;) {
     verify(worker.everyone(), {{.count = 3}, {.count = bulk(kMiB) + 1}});
+    // Not between the barriers, where the ranks could read different values.
+    if (has_ended) worker.board().marked_time = now_seconds();
     worker.barrier();
     is_over = worker.board().marked_time != 0;
     worker.barrier();
