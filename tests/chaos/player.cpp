@@ -1,5 +1,6 @@
 #include "chaos/player.h"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -14,6 +15,14 @@ struct CUgraphExec_st;
 
 namespace tutti::test::chaos {
 namespace {
+
+// Virtual GPUs are threads of the process, so they must first deliver what they have stored.
+void stop_process() {
+  void* const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  void* const stop = driver != nullptr ? dlsym(driver, "vgpu_stop_process") : nullptr;
+  if (stop != nullptr) return reinterpret_cast<void (*)()>(stop)();
+  kill(getpid(), SIGSTOP);
+}
 
 class Player {
  public:
@@ -99,8 +108,10 @@ class Player {
       ledger_.run.mishap_time = now_seconds();
       if (plan_.mishap == Mishap::Abort) {
         ncclCommAbort(handle.load());  // Refused if Destroy came first.
+      } else if (plan_.mishap == Mishap::Kill) {
+        kill(getpid(), SIGKILL);
       } else {
-        kill(getpid(), plan_.mishap == Mishap::Kill ? SIGKILL : SIGSTOP);
+        stop_process();
       }
     });
     return true;

@@ -24,6 +24,9 @@ int room_for_block(const Launch& launch) {
 
 int room_of(int gpu) { return Machine::get().model(gpu).multiprocessors * kRoomOfMultiprocessor; }
 
+std::atomic<bool> is_stopping = false;
+std::atomic<int> busy_gpus = 0;
+
 }  // namespace
 
 Gpu::Gpu(int number) : chip_(number), free_room_(room_of(number)) {
@@ -43,11 +46,23 @@ void Gpu::accept(const std::shared_ptr<Task>& task) {
   wake_.notify_one();
 }
 
+// A GPU's stores are on their way once it has issued them, and arrive even if its process stops.
+void Gpu::pause_if_stopping() {
+  while (is_stopping) {
+    chip_.stores.land_all();
+    --busy_gpus;
+    is_stopping.wait(true);
+    ++busy_gpus;
+  }
+}
+
 void Gpu::run() {
   pthread_setname_np(pthread_self(), fmt::format("cuda-virtual-{}", number()).c_str());
   unlock_gpu_memory();
+  ++busy_gpus;
   for (;;) {
     if (has_accepted_ || started_.empty()) admit();
+    pause_if_stopping();
     chip_.pages.refresh();
     for (auto started = started_.begin(); started != started_.end();) {
       if (!chip_.has_trapped && !advance(*started)) {
@@ -77,7 +92,9 @@ void Gpu::admit() {
   // The page table holds on to freed memory, so an idle GPU refreshes it too.
   while (accepted_.empty()) {
     chip_.pages.refresh();
+    --busy_gpus;
     wake_.wait_for(lock, 1s);
+    ++busy_gpus;
   }
   has_accepted_ = false;
   for (const std::shared_ptr<Task>& task : std::exchange(accepted_, {})) {
@@ -146,3 +163,15 @@ void Gpu::check_residency() {
 }
 
 }  // namespace vgpu
+
+// SIGSTOP for the calling process, as it acts beside real GPUs.
+extern "C" [[gnu::visibility("default")]] void vgpu_stop_process() {
+  vgpu::is_stopping = true;
+  // A GPU's thread may be inside a host function that does not return.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  while (vgpu::busy_gpus > 0 && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::yield();
+  raise(SIGSTOP);
+  vgpu::is_stopping = false;
+  vgpu::is_stopping.notify_all();
+}

@@ -30,6 +30,7 @@ class Gpu {
 
   [[noreturn]] void run();
   void admit();
+  void pause_if_stopping();
   bool advance(Started& started);
   void place_blocks(Started& started);
   void rest();

@@ -164,6 +164,10 @@ void LateStores::land_those_due() {
   land_where([&](const Held& held) { return !held.is_weak && held.due <= now; });
 }
 
+void LateStores::land_all() {
+  land_where([](const Held&) { return true; });
+}
+
 void LateStores::drop_all() {
   count_ = 0;
   counts_ = {};

@@ -43,6 +43,7 @@ class LateStores {
   void note_barrier(uint64_t block);
 
   void land_those_due();
+  void land_all();
   void drop_all();
 
  private:
