@@ -68,7 +68,7 @@ const Consultation::Offers& Consultation::offers_near(CallClass calls, size_t se
   if (offers_.calls == calls && offers_.segment_bytes == bytes) return offers_;
   offers_.calls = calls;
   offers_.segment_bytes = bytes;
-  const Cluster& cluster = own_.cluster();
+  const Cluster cluster = own_.cluster_for(calls.kind);
   const CallRules& rules = own_.rules().calls[calls];
   for (size_t entry = 0; entry < offers_.choices.size(); ++entry) {
     const AlgorithmSet meant = algorithms_meant(entry < kProtocolCount, rules);

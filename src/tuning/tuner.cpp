@@ -17,23 +17,6 @@ Cluster cluster_of(const Fabric& fabric) {
   return cluster;
 }
 
-Cluster cluster_for(Cluster cluster, Collective kind) {
-  LinkCosts& network = cluster.network;
-  // A GPU's sockets are served by threads of their own, which every algorithm keeps equally busy.
-  // Only a Broadcast may leave all sending to one rank.
-  if (cluster.medium != Medium::CpuMemory && kind != Collective::Broadcast)
-    network.socket_bandwidth = 1e30;
-  // An exchange that kept a core busy has measured that core, and the link is faster. Where ranks
-  // share cores, sums would otherwise send more bytes in all to spare a link that needs no sparing.
-  constexpr double kBusyShare = 0.7;
-  constexpr double kGuessedSpeedup = 4;
-  if (cluster.crowding > 1 && pattern_of(kind).reduces &&
-      2 * network.bandwidth / cluster.nics >= kBusyShare * network.socket_bandwidth) {
-    network.bandwidth *= kGuessedSpeedup;
-  }
-  return cluster;
-}
-
 Choice winner_of(const Cluster& cluster, const CallRules& rules, Collective kind, size_t bytes) {
   const AlgorithmSet one_shot = just(Algorithm::OneShot);
   AlgorithmSet entrants = bytes <= rules.one_shot_limit ? rules.bulk | one_shot : rules.bulk;
@@ -59,9 +42,27 @@ Tuner::Tuner(const Fabric& fabric, const Settings& settings)
     : cluster_(cluster_of(fabric)), rules_(make_rules(fabric, cluster_, settings)) {
   ChoiceTable table;
   for (const CallClass calls : kCallClasses) {
-    table[calls] = ranges_of(cluster_for(cluster_, calls.kind), rules_.calls[calls], calls.kind);
+    table[calls] = ranges_of(cluster_for(calls.kind), rules_.calls[calls], calls.kind);
   }
   adopt(std::move(table));
+}
+
+Cluster Tuner::cluster_for(Collective kind) const noexcept {
+  Cluster cluster = cluster_;
+  LinkCosts& network = cluster.network;
+  // A GPU's sockets are served by threads of their own, which every algorithm keeps equally busy.
+  // Only a Broadcast may leave all sending to one rank.
+  if (cluster.medium != Medium::CpuMemory && kind != Collective::Broadcast)
+    network.socket_bandwidth = 1e30;
+  // An exchange that kept a core busy has measured that core, and the link is faster. Where ranks
+  // share cores, sums would otherwise send more bytes in all to spare a link that needs no sparing.
+  constexpr double kBusyShare = 0.7;
+  constexpr double kGuessedSpeedup = 4;
+  if (cluster.crowding > 1 && pattern_of(kind).reduces &&
+      2 * network.bandwidth / cluster.nics >= kBusyShare * network.socket_bandwidth) {
+    network.bandwidth *= kGuessedSpeedup;
+  }
+  return cluster;
 }
 
 void Tuner::adopt(ChoiceTable table) {
@@ -84,8 +85,8 @@ std::vector<Choice> Tuner::choices(Collective kind) const {
 double Tuner::predict_seconds(CallClass calls, size_t segment_bytes) const noexcept {
   if (is_point_to_point(calls.kind)) return predict_transfer_seconds(cluster_, segment_bytes);
   if (calls.kind == Collective::Barrier) return predict_seconds({Collective::AllReduce}, 0);
-  return tutti::predict_seconds(cluster_for(cluster_, calls.kind),
-                                look_up(table_[calls], segment_bytes), calls.kind, segment_bytes);
+  return tutti::predict_seconds(cluster_for(calls.kind), look_up(table_[calls], segment_bytes),
+                                calls.kind, segment_bytes);
 }
 
 }  // namespace tutti

@@ -41,6 +41,8 @@ class Tuner {
   double predict_seconds(CallClass calls, size_t segment_bytes) const noexcept;
 
   const Cluster& cluster() const noexcept { return cluster_; }
+  // What every prediction for this kind of call must start from.
+  Cluster cluster_for(Collective kind) const noexcept;
   const Rules& rules() const noexcept { return rules_; }
   const ChoiceTable& table() const noexcept { return table_; }
 

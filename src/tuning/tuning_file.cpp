@@ -154,7 +154,7 @@ std::optional<Choice> choice_by_row(const Tuner& tuner, const CallRules& rules,
   const bool fits = row.algorithm != Algorithm::OneShot || bytes <= rules.one_shot_capacity;
   if (!rules.allowed[size_t(row.algorithm)] || !fits || freedom.protocols.none())
     return std::nullopt;
-  return predict_best(tuner.cluster(), row.algorithm, row.kind, bytes, freedom).choice;
+  return predict_best(tuner.cluster_for(row.kind), row.algorithm, row.kind, bytes, freedom).choice;
 }
 
 }  // namespace
