@@ -44,4 +44,10 @@ extern "C" __global__ void client_exchange(const __grid_constant__ ClientArgumen
   }
 }
 
+// Keeps its place on the GPU until the CPU has set the word, or for about 10 s.
+extern "C" __global__ void client_linger(const __grid_constant__ LingerArguments given) {
+  if (threadIdx.x != 0) return;
+  for (int naps = 0; naps < 100'000 && *given.may_end == 0; ++naps) __nanosleep(100'000);
+}
+
 }  // namespace tutti::test

@@ -16,6 +16,10 @@ struct ClientArguments {
   uint32_t first_round, rounds;
 };
 
+struct LingerArguments {
+  const volatile uint32_t* may_end;  // In pinned memory.
+};
+
 // What a thread of a rank offers in a round.
 constexpr uint32_t client_word(int world_rank, uint32_t round, uint32_t thread) {
   return (uint32_t(world_rank) + 1) * (round + 3) * 1000 + thread;

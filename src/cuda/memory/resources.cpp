@@ -29,7 +29,8 @@ Ledger& ledger() {
 }
 
 bool is_busy(const Resources& resources) noexcept {
-  return resources.order.query() == driver::kNotReady;
+  return resources.order.query() == driver::kNotReady ||
+         (resources.may_have_chores && !resources.context.finished());
 }
 
 template <typename Free>
@@ -106,11 +107,6 @@ std::shared_ptr<PinnedMemory> take_pinned_memory(const Context& context, size_t 
   memory->mapping = map_shared_memory(create_shared_memory("tutti-network", bytes), bytes);
   memory->pin = driver::pin(memory->mapping.get(), bytes);
   return memory;
-}
-
-void leave_pinned_memory(Context& context, std::shared_ptr<PinnedMemory> memory) {
-  const std::lock_guard lock(ledger().mutex);
-  ledger().pinned.push_back({context, std::move(memory)});
 }
 
 void Retire::operator()(Resources* resources) const noexcept {

@@ -1,6 +1,7 @@
 // What a rank's kernels use. It outlives the communicator while a graph or stream still holds them.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -24,6 +25,9 @@ struct Resources {
   std::optional<Hold> hold = {};  // Once the arena has its Board.
   // The rank's registered buffers, where an abort has not outwaited a kernel that may use them.
   std::vector<std::shared_ptr<const driver::MappedMemory>> registered = {};
+  // Whether the context's side stream may still hold work on this memory. A failed init and an
+  // abort do not wait for that stream, which a full GPU can hold up.
+  std::atomic<bool> may_have_chores = true;
   bool retired = false;
 };
 
@@ -37,9 +41,6 @@ ResourcesHandle make_resources(Context& context, std::shared_ptr<Arena> arena, b
 
 // Memory with any contents. Where an earlier communicator has left some of this size, it is that.
 std::shared_ptr<PinnedMemory> take_pinned_memory(const Context& context, size_t bytes);
-
-// Keeps the memory for free_leftovers().
-void leave_pinned_memory(Context& context, std::shared_ptr<PinnedMemory> memory);
 
 // Frees what earlier communicators have left, where that cannot hold up a running one. It may wait
 // for the program's own kernels.

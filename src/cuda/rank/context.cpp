@@ -153,6 +153,7 @@ void Context::finish() const {
 }
 
 bool Context::finished() const noexcept {
+  const driver::RelaxedCapture relaxed;
   return driver::runtime().query_stream(side_stream_) != driver::kNotReady;
 }
 

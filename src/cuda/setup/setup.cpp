@@ -92,7 +92,7 @@ PlainBuffers open_plain_buffers(Session& session, const Context& context,
 
 // Keeps of the pairs that should have peer access those whose memory could be mapped, and passed a
 // test.
-void open_arena(Surroundings& found, const Context& context, const Settings& settings) {
+void open_arena(Surroundings& found, Context& context, const Settings& settings) {
   Island& island = *found.island;
   const PeerInfo own = describe_rank(island, context, settings);
   const std::vector<PeerInfo> peers = island.all_gather(own);
@@ -105,14 +105,16 @@ void open_arena(Surroundings& found, const Context& context, const Settings& set
   };
   const Placement hoped_for = found.placement =
       place(ask_about_peer_access(peers, island.rank()) & allowed);
-  found.arena = Arena::open(island, peers, hoped_for);
-  found.crew = Crew::join(peers, island.rank(), found.arena->geometry(), hoped_for);
-  if (!hoped_for.one_context) found.placement = place(found.arena->mapped_for(island.rank()));
+  found.resources =
+      make_resources(context, Arena::open(island, peers, hoped_for), settings.graph_mixing);
+  Arena& arena = *found.resources->arena;
+  found.crew = Crew::join(peers, island.rank(), arena.geometry(), hoped_for);
+  if (!hoped_for.one_context) found.placement = place(arena.mapped_for(island.rank()));
   const RankSet mapped = found.placement.direct_peers[size_t(island.rank())];
   const bool has_links =
       ranks_of_gpu(peers, 0) != all_ranks(island.size()) || settings.gpu_wait == GpuWait::Kernel;
   if (has_links && found.placement.uses_gpu_staging()) {
-    found.placement = place(test_peer_links(island, context, *found.arena, mapped));
+    found.placement = place(test_peer_links(island, context, arena, mapped));
   }
   const RankSet direct = found.placement.direct_peers[size_t(island.rank())];
   const auto warn = [&](RankSet lost, const char* cause) {
@@ -125,11 +127,11 @@ void open_arena(Surroundings& found, const Context& context, const Settings& set
   warn(mapped & ~direct,
        "data sent between their GPUs did not arrive although the driver reports peer access; turn "
        "off PCIe ACS and the IOMMU");
-  found.arena->settle(island, found.placement);
+  arena.settle(island, found.placement);
 }
 
-void explore(Surroundings& found, Session& session, const Context& context,
-             const Settings& settings) {
+Surroundings explore(Session& session, Context& context, const Settings& settings) {
+  Surroundings found;
   Fabric& fabric = found.fabric;
   fabric.layout = islands_of(session, settings, true);
   check_limits(session, fabric.layout);
@@ -137,13 +139,14 @@ void explore(Surroundings& found, Session& session, const Context& context,
   arrange_layout(session, fabric.layout, settings, found.bus_id);
   found.island = std::make_unique<Island>(session, fabric.layout);
   open_arena(found, context, settings);
+  Arena& arena = *found.resources->arena;
   const Placement& placement = found.placement;
   found.plain_buffers = open_plain_buffers(*found.island, context, placement);
   fabric.medium = placement.medium;
   fabric.keeps_lines_whole = fabric.layout.peers_use_nvlink && !placement.uses_host_memory();
   if constexpr (kIsAmd) {
     fabric.keeps_lines_whole =
-        try_protocols(*found.island, context, *found.arena, placement, fabric.keeps_lines_whole);
+        try_protocols(*found.island, context, arena, placement, fabric.keeps_lines_whole);
   }
   fabric.reaches_buffers =
       placement.single_copy && found.plain_buffers != PlainBuffers::Unreachable;
@@ -163,12 +166,13 @@ void explore(Surroundings& found, Session& session, const Context& context,
     fabric.reaches_buffers = false;
     found.network = open_gpu_network(*found.island, fabric, settings, found.bus_id);
   }
-  found.tuner = agree_on_gpu_tuner(session, fabric, placement, found.arena->geometry(), settings);
+  found.tuner = agree_on_gpu_tuner(session, fabric, placement, arena.geometry(), settings);
   if (placement.walks_plans()) {
     found.plans = Plans(*found.tuner, plan_site_of(*found.island, fabric.layout), placement);
     found.resident_code = found.plans.take_resident_code();
   }
-  found.arena->allocate_states(*found.island, found.plans.gpu_bytes());
+  arena.allocate_states(*found.island, found.plans.gpu_bytes());
+  return found;
 }
 
 void log_placement(const Session& session, const Placement& placement, const MemoryUse& memory) {
@@ -224,14 +228,7 @@ std::unique_ptr<Executor> create_executor(Session& session, const Settings& want
   const driver::RelaxedCapture relaxed;
   free_leftovers();
   Context& context = Context::of(binding);
-  Surroundings surroundings;
-  try {
-    explore(surroundings, session, context, settings);
-  } catch (...) {
-    // Unpinning now would wait for every kernel, such as a failed one of a Split's parent.
-    if (surroundings.arena) leave_pinned_memory(context, surroundings.arena->host_memory());
-    throw;
-  }
+  Surroundings surroundings = explore(session, context, settings);
   const Placement placement = surroundings.placement;
   auto executor = std::make_unique<GpuExecutor>(context, std::move(surroundings), settings);
   session.barrier();  // Every mailbox is clear before anyone writes to it.

@@ -80,7 +80,7 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
     : island_(std::move(surroundings.island)),
       session_(island_->whole()),
       placement_(surroundings.placement),
-      resources_(make_resources(context, std::move(surroundings.arena), settings.graph_mixing)),
+      resources_(std::move(surroundings.resources)),
       view_(view_for(*resources_->arena, *island_)),
       crew_(std::move(surroundings.crew)),
       watch_(*island_, resources_->arena->board(), crew_->members(),
@@ -119,6 +119,7 @@ GpuExecutor::GpuExecutor(Context& context, Surroundings surroundings, const Sett
   if (island_->size() > 1)
     sampled_.emplace(watch_, statistics(),
                      [this] { return uplink_ && uplink_->proxy().is_busy(); });
+  resources_->may_have_chores = false;
   context.add_rank(reserved_threads_);
   island_->set_observer(this);
 }
@@ -248,6 +249,7 @@ void GpuExecutor::poison_kernels() noexcept {
     const driver::RelaxedCapture relaxed;
     context().fill(mailbox_of(view_, island_->rank()), 1, 1);
     if (!poll_until([&] { return context().finished(); }, kPatienceForPoison)) {
+      resources_->may_have_chores = true;
       fail(ncclTimeout, "the GPU's queues are full; synchronize the stream before freeing buffers");
     }
   } catch (const std::exception& error) {

@@ -23,7 +23,7 @@ struct Surroundings {
   std::unique_ptr<Island> island;
   Fabric fabric;
   Placement placement;
-  std::shared_ptr<Arena> arena;
+  ResourcesHandle resources;
   std::shared_ptr<Crew> crew;
   PlainBuffers plain_buffers = PlainBuffers::Unreachable;
   int team_size = 1;  // Of an LSA team.
