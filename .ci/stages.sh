@@ -41,6 +41,13 @@ run_stage() {
   if has_part "stage_$1"; then "stage_$1"; fi
 }
 
+# Logs are often read from their end alone, which may be far from the stage that failed.
+repeat_failures() {
+  echo "FAIL: $1"
+  grep --text --extended-regexp --max-count=6 --after-context=2 --no-group-separator \
+    'FAILED|: Failure$|\*\*\*|: (fatal )?error' "$logs/$1.log" | cut -c -400 | sed -n "/./s/^/FAIL: $1: /p" || true
+}
+
 choose_stages() {
   stages=("${@:-${all_stages[@]}}")
   for stage in "${stages[@]}"; do
@@ -65,13 +72,13 @@ run_stages() {
   for stage in "${stages[@]}"; do
     echo "==== $stage"
     start=$SECONDS
-    attempt run_stage "$stage"
+    attempt run_stage "$stage" &> >(tee "$logs/$stage.log")
     ((status == 0)) || failed+=("$stage")
     echo "==== $stage ended with status $status after $((SECONDS - start)) s"
   done
 
   if ((${#failed[@]} > 0)); then
-    echo "FAIL: ${failed[*]}"
+    for stage in "${failed[@]}"; do repeat_failures "$stage"; done
     exit 1
   fi
   echo PASS
