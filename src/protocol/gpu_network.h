@@ -49,7 +49,7 @@ struct SlotTags {
 struct SlotMirror {
   uint64_t seen;
   uint32_t finished_warps;
-  uint32_t missed_in;  // While the first warp looks in vain: the call and pass of its last look.
+  uint32_t missed_in;  // While the first warp looks in vain: for what, and in which pass.
 };
 
 // A Send or Recv crosses the network in pieces of one size, whatever the size of the job. The proxy

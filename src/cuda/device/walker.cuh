@@ -348,9 +348,10 @@ class Walker {
     return condition;
   }
 
-  // Of the call at hand. It is never 0.
-  __device__ uint32_t pass_name() const {
-    return uint32_t(batch_.pass + 1) << 8 | walk_.cursor.call;
+  // Names this pass's wait for one message, and is never 0. The message is part of the name because
+  // a channel's first warp may already wait for the slot's next one.
+  __device__ uint32_t wait_name(const OperandCode& code) const {
+    return number_in_call(code) << 16 | uint32_t(batch_.pass + 1) << 8 | walk_.cursor.call;
   }
 
   // Each load pairs with the far end's store in close_move, or with the proxy's.
@@ -370,12 +371,12 @@ class Walker {
       fence(false);
       store_relaxed(mirror->seen, condition.value);
     }
-    if (batch_.view.gated) store_relaxed(mirror->missed_in, has_come ? 0 : pass_name());
+    if (batch_.view.gated) store_relaxed(mirror->missed_in, has_come ? 0 : wait_name(code));
     return has_come;
   }
 
   // A parked warp is woken only for what its proxy does after the pass has started. So before it
-  // parks, either it or its channel's first warp must have looked at the proxy's word in this pass.
+  // parks, either it or its channel's first warp must have missed this very message in this pass.
   __device__ __forceinline__ Outcome await(const OperandCode& code,
                                            const Condition& condition) const {
     const bool is_remote = code.place == Place::FromNetwork || code.place == Place::ToNetwork;
@@ -391,7 +392,7 @@ class Walker {
           });
       if (outcome != Outcome::Parked || !trusts_mirror) return outcome;
       const bool is_unsure = !is_ready && condition.mirror != nullptr &&
-                             load_relaxed(condition.mirror->missed_in) != pass_name();
+                             load_relaxed(condition.mirror->missed_in) != wait_name(code);
       if (!any_in_warp(is_unsure)) return outcome;
     }
   }
