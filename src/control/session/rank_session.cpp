@@ -112,7 +112,8 @@ void RankSession::raise(const Mismatch& mismatch) noexcept {
 bool RankSession::raise_if_stopped(int rank) noexcept {
   bool has_stopped = false;
   under_control([&] {
-    const Standing standing = site_.block().standing(rank);
+    // A stop shows in the rank's own fault before it shows in the block.
+    const Standing standing = rank == rank_ ? Standing{own_fault_} : site_.block().standing(rank);
     has_stopped = standing.presence == Presence::Aborted || standing.presence == Presence::Revoked;
     if (has_stopped) site_.raise(departure_fault(roster(), rank, standing));
   });

@@ -67,6 +67,8 @@ void launch_portions(std::span<const Portion> portions, driver::Stream stream,
                      const driver::Capture& capture, bool are_of_one_thread) {
   raise_any_mismatch(portions);
   GpuExecutor& lead = *portions[0].lane->executor;
+  // A rank that stopped before its calls were launched was idle, and so has told nobody.
+  if (lead.session().failed() && !capture) lead.session().raise_if_stopped(lead.session().rank());
   lead.session().throw_if_failed();
   LaunchSite site{lead.context(), stream, bool(capture), 0};
   for (const Portion& portion : portions) {

@@ -186,12 +186,14 @@ class Group {
       if (end_together(lanes)) return launch_rest(lanes);
       for (Lane* const& lane : lanes) launch_rest({&lane, 1});
     } catch (const Error& error) {
+      Session& session = first.session();
+      const bool had_failed = session.failed();
       // Peers would wait for this launch, unless it was only being captured.
       if (!lanes[0]->capture) {
-        const int rank = first.session().rank();
-        first.session().raise(
-            Fault{error.code(), rank, fmt::format("rank {}: {}", rank, error.what())});
+        const int rank = session.rank();
+        session.raise(Fault{error.code(), rank, fmt::format("rank {}: {}", rank, error.what())});
       }
+      if (had_failed) session.throw_if_failed();  // The error may be worded for another rank.
       throw;
     }
   }
