@@ -267,8 +267,9 @@ void RankSession::stop(Presence how, Executor* executor) noexcept {
     calls_at_stop_ = calls;
     own_fault_ = how;
   }
-  if (!aborted()) seat_->stopped = how;
   under_control([&] {
+    // Under the lock, so that the executor fails its waits only once peers can tell why.
+    if (!aborted()) seat_->stopped = how;
     // Only a first stop can cut a call short.
     const bool first = site_.block().standing(rank_).presence == Presence::Present;
     site_.stop_rank(rank_, how, !first || (was_idle && !in_setup_ && journal_.count() == calls));
