@@ -114,6 +114,15 @@ RankSet Watch::find_ranks_that_close_gate() const noexcept {
   return absent;
 }
 
+// The last rank to arrive does this, unless its GPU was halted just before. Nobody would then count
+// as absent, and the wait would have no stall report.
+void Watch::open_gate_if_all_arrived() noexcept {
+  uint8_t& open = own_.gates[kRoundGate].open;
+  if (read_board(open) == 0 && read_board(own_.rounds) > 0 && find_ranks_that_close_gate() == 0) {
+    write_board(open, 1);
+  }
+}
+
 // Empty unless this rank's stream waits in a delegated call, which `note` then describes.
 RankSet Watch::find_ranks_without_mandate(WaitNote& note) noexcept {
   const uint64_t delegated = read_board(board_.delegated_calls);
@@ -156,6 +165,7 @@ RankSet Watch::tick(const Wait* remote) noexcept {
   }
   if (session_.failed()) return 0;
   if (absent == 0) {
+    open_gate_if_all_arrived();
     if (remote != nullptr) session_.whole().still_waiting(*remote);
     return 0;
   }

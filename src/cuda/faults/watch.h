@@ -39,6 +39,7 @@ class Watch {
   RankSet take_marks() noexcept;  // It leaves them in marked_ for tick().
   WaitNote wait_note() const noexcept;
   RankSet find_ranks_that_close_gate() const noexcept;
+  void open_gate_if_all_arrived() noexcept;
   RankSet find_missing_mandates() const noexcept;
   RankSet take_absent_ranks() noexcept;
   RankSet find_ranks_without_mandate(WaitNote& note) noexcept;
