@@ -119,12 +119,15 @@ class Flow {
     if (!is_remote_ && !sends() && address_ != 0) rank().set_loan(peer(), pipe_.lane, false);
   }
 
-  // The slow path of a wait.
-  __device__ void check_health() {
-    if (!pending()) return;
+  __device__ __forceinline__ Occasion occasion() const {
     const Stamp stamp = has_transfer() ? transfer().stamp : stamp_of({.kind = Collective::Send});
     const uint64_t ended = is_remote_ ? 0 : load_relaxed(pipe_.messages());
-    failed_ = pipe_.gives_up(pipe_.occasion(stamp, ended, has_transfer()), cursor_.step);
+    return pipe_.occasion(stamp, ended, has_transfer());
+  }
+
+  // The slow path of a wait.
+  __device__ void check_health() {
+    if (pending()) failed_ = pipe_.gives_up(occasion(), cursor_.step);
   }
 
   // The caller looks once more afterwards: then it sees the peer's step, or the peer this request.

@@ -60,25 +60,30 @@ __device__ __forceinline__ std::byte* shared_memory_of_warp(const Geometry& geom
 // Loads of whole tiles are the quickest way to poll, but too heavy for a long wait.
 inline constexpr uint32_t kTriesWithWholeTiles = 16;
 
+// After a message's last row or its notice has come. Those say nothing of its other rows, which a
+// sender that ended midway may have left out. So once the warp has tried that message for long,
+// each lane reports its `sender` as absent. Lanes without one pass kNoPeer.
+__device__ __forceinline__ bool may_try_again(const Rank& rank, const Occasion& occasion,
+                                              int sender, uint32_t tries) {
+  const int peer = tries > kTriesWithWholeTiles * kPollsPerCheck ? sender : kNoPeer;
+  return !any_in_warp((lane_index() == 0 || peer != kNoPeer) &&
+                      should_give_up(rank, occasion, peer));
+}
+
 // Each lane waits until a peer has written the flagged row that ends at `end`, unless that is null.
 // False if the wait failed.
 __device__ __forceinline__ bool await_flags(const Rank& rank, const Occasion& occasion, int peer,
-                                            const std::byte* end, uint64_t tag) {
-  return wait_in_warp(
-             false, end == nullptr,
-             [&] {
-               return load_line(reinterpret_cast<const Line*>(end) - 1).low_flag == uint32_t(tag);
-             },
-             [&](bool) { return should_give_up(rank, occasion, peer); }) == Outcome::Done;
-}
-
-// The last row says nothing of the others, as the sender may have died while they were in flight.
-__device__ __forceinline__ bool may_wait_again(const Rank& rank, const Occasion& occasion) {
-  return !any_in_warp(lane_index() == 0 && should_give_up(rank, occasion, kNoPeer));
+                                            const std::byte* end, uint64_t tag, uint32_t tries) {
+  const Outcome outcome = wait_in_warp(
+      false, end == nullptr,
+      [&] { return load_line(reinterpret_cast<const Line*>(end) - 1).low_flag == uint32_t(tag); },
+      [&](bool) { return should_give_up(rank, occasion, peer); });
+  return outcome == Outcome::Done &&
+         may_try_again(rank, occasion, end != nullptr ? peer : kNoPeer, tries);
 }
 
 // Waits until the last row of each flagged source has come. False if the wait failed.
-static __device__ __noinline__ bool await_last_rows(Move& move) {
+static __device__ __noinline__ bool await_last_rows(Move& move, uint32_t tries) {
   const Rank rank{*move.view, move.rank};
   const uint32_t payload = tile_payload(move.protocol);
   for (uint32_t first = 0; first < move.sources; first += kWarpThreads) {
@@ -86,9 +91,9 @@ static __device__ __noinline__ bool await_last_rows(Move& move) {
     const std::byte* const end = source.is_flagged() && source.bytes > 0
                                      ? source.at + divide_up(source.bytes, payload) * kTileBytes
                                      : nullptr;
-    if (!await_flags(rank, move.occasion, source.peer, end, source.tag)) return false;
+    if (!await_flags(rank, move.occasion, source.peer, end, source.tag, tries)) return false;
   }
-  return may_wait_again(rank, move.occasion);
+  return true;
 }
 
 }  // namespace tutti::cuda

@@ -9,7 +9,8 @@
 namespace tutti::cuda {
 
 // Waits for room, or for the sender's notice. False if the wait failed.
-static __device__ __noinline__ bool await_peer(PipeEnd pipe, Stamp stamp, uint32_t step) {
+static __device__ __noinline__ bool await_peer(PipeEnd pipe, Stamp stamp, uint32_t step,
+                                               uint32_t tries = 0) {
   const auto is_ready = [&] {
     if (pipe.sends) return step - load_acquire(pipe.inbound().freed) < pipe.depth();
     return brings_stamp(load_line(&pipe.notice(step).stamp), step + 1, stamp);
@@ -17,7 +18,7 @@ static __device__ __noinline__ bool await_peer(PipeEnd pipe, Stamp stamp, uint32
   const Occasion occasion = pipe.occasion(stamp, load_relaxed(pipe.messages()), true);
   return wait_in_warp(false, lane_index() != 0, is_ready,
                       [&](bool) { return pipe.gives_up(occasion, step); }) == Outcome::Done &&
-         may_wait_again(pipe.rank, occasion);
+         may_try_again(pipe.rank, occasion, lane_index() == 0 ? pipe.peer : kNoPeer, tries);
 }
 
 // Each function is false if the rank has failed.
@@ -59,7 +60,7 @@ class Parcel {
       const Line notice = load_line(&pipe_.notice(step).stamp);
       const bool has_data = tiles_.try_receive(&slot, extent, tag);
       if (has_data && !any_in_warp(!brings_stamp(notice, step + 1, transfer_.stamp))) break;
-      if (tries % kTriesWithWholeTiles == 0 && !await_peer(pipe_, transfer_.stamp, step)) {
+      if (tries % kTriesWithWholeTiles == 0 && !await_peer(pipe_, transfer_.stamp, step, tries)) {
         return false;
       }
     }

@@ -78,15 +78,26 @@ __device__ __forceinline__ bool locate_piece(Cargo& cargo, size_t offset) {
   return any_in_warp(is_bounced);
 }
 
-// False if the rank has failed, perhaps with the job cut short.
-__device__ __forceinline__ bool do_job(const Rank& rank, Cargo& cargo, uint32_t& pieces) {
+// `is_own` holds in the lane whose flow has the job. False if the rank has failed, perhaps with the
+// job cut short.
+__device__ __forceinline__ bool do_job(const Rank& rank, Cargo& cargo, const Flow& flow,
+                                       bool is_own, uint32_t& pieces) {
+  // A piece mostly comes with its notice, so only a wait for it looks up what to report.
+  const auto await_rows = [&](Move& late, uint32_t tries) {
+    if (is_own) {
+      late.operands()->peer = uint8_t(flow.peer());
+      late.occasion = flow.occasion();
+    }
+    __syncwarp();
+    return await_last_rows(late, tries);
+  };
   Move& move = cargo.move;
 #pragma unroll 1
   for (size_t offset = 0; offset < cargo.job.bytes; offset += cargo.job.stride) {
     if (++pieces % kPiecesPerCheck == 0 && any_in_warp(rank.poison() != 0)) return false;
     const bool is_bounced = locate_piece(cargo, offset);
     if (is_bounced) bounce(move, true);
-    if (!copy_tiles(move, is_bounced)) return false;
+    if (!copy_tiles(move, is_bounced, await_rows)) return false;
     if (is_bounced) bounce(move, false);
     __syncwarp();
   }
@@ -98,13 +109,14 @@ __device__ __forceinline__ bool do_jobs(const Rank& rank, Cargo& cargo, const Fl
 #pragma unroll 1
   for (; ready_lanes != 0; ready_lanes &= ready_lanes - 1) {
     __syncwarp();
-    if (int(lane_index()) == first_lane_of(ready_lanes)) {
+    const bool is_own = int(lane_index()) == first_lane_of(ready_lanes);
+    if (is_own) {
       cargo.job = flow.job();
       cargo.sends = flow.sends();
       cargo.move.protocol = cargo.job.protocol;
     }
     __syncwarp();
-    if (!do_job(rank, cargo, pieces)) return false;
+    if (!do_job(rank, cargo, flow, is_own, pieces)) return false;
   }
   return true;
 }
@@ -121,7 +133,6 @@ __device__ __forceinline__ Cargo& prepare_cargo(const Rank& rank) {
     move.tile_shift = uint8_t(tile_shift_of(kMostPieceBytes, Protocol::Simple));
     Operand& source = move.operands()[0];
     source.first_target = source.targets = 1;
-    source.peer = kNoPeer;  // Its notice has come, so the sender is not absent.
   }
   return cargo;
 }

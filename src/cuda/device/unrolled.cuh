@@ -198,7 +198,7 @@ class UnrolledWalk {
     for (uint32_t tries = 1; !slice.template try_receive<kCount>(slots + first, tiles, tag(later));
          ++tries) {
       if (tries % kTriesWithWholeTiles == 0 &&
-          !queues_.await_flags(tiles.of_column(peer() - first), later, tag(later)))
+          !queues_.await_flags(tiles.of_column(peer() - first), later, tag(later), tries))
         return false;
     }
     slice.template drop_flags<kCount>();

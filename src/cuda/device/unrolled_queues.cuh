@@ -30,9 +30,8 @@ struct SlowWait {
   }
 
   __device__ __noinline__ static bool for_flags(SlowWait wait, const std::byte* tile_end,
-                                                uint64_t tag) {
-    return await_flags(wait.rank, wait.occasion(), int(lane_index()), tile_end, tag) &&
-           may_wait_again(wait.rank, wait.occasion());
+                                                uint64_t tag, uint32_t tries) {
+    return await_flags(wait.rank, wait.occasion(), int(lane_index()), tile_end, tag, tries);
   }
 
   __device__ Occasion occasion() const { return Collection(work).occasion(calls_back); }
@@ -94,10 +93,11 @@ class UnrolledQueues {
   }
 
   // For the last of each peer's `tiles`, as loads of whole messages are too heavy for a long wait.
-  __device__ __forceinline__ bool await_flags(int tiles, uint32_t later, uint64_t tag) const {
+  __device__ __forceinline__ bool await_flags(int tiles, uint32_t later, uint64_t tag,
+                                              uint32_t tries) const {
     const std::byte* const tile_end =
         tiles > 0 ? rank_.view.staging + slot_from_peer(later) + tiles * kTileBytes : nullptr;
-    return !any_in_warp(!SlowWait::for_flags(slow_wait(), tile_end, tag));
+    return !any_in_warp(!SlowWait::for_flags(slow_wait(), tile_end, tag, tries));
   }
 
   // A slot that was read needs no fence: its data has been used by now.

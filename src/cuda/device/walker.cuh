@@ -409,7 +409,7 @@ class Walker {
       has_moved = with_format(move.arithmetic.type,
                               [&]<typename Format>(Format) { return reduce_tiles<Format>(move); });
     } else {
-      has_moved = copy_tiles(move, is_bounced);
+      has_moved = copy_tiles(move, is_bounced, await_last_rows);
     }
     if (has_moved && is_bounced) bounce(move, false);
     __syncwarp();

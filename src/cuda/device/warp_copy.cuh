@@ -138,13 +138,13 @@ __device__ __noinline__ bool try_copy(Move& move) {
   return WarpCopy<kProtocol, kAccess>::run(move);
 }
 
-template <Protocol kProtocol>
-__device__ __forceinline__ bool copy_tiles_under(Move& move, Access access) {
+template <Protocol kProtocol, typename AwaitRows>
+__device__ __forceinline__ bool copy_tiles_under(Move& move, Access access, AwaitRows await_rows) {
   if (access == Access::User) return try_copy<kProtocol, Access::User>(move);
   if constexpr (kProtocol != Protocol::Simple) {
     if (access == Access::Flagged) {
-      while (!try_copy<kProtocol, Access::Flagged>(move)) {
-        if (!await_last_rows(move)) return false;
+      for (uint32_t tries = 0; !try_copy<kProtocol, Access::Flagged>(move);) {
+        if (!await_rows(move, tries += kTriesWithWholeTiles)) return false;
       }
       return true;
     }
@@ -152,13 +152,17 @@ __device__ __forceinline__ bool copy_tiles_under(Move& move, Access access) {
   return try_copy<kProtocol, Access::Plain>(move);
 }
 
-// False if a wait for flags failed.
-__device__ __forceinline__ bool copy_tiles(Move& move, bool is_bounced) {
+// `await_rows` is await_last_rows, or leads to it. False if it failed.
+template <typename AwaitRows>
+__device__ __forceinline__ bool copy_tiles(Move& move, bool is_bounced, AwaitRows await_rows) {
   Access access = move.operands()->access;
   if (is_bounced && access == Access::User) access = Access::Plain;
-  return move.protocol == Protocol::Simple  ? copy_tiles_under<Protocol::Simple>(move, access)
-         : move.protocol == Protocol::LL128 ? copy_tiles_under<Protocol::LL128>(move, access)
-                                            : copy_tiles_under<Protocol::LL>(move, access);
+  if (move.protocol == Protocol::Simple) {
+    return copy_tiles_under<Protocol::Simple>(move, access, await_rows);
+  }
+  return move.protocol == Protocol::LL128
+             ? copy_tiles_under<Protocol::LL128>(move, access, await_rows)
+             : copy_tiles_under<Protocol::LL>(move, access, await_rows);
 }
 
 }  // namespace tutti::cuda

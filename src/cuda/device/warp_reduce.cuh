@@ -24,7 +24,7 @@ class WarpReduce {
     for (uint32_t tries = 1; left_at(at_.tile) > 0; ++tries) {
       RowPair rows[kInFlight];
       if (!fetch(rows)) {
-        if (tries % kTriesWithWholeTiles == 0 && !await_last_rows(move_)) return false;
+        if (tries % kTriesWithWholeTiles == 0 && !await_last_rows(move_, tries)) return false;
         continue;
       }
 #pragma unroll 1
