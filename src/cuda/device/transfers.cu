@@ -82,22 +82,21 @@ __device__ __forceinline__ bool locate_piece(Cargo& cargo, size_t offset) {
 // job cut short.
 __device__ __forceinline__ bool do_job(const Rank& rank, Cargo& cargo, const Flow& flow,
                                        bool is_own, uint32_t& pieces) {
-  // A piece mostly comes with its notice, so only a wait for it looks up what to report.
-  const auto await_rows = [&](Move& late, uint32_t tries) {
-    if (is_own) {
-      late.operands()->peer = uint8_t(flow.peer());
-      late.occasion = flow.occasion();
-    }
-    __syncwarp();
-    return await_last_rows(late, tries);
-  };
   Move& move = cargo.move;
 #pragma unroll 1
   for (size_t offset = 0; offset < cargo.job.bytes; offset += cargo.job.stride) {
     if (++pieces % kPiecesPerCheck == 0 && any_in_warp(rank.poison() != 0)) return false;
     const bool is_bounced = locate_piece(cargo, offset);
     if (is_bounced) bounce(move, true);
-    if (!copy_tiles(move, is_bounced, await_rows)) return false;
+    for (uint32_t tries = 0; !try_copy_tiles(move, is_bounced);) {
+      // A piece mostly comes with its notice, so only a wait for it looks up what to report.
+      if (is_own) {
+        move.operands()->peer = uint8_t(flow.peer());
+        move.occasion = flow.occasion();
+      }
+      __syncwarp();
+      if (!await_last_rows(move, tries += kTriesWithWholeTiles)) return false;
+    }
     if (is_bounced) bounce(move, false);
     __syncwarp();
   }

@@ -409,7 +409,10 @@ class Walker {
       has_moved = with_format(move.arithmetic.type,
                               [&]<typename Format>(Format) { return reduce_tiles<Format>(move); });
     } else {
-      has_moved = copy_tiles(move, is_bounced, await_last_rows);
+      uint32_t tries = 0;
+      do {
+        has_moved = try_copy_tiles(move, is_bounced);
+      } while (!has_moved && await_last_rows(move, tries += kTriesWithWholeTiles));
     }
     if (has_moved && is_bounced) bounce(move, false);
     __syncwarp();

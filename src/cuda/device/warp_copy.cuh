@@ -138,31 +138,22 @@ __device__ __noinline__ bool try_copy(Move& move) {
   return WarpCopy<kProtocol, kAccess>::run(move);
 }
 
-template <Protocol kProtocol, typename AwaitRows>
-__device__ __forceinline__ bool copy_tiles_under(Move& move, Access access, AwaitRows await_rows) {
+template <Protocol kProtocol>
+__device__ __forceinline__ bool try_copy_under(Move& move, Access access) {
   if (access == Access::User) return try_copy<kProtocol, Access::User>(move);
   if constexpr (kProtocol != Protocol::Simple) {
-    if (access == Access::Flagged) {
-      for (uint32_t tries = 0; !try_copy<kProtocol, Access::Flagged>(move);) {
-        if (!await_rows(move, tries += kTriesWithWholeTiles)) return false;
-      }
-      return true;
-    }
+    if (access == Access::Flagged) return try_copy<kProtocol, Access::Flagged>(move);
   }
   return try_copy<kProtocol, Access::Plain>(move);
 }
 
-// `await_rows` is await_last_rows, or leads to it. False if it failed.
-template <typename AwaitRows>
-__device__ __forceinline__ bool copy_tiles(Move& move, bool is_bounced, AwaitRows await_rows) {
+// False if flags are long in coming. Nothing has been stored then: call await_last_rows, and retry.
+__device__ __forceinline__ bool try_copy_tiles(Move& move, bool is_bounced) {
   Access access = move.operands()->access;
   if (is_bounced && access == Access::User) access = Access::Plain;
-  if (move.protocol == Protocol::Simple) {
-    return copy_tiles_under<Protocol::Simple>(move, access, await_rows);
-  }
-  return move.protocol == Protocol::LL128
-             ? copy_tiles_under<Protocol::LL128>(move, access, await_rows)
-             : copy_tiles_under<Protocol::LL>(move, access, await_rows);
+  if (move.protocol == Protocol::Simple) return try_copy_under<Protocol::Simple>(move, access);
+  return move.protocol == Protocol::LL128 ? try_copy_under<Protocol::LL128>(move, access)
+                                          : try_copy_under<Protocol::LL>(move, access);
 }
 
 }  // namespace tutti::cuda
