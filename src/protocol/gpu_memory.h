@@ -20,12 +20,14 @@ inline constexpr bool kIsAmd = false;
 inline constexpr int kMaxRanks = 64;  // On one host.
 
 // Kernels that move bulk data give each thread 128 registers, for loads in flight. A block of
-// kBlockThreads then takes half a multiprocessor, and so does a block of the one-shot kernel.
+// kBlockThreads then takes half a multiprocessor.
 inline constexpr int kWarpThreads = kIsAmd ? 64 : 32;
 inline constexpr int kBlockThreads = 256;
 inline constexpr int kBlocksPerMultiprocessor = 2;
 inline constexpr int kMostBlockThreads = kBlocksPerMultiprocessor * kBlockThreads;
-inline constexpr int kOneShotThreads = 512;
+// One-shot kernels have half as many registers, so twice as many of their threads fit.
+inline constexpr int kOneShotDensity = 2;
+inline constexpr int kMostOneShotThreads = kOneShotDensity * kMostBlockThreads;
 
 inline constexpr int kMaxBlocks = 256;
 inline constexpr int kMaxBlockPeers = 2048;  // Blocks times ranks.

@@ -42,13 +42,14 @@ TEST(OneShots, EveryCallGetsWarpsAndLinesWithinItsTrip) {
     SCOPED_TRACE(trial);
     const Geometry geometry{.ranks = int(1 + random() % kMaxRanks),
                             .blocks = int(1 + random() % 40),
+                            .threads = random() % 2 == 0 ? kBlockThreads : kMostBlockThreads,
                             .ring_lines = 1024U << random() % 8};
     const size_t largest = geometry.ring_lines / 2 * sizeof(uint64_t) >> random() % 12;
     std::vector<Work> works(1 + random() % kMaxCallsPerLaunch);
     for (Work& work : works) work = copy_of(random() % (largest + 1));
     const OneShotGrid grid = deal_one_shots(works, geometry);
     ASSERT_LE(grid.blocks, uint32_t(geometry.blocks));
-    ASSERT_LE(grid.threads, uint32_t{kOneShotThreads});
+    ASSERT_LE(grid.threads, uint32_t(kOneShotDensity * geometry.threads));
     for (size_t first = 0; first < works.size(); first += works[first].trip_calls) {
       ASSERT_GE(works[first].trip_calls, 1);
       ASSERT_LE(first + works[first].trip_calls, works.size());
@@ -56,6 +57,17 @@ TEST(OneShots, EveryCallGetsWarpsAndLinesWithinItsTrip) {
                        first == 0 ? 0 : works[first - 1].end_line, grid, geometry);
     }
   }
+}
+
+TEST(OneShots, ABlockTakesAWholeMultiprocessorOnlyIfHalfHasTooFewThreads) {
+  const Geometry geometry{
+      .ranks = 2, .blocks = 32, .threads = kMostBlockThreads, .ring_lines = 1U << 17};
+  const auto threads_for = [&](size_t bytes) {
+    Work work = copy_of(bytes);
+    return deal_one_shots({&work, 1}, geometry).threads;
+  };
+  EXPECT_EQ(threads_for(128 << 10), 512U);
+  EXPECT_EQ(threads_for(256 << 10), 1024U);
 }
 
 }  // namespace

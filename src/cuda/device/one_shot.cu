@@ -120,50 +120,50 @@ __device__ __forceinline__ void run_among_few(const Batch<kCapacity>& batch) {
 }  // namespace
 
 // A lone call has a kernel of its own, which is shorter for not looking up its call.
-extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
+extern "C" __global__ void __launch_bounds__(kMostOneShotThreads, 1)
     tutti_one_shot(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<Exchange>(batch);
 }
 
-extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
+extern "C" __global__ void __launch_bounds__(kMostOneShotThreads, 1)
     tutti_among_few(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   run_among_few<false>(batch);
 }
 
 // Each is for more than half its number of ranks.
-extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
+extern "C" __global__ void __launch_bounds__(kMostOneShotThreads, 1)
     tutti_sum_2(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<FewExchange<2, true>>(batch);
 }
 
-extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
+extern "C" __global__ void __launch_bounds__(kMostOneShotThreads, 1)
     tutti_sum_4(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<FewExchange<4, true>>(batch);
 }
 
-extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
+extern "C" __global__ void __launch_bounds__(kMostOneShotThreads, 1)
     tutti_sum_8(const __grid_constant__ Batch<1> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<FewExchange<8, true>>(batch);
 }
 
-extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
+extern "C" __global__ void __launch_bounds__(kMostOneShotThreads, 1)
     tutti_one_shot_batch(const __grid_constant__ Batch<kBatchCapacity> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   run_calls<Exchange>(batch);
 }
 
-extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
+extern "C" __global__ void __launch_bounds__(kMostOneShotThreads, 1)
     tutti_among_few_batch(const __grid_constant__ Batch<kBatchCapacity> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   run_among_few<false>(batch);
 }
 
-extern "C" __global__ void __launch_bounds__(kOneShotThreads, kBlocksPerMultiprocessor)
+extern "C" __global__ void __launch_bounds__(kMostOneShotThreads, 1)
     tutti_sum_batch(const __grid_constant__ Batch<kBatchCapacity> argument) {
   const auto& batch = TUTTI_IN_PLACE(argument);
   run_among_few<true>(batch);

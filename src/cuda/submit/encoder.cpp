@@ -75,11 +75,11 @@ bool Encoder::is_brief(const Grid& grid, size_t bytes) const noexcept {
          2 * int(grid.blocks * grid.threads) <= headroom_.threads();
 }
 
-// Each of its blocks takes as much room as kBlockThreads, and the next kernel may be the largest.
+// Its blocks take room in whole halves of a multiprocessor, and the next kernel may be the largest.
 bool Encoder::is_brief_one_shot(const Grid& grid) const noexcept {
   const Geometry& geometry = view_.geometry;
-  return int(grid.blocks) * kBlockThreads + geometry.blocks * geometry.threads <=
-         headroom_.threads();
+  const auto room = int(round_up(grid.threads / kOneShotDensity, kBlockThreads));
+  return int(grid.blocks) * room + geometry.blocks * geometry.threads <= headroom_.threads();
 }
 
 Shape Encoder::encode(const Call& call, Work& work) const {

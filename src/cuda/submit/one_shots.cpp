@@ -5,9 +5,10 @@
 namespace tutti::cuda {
 namespace {
 
-constexpr size_t kMostWarpsPerBlock = kOneShotThreads / kWarpThreads;
+// A block of these leaves half its multiprocessor to the next kernel, which can then start early.
+constexpr size_t kWarpsInHalf = kOneShotDensity * kBlockThreads / kWarpThreads;
 // While there are blocks to spare.
-constexpr size_t kWarpsPerBlock = kMostWarpsPerBlock / 2;
+constexpr size_t kWarpsPerBlock = kWarpsInHalf / 2;
 
 size_t lines_of(const Work& work) noexcept {
   return std::max<size_t>(divide_up(segment_bytes_of(work.stamp), sizeof(uint64_t)), 1);
@@ -43,7 +44,11 @@ size_t deal_warps(std::span<Work> trip, size_t most) noexcept {
 OneShotGrid deal_one_shots(std::span<Work> works, const Geometry& geometry) noexcept {
   const size_t blocks =
       std::min<size_t>(divide_up(warps_wanted(works), kWarpsPerBlock), geometry.blocks);
-  const size_t most_warps = blocks * kMostWarpsPerBlock;
+  // A thread moves its lines one after the other, so more threads beat an early start.
+  const size_t widest = warps_wanted(works) > blocks * kWarpsInHalf
+                            ? size_t(kOneShotDensity * geometry.threads / kWarpThreads)
+                            : kWarpsInHalf;
+  const size_t most_warps = blocks * widest;
   uint32_t lines = 0;
   for (Work& work : works) work.end_line = lines += lines_taken(work, geometry);
 
@@ -61,7 +66,7 @@ OneShotGrid deal_one_shots(std::span<Work> works, const Geometry& geometry) noex
     start = works[calls - 1].end_line;
     works = works.subspan(calls);
   }
-  return {uint32_t(blocks), uint32_t(std::min(warps_per_block, kMostWarpsPerBlock) * kWarpThreads)};
+  return {uint32_t(blocks), uint32_t(std::min(warps_per_block, widest) * kWarpThreads)};
 }
 
 }  // namespace tutti::cuda
