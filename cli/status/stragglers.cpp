@@ -117,20 +117,27 @@ class LateRanks {
   const size_t window_;
 };
 
+std::optional<Finding> find_late_ranks(const Job& job, const Communicator& communicator) {
+  std::optional<Finding> found;
+  for (size_t window = 0; window < kWindowSeconds.size() && !found; ++window) {
+    found = LateRanks(job, communicator, window).find();
+  }
+  return found;
+}
+
 }  // namespace
 
 std::vector<Finding> find_stragglers(const Job& job) {
   std::vector<Finding> findings;
-  for (const Communicator& each : job.communicators) {
-    if (each.fault || each.activity.size() != size_t(each.size)) continue;
-    std::optional<Finding> found;
-    for (size_t window = 0; window < kWindowSeconds.size() && !found; ++window) {
-      found = LateRanks(job, each, window).find();
+  const auto search = [&](auto find) {
+    for (const Communicator& each : job.communicators) {
+      if (each.fault || each.activity.size() != size_t(each.size)) continue;
+      if (std::optional<Finding> found = find(each)) findings.push_back(std::move(*found));
     }
-    // A late receiver makes a link look slow, so this comes second.
-    if (!found) found = find_slow_link(each);
-    if (found) findings.push_back(std::move(*found));
-  }
+  };
+  search([&](const Communicator& each) { return find_late_ranks(job, each); });
+  // A late receiver makes a link look slow, also where it only passes on another rank's delay.
+  if (findings.empty()) search(find_slow_link);
   std::ranges::stable_sort(findings, std::greater(),
                            [](const Finding& each) { return each.delay->share; });
   return findings;

@@ -185,6 +185,19 @@ TEST(SlowLinks, NameTheHostThatTheyShare) {
               ElementsAre(0));
 }
 
+TEST(SlowLinks, AreNotBlamedForADelayThatTheirReceiverPassesOn) {
+  Simulation job(5, {{0, 1}, {1, 2, 3, 4}});
+  job.run(3 * kSecond, paced({12, 4, 4, 4, 4}));
+  Evidence evidence = job.evidence();
+  for (RankActivity& activity : evidence.activity) {
+    for (int peer = 0; activity.communicator == 1001 && peer < 4; ++peer) {
+      const uint64_t speed = peer == 0 ? 60'000'000 : 1'000'000'000;
+      if (peer != activity.rank) activity.links.push_back({peer, 50'000'000, speed, 50'000});
+    }
+  }
+  EXPECT_THAT(named_in(evidence), ElementsAre(0));
+}
+
 TEST(Recording, HasOneOwnerALimitAndAnEnd) {
   const auto statistics = std::make_unique<Statistics>();
   EXPECT_FALSE(statistics->record(1, 2, kSecond).is_taken);
