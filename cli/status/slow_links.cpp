@@ -11,6 +11,7 @@ namespace {
 
 constexpr double kLeastSlowdown = 4;
 constexpr double kLeastLinkLoss = 0.2;
+constexpr double kComparableLoss = 0.25;  // As a share of the worst link's.
 // One host must be at an end of this part of the slow links. Otherwise the network is to blame.
 constexpr double kLeastShareOfSlowLinks = 0.8;
 
@@ -91,7 +92,9 @@ std::optional<Finding> find_slow_link(const Communicator& communicator) {
     if (own < kLeastSlowdown * edge.share_over(good)) continue;
     edge.loss = std::min(own - edge.share_over(good), share_in_calls(edge.recent));
   }
-  std::erase_if(edges, [](const Edge& edge) { return edge.loss < kLeastLinkLoss; });
+  // Links that are nearly as bad count too, or one of many alike would be named by chance.
+  const double comparable = std::ranges::max(edges, {}, &Edge::loss).loss * kComparableLoss;
+  std::erase_if(edges, [&](const Edge& edge) { return edge.loss <= comparable; });
   const std::optional<uint64_t> host = common_host(edges);
   if (!host) return std::nullopt;
   std::erase_if(edges,
@@ -100,6 +103,7 @@ std::optional<Finding> find_slow_link(const Communicator& communicator) {
   std::set<int> ranks;
   for (const Edge& edge : edges) ranks.insert(edge.from_host == host ? edge.from : edge.link.peer);
   const Edge worst = std::ranges::max(edges, {}, &Edge::loss);
+  if (worst.loss < kLeastLinkLoss) return std::nullopt;
   const Delay delay = delay_of("link", worst.loss, worst.recent);
   Finding finding{"straggler", false, communicator.id, "", {}, {}, delay};
   finding.text =

@@ -185,6 +185,14 @@ TEST(SlowLinks, NameTheHostThatTheyShare) {
               ElementsAre(0));
 }
 
+// A rate limit lets a host's first message through at once, and holds back its last.
+TEST(SlowLinks, NameNobodyWhereEveryHostHasOneAlike) {
+  const Evidence evidence = with_links([](int rank, LinkFigures& link) {
+    if (link.peer == (rank + 2) % 4) link.speed = rank == 0 ? 170'000'000 : 220'000'000;
+  });
+  EXPECT_THAT(named_in(evidence), IsEmpty());
+}
+
 TEST(SlowLinks, AreNotBlamedForADelayThatTheirReceiverPassesOn) {
   Simulation job(5, {{0, 1}, {1, 2, 3, 4}});
   job.run(3 * kSecond, paced({12, 4, 4, 4, 4}));
