@@ -1,6 +1,7 @@
 #include "status/slow_links.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/units.h"
 #include "control/messages/wording.h"
@@ -13,7 +14,7 @@ constexpr double kLeastSlowdown = 4;
 constexpr double kLeastLinkLoss = 0.2;
 constexpr double kComparableLoss = 0.25;  // As a share of the worst link's.
 // One host must be at an end of this part of the slow links. Otherwise the network is to blame.
-constexpr double kLeastShareOfSlowLinks = 0.8;
+constexpr double kLeastShareOfSlowLinks = 0.85;
 
 struct Edge {
   // The share of the time that its traffic would take over such a link.
@@ -21,12 +22,15 @@ struct Edge {
     const double latencies = double(recent.calls) * double(way.round_trip) / 2;
     return latencies / double(recent.length) + double(link.traffic) / double(way.speed);
   }
+  // The share of the sender's time that a good link would save.
+  double loss(const LinkFigures& good) const {
+    return std::min(share_over(link) - share_over(good), share_in_calls(recent));
+  }
 
   int from;
   LinkFigures link;
   Period recent;
   uint64_t from_host, to_host;
-  double loss = 0;  // As a share of the sender's time.
 };
 
 std::vector<Edge> edges_between_hosts(const Communicator& communicator) {
@@ -71,7 +75,7 @@ std::optional<uint64_t> common_host(const std::vector<Edge>& edges) {
   }
   const auto most =
       std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; });
-  if (edges.empty() || double(most->second.first) < kLeastShareOfSlowLinks * double(edges.size()))
+  if (double(most->second.first) < kLeastShareOfSlowLinks * double(edges.size()))
     return std::nullopt;
   return most->first;
 }
@@ -87,24 +91,27 @@ std::optional<Finding> find_slow_link(const Communicator& communicator) {
   std::vector<Edge> edges = edges_between_hosts(communicator);
   if (edges.empty()) return std::nullopt;
   const LinkFigures good = good_link(edges);
-  for (Edge& edge : edges) {
-    const double own = edge.share_over(edge.link);
-    if (own < kLeastSlowdown * edge.share_over(good)) continue;
-    edge.loss = std::min(own - edge.share_over(good), share_in_calls(edge.recent));
-  }
-  // Links that are nearly as bad count too, or one of many alike would be named by chance.
-  const double comparable = std::ranges::max(edges, {}, &Edge::loss).loss * kComparableLoss;
-  std::erase_if(edges, [&](const Edge& edge) { return edge.loss <= comparable; });
-  const std::optional<uint64_t> host = common_host(edges);
-  if (!host) return std::nullopt;
-  std::erase_if(edges,
-                [&](const Edge& edge) { return edge.from_host != host && edge.to_host != host; });
+  const auto is_slow = [&](const Edge& edge) {
+    return edge.share_over(edge.link) >= kLeastSlowdown * edge.share_over(good) &&
+           edge.loss(good) >= kLeastLinkLoss;
+  };
+  const Edge worst = std::ranges::max(
+      edges, {}, [&](const Edge& edge) { return is_slow(edge) ? edge.loss(good) : 0; });
+  if (!is_slow(worst)) return std::nullopt;
 
+  // Links that are nearly as bad count too, or one of many alike would be named by chance.
+  std::erase_if(edges, [&](const Edge& edge) {
+    return edge.loss(good) < kComparableLoss * worst.loss(good);
+  });
+  const std::optional<uint64_t> host = common_host(edges);
+  if (!host || (worst.from_host != host && worst.to_host != host)) return std::nullopt;
   std::set<int> ranks;
-  for (const Edge& edge : edges) ranks.insert(edge.from_host == host ? edge.from : edge.link.peer);
-  const Edge worst = std::ranges::max(edges, {}, &Edge::loss);
-  if (worst.loss < kLeastLinkLoss) return std::nullopt;
-  const Delay delay = delay_of("link", worst.loss, worst.recent);
+  for (const Edge& edge : edges | std::views::filter(is_slow)) {
+    if (edge.from_host == host) ranks.insert(edge.from);
+    if (edge.to_host == host) ranks.insert(edge.link.peer);
+  }
+
+  const Delay delay = delay_of("link", worst.loss(good), worst.recent);
   Finding finding{"straggler", false, communicator.id, "", {}, {}, delay};
   finding.text =
       fmt::format("the others wait for {}, whose link is slow, {}",

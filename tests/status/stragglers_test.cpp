@@ -193,6 +193,14 @@ TEST(SlowLinks, NameNobodyWhereEveryHostHasOneAlike) {
   EXPECT_THAT(named_in(evidence), IsEmpty());
 }
 
+// Under a rate limit, equal links measure from a fifth of the limit to many times it.
+TEST(SlowLinks, NameNobodyWhereOthersFallJustShortOfSlow) {
+  const Evidence evidence = with_links([](int rank, LinkFigures& link) {
+    if (link.peer == (rank + 1) % 4) link.speed = rank == 0 ? 180'000'000 : 340'000'000;
+  });
+  EXPECT_THAT(named_in(evidence), IsEmpty());
+}
+
 TEST(SlowLinks, AreNotBlamedForADelayThatTheirReceiverPassesOn) {
   Simulation job(5, {{0, 1}, {1, 2, 3, 4}});
   job.run(3 * kSecond, paced({12, 4, 4, 4, 4}));
