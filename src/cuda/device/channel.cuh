@@ -12,20 +12,6 @@
 
 namespace tutti::cuda {
 
-// One warp calls this.
-static __device__ __noinline__ void wipe_lines(Rank rank, uint32_t first, uint32_t count) {
-  const Geometry& geometry = rank.view.geometry;
-  for (int peer = 0; peer < rank.ranks(); ++peer) {
-    Line* const ring =
-        rank.in_mailbox<Line>(rank.index, peer, geometry.lines_at) + peer * geometry.ring_lines;
-    for (uint32_t i = lane_index(); i < count; i += kWarpThreads) {
-      store_line(ring + geometry.in_ring(first + i), {});
-    }
-  }
-  fence(true);  // Lands before the next stamp, which lets peers write here again.
-  __syncwarp();
-}
-
 // The calls of a launch that travel together.
 struct Trip {
   int first, end;
@@ -118,17 +104,27 @@ class OneShotChannel {
     return stamps_agree(own, Stamp{other});
   }
 
+  // One warp calls this.
+  __device__ void wipe_lines(Trip trip) const {
+#pragma unroll 1
+    for (int peer = 0; peer < rank_.ranks(); ++peer) {
+#pragma unroll 1
+      for (uint32_t line = first_line(trip.first) + lane_index(); line < first_line(trip.end);
+           line += kWarpThreads) {
+        store_line(line_from(peer, 0, line), {});
+      }
+    }
+    fence(true);  // Lands before the next stamp, which lets peers write here again.
+    __syncwarp();
+  }
+
   static __device__ __noinline__ void close_in_last_block(OneShotChannel channel, Trip trip,
                                                           bool wipes) {
     const Rank& rank = channel.rank_;
     uint32_t& closed = rank.state().closed_trips[trip.first];
     const uint32_t others = gridDim.x - 1;
     if (!any_in_warp(lane_index() == 0 && atomicInc(&closed, others) == others)) return;
-    const uint32_t first_line = channel.first_line(trip.first);
-    if (wipes) {
-      wipe_lines(rank, channel.cursor_.lines + first_line,
-                 channel.first_line(trip.end) - first_line);
-    }
+    if (wipes) channel.wipe_lines(trip);
     if (trip.end == channel.calls_) return;
     const int stamps = channel.works_[trip.end].trip_calls * rank.ranks();
     for (auto index = int(lane_index()); index < stamps; index += kWarpThreads) {

@@ -42,10 +42,10 @@ size_t deal_warps(std::span<Work> trip, size_t most) noexcept {
 }  // namespace
 
 OneShotGrid deal_one_shots(std::span<Work> works, const Geometry& geometry) noexcept {
-  const size_t blocks =
-      std::min<size_t>(divide_up(warps_wanted(works), kWarpsPerBlock), geometry.blocks);
+  const size_t wanted = warps_wanted(works);
+  const size_t blocks = std::min<size_t>(divide_up(wanted, kWarpsPerBlock), geometry.blocks);
   // A thread moves its lines one after the other, so more threads beat an early start.
-  const size_t widest = warps_wanted(works) > blocks * kWarpsInHalf
+  const size_t widest = wanted > blocks * kWarpsInHalf
                             ? size_t(kOneShotDensity * geometry.threads / kWarpThreads)
                             : kWarpsInHalf;
   const size_t most_warps = blocks * widest;
