@@ -98,6 +98,32 @@ TEST(Statistics, ShowAWaitWhetherOrNotItsCallIsTimed) {
               testing::AllOf(testing::Gt(0.1), testing::Le(took)));
 }
 
+TEST(Statistics, TimeTaggedMessagesAndCountWhatArrived) {
+  Ranks ranks(2);
+  on_threads(2, [&](int rank) {
+    std::vector<char> data(1 << 20);
+    for (const size_t bytes : {size_t{8}, data.size() / 2}) {
+      for (int step = 0; step < 5; ++step) {
+        tuttiMessage_t message{};
+        EXPECT_OK(rank == 0
+                      ? tuttiMessageSend(data.data(), bytes, ncclChar, 1, 0, 0, ranks[0], &message)
+                      : tuttiMessageRecv(data.data(), data.size(), ncclChar, 0, 0,
+                                         TUTTI_RECV_SHORTER, ranks[1], &message));
+        EXPECT_OK(tuttiMessageWait(ranks[rank], message, -1, nullptr, nullptr));
+      }
+    }
+    Counts found;
+    for (const tuttiStatistics_t& row : statistics_of(ranks[rank])) {
+      if (row.count == 0) continue;
+      found[{row.call, row.size}] = {row.count, row.bytes};
+      EXPECT_GT(row.movingSeconds, 0);
+      EXPECT_GT(row.busBandwidth, 0);
+    }
+    const char* const call = rank == 0 ? "Send" : "Recv";
+    EXPECT_EQ(found, (Counts{{{call, 8}, {5, 40}}, {{call, 1 << 19}, {5, 5 << 19}}}));
+  });
+}
+
 TEST(Statistics, CheckTheirArgumentsAndOutliveAFault) {
   Ranks ranks(2);
   EXPECT_THAT(statistics_of(ranks[0]), testing::IsEmpty());

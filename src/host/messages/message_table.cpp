@@ -40,6 +40,10 @@ Fault message_departure(const Message& message) {
                       message.tag)};
 }
 
+void start_timing(Message& message) noexcept {
+  if (message.sample_weight != 0) message.moving_since = nanoseconds_now();
+}
+
 }  // namespace
 
 Stamp stamp_of(const MessageRequest& message) noexcept {
@@ -57,10 +61,11 @@ uint64_t MessageTable::seal_of(int rank) const noexcept {
   return (context_.whole.id() + uint64_t(rank)) << 1 | 1;
 }
 
-uint64_t MessageTable::add(const MessageRequest& request) {
+uint64_t MessageTable::add(const MessageRequest& request, uint32_t sample_weight) {
   Message& message = messages_[++last_id_];
   static_cast<MessageRequest&>(message) = request;
   message.id = last_id_;
+  message.sample_weight = sample_weight;
   ++unfinished_;
   if (closure_) {
     end(message, closure_);
@@ -112,6 +117,7 @@ Message* MessageTable::find_unfinished_send(uint64_t id) noexcept {
 }
 
 void MessageTable::end(Message& message, std::optional<Fault> fault) noexcept {
+  if (message.moving_since != 0) message.moving += nanoseconds_now() - message.moving_since;
   message.has_ended = true;
   message.fault = std::move(fault);
   --unfinished_;
@@ -120,6 +126,7 @@ void MessageTable::end(Message& message, std::optional<Fault> fault) noexcept {
 
 void MessageTable::begin_send(Message& send) {
   if (end_if_hopeless(send)) return;
+  start_timing(send);
   Frame frame{.type = send.type, .send = send.id, .tag = send.tag, .bytes = send.bytes};
   if (send.put.signal >= 0) {
     frame.tag = int64_t(send.put.offset);
@@ -188,6 +195,7 @@ void MessageTable::on_arrival(int peer, const Frame& frame, const std::byte* pay
 
 void MessageTable::accept(Message& receive, int peer, const Frame& frame,
                           const std::byte* payload) {
+  start_timing(receive);
   receive.peer = peer;
   receive.offer = frame;
   const size_t bytes = frame.kind == FrameKind::Whole ? frame.payload_bytes : frame.bytes;

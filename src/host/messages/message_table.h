@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "control/activity.h"
 #include "host/message.h"
 #include "host/messages/frame_links.h"
 #include "host/messages/put_inbox.h"
@@ -18,6 +19,9 @@ struct Message : MessageRequest {
   std::optional<Fault> fault;
   std::optional<std::chrono::steady_clock::time_point> awaited_since;
   std::chrono::steady_clock::time_point next_report;
+  // For the statistics. It moves from when it is matched, or as a send is posted, until it ends.
+  uint32_t sample_weight = 0;  // How many messages its time stands for. With 0 it is not timed.
+  Nanoseconds moving_since = 0, moving = 0;
 
   // Once it is matched. A receive's `bytes` and `peer` are then those of the send.
   Frame offer;
@@ -31,7 +35,7 @@ class MessageTable final : private FrameLinks::Listener {
  public:
   explicit MessageTable(Context& context);
 
-  uint64_t add(const MessageRequest& request);
+  uint64_t add(const MessageRequest& request, uint32_t sample_weight);
   Message* find(uint64_t id) noexcept;
   // Only one that has ended.
   void erase(uint64_t id) noexcept { messages_.erase(id); }

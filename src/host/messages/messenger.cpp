@@ -9,6 +9,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kMessageReportInterval{50};
 constexpr std::chrono::seconds kLongestGapInAWait{1};
+constexpr size_t kAlwaysTimedBytes = 4096;
+constexpr uint32_t kSamplePeriod = 61;  // A prime, so that it falls on each message of a loop.
 
 constexpr Collective kind_of(const MessageRequest& message) noexcept {
   return message.sends ? Collective::Send : Collective::Recv;
@@ -70,12 +72,38 @@ std::optional<uint32_t> Messenger::window_awaited_by(int peer) {
   return table_.puts().window_awaited_by(peer);
 }
 
+// Reading the clock would slow small messages, so after the first ones only some are timed.
+uint32_t Messenger::next_sample_weight(size_t bytes) noexcept {
+  if (bytes >= kAlwaysTimedBytes || ++small_messages_ <= kSamplePeriod * kSamplePeriod) return 1;
+  return small_messages_ % kSamplePeriod == 0 ? kSamplePeriod : 0;
+}
+
+// A sender cannot see when its receiver starts, so all of a wait for a send counts as waiting.
+void Messenger::add_waiting(Message& message, Nanoseconds from, Nanoseconds to) noexcept {
+  if (message.sends) {
+    message.moving -= to - from;
+  } else if (message.moving_since != 0) {
+    to = std::clamp(message.moving_since, from, to);
+  }
+  statistics_.row(kind_of(message), message.bytes)
+      .waiting.fetch_add(to - from, std::memory_order_relaxed);
+}
+
+void Messenger::add_ended(const Message& message) noexcept {
+  // Only now is a receive's size known.
+  if (!message.sends) statistics_.count_message(Collective::Recv, message.bytes);
+  if (message.sample_weight == 0) return;
+  const Nanoseconds moving = std::max<Nanoseconds>(message.moving, 1) * message.sample_weight;
+  statistics_.row(kind_of(message), message.bytes)
+      .moving.fetch_add(moving, std::memory_order_relaxed);
+}
+
 uint64_t Messenger::post(const MessageRequest& request) {
   const Lock lock(mutex_);
   start_serving();
   try {
-    statistics_.count_message(kind_of(request), request.bytes);
-    const uint64_t id = table_.add(request);
+    if (request.sends) statistics_.count_message(Collective::Send, request.bytes);
+    const uint64_t id = table_.add(request, next_sample_weight(request.bytes));
     if (table_.has_work()) standby_.note_work();
     return id;
   } catch (...) {
@@ -167,12 +195,11 @@ bool Messenger::wait_for(Lock& lock, Awaited awaited, Clock::time_point deadline
   Clock::time_point now = Clock::now();
   const Nanoseconds in_other_calls = statistics_.time_in_calls();
   for (int64_t pauses = 0; Message* message = awaited();) {
-    Statistics::Row& row = statistics_.row(kind_of(*message), message->bytes);
     const bool moved = advance();
     if (moved) pauses = 0;
     const Clock::time_point before = std::exchange(now, Clock::now());
     const Nanoseconds waited = std::chrono::nanoseconds(now - before).count();
-    row.waiting.fetch_add(waited, std::memory_order_relaxed);
+    add_waiting(*message, nanoseconds_of(before), nanoseconds_of(now));
     // A thread that waits beside the rank's calls does not hold the rank up.
     if (statistics_.time_in_calls() == in_other_calls)
       statistics_.add_time_in_messages(waited / waiters_);
@@ -223,6 +250,7 @@ std::optional<MessageStatus> Messenger::wait(uint64_t id,
     }
   }
   Message& message = find(id);
+  if (!message.fault) add_ended(message);
   const MessageStatus status{message.peer, message.bytes};
   const std::optional<Fault> fault = std::move(message.fault);
   table_.erase(id);

@@ -48,6 +48,9 @@ class Messenger {
   using Lock = std::unique_lock<std::mutex>;
 
   Message& find(uint64_t id);
+  uint32_t next_sample_weight(size_t bytes) noexcept;
+  void add_waiting(Message& message, Nanoseconds from, Nanoseconds to) noexcept;
+  void add_ended(const Message& message) noexcept;
   void start_serving();
   void expect_puts();
   bool has_work() const noexcept {
@@ -69,6 +72,7 @@ class Messenger {
   MessageTable table_;
   YieldRecord yields_;
   int waiters_ = 0;
+  uint64_t small_messages_ = 0;
   Clock::time_point next_look_for_departures_;
   Standby standby_;
   bool is_closed_ = false;
