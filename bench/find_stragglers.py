@@ -44,7 +44,9 @@ def draw_job(seed: int) -> Job:
     work = [draw.choice([2000, 4000, 10000])] * ranks
     if kind == "late" and culprit is not None:
         work[culprit] = int(work[culprit] * draw.choice([1.5, 2, 3]))
-    calls = ["allreduce", "allgather", "ring"] + ["grid"] * (ranks in (4, 6, 8) and not has_links)
+    calls = ["allreduce", "allgather", "ring"]
+    if not has_links:
+        calls += ["overlap"] + ["grid"] * (ranks in (4, 6, 8))
     return Job(
         kind,
         ranks if has_links else draw.choice([1, 1, 2, ranks]),

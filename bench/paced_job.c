@@ -1,7 +1,8 @@
 /* paced_job CALL BYTES JITTER_PERCENT SEED MICROSECONDS...: one rank of a job that a launcher has
  * started. In each step, rank r works for the r-th of the times, give or take the jitter, and then
- * makes the call: "allreduce", "allgather", "ring" (a Send and a Recv), or "grid" (an AllReduce in
- * the row and then in the column of a grid two ranks wide). It prints "ready" after its first step,
+ * makes the call: "allreduce", "allgather", "ring" (a Send and a Recv), "grid" (an AllReduce in the
+ * row and then in the column of a grid two ranks wide), or "overlap" (an AllReduce that runs during
+ * the next step's work, with rank 0 most of a step behind). It prints "ready" after its first step,
  * and ends on SIGTERM or with its parent. */
 #define _GNU_SOURCE  // NOLINT(readability-identifier-naming): the C library names it.
 #include <signal.h>
@@ -41,6 +42,11 @@ int main(int argc, char** argv) {
     check(ncclCommSplit(comm, rank / 2, rank, &row, NULL));
     check(ncclCommSplit(comm, rank % 2, rank, &column, NULL));
   }
+  tuttiStream_t stream = NULL;
+  if (strcmp(call, "overlap") == 0) {
+    check(tuttiStreamCreate(&stream));
+    if (rank == 0) usleep((useconds_t)(0.7 * work));
+  }
   for (long step = 0;; ++step) {
     if (work > 0) usleep((useconds_t)(work * (1 + jitter * (2 * drand48() - 1))));
     if (strcmp(call, "allgather") == 0) {
@@ -50,6 +56,9 @@ int main(int argc, char** argv) {
       check(ncclSend(in, count, ncclFloat, (rank + 1) % size, comm, NULL));
       check(ncclRecv(out, count, ncclFloat, (rank + size - 1) % size, comm, NULL));
       check(ncclGroupEnd());
+    } else if (stream != NULL) {
+      check(tuttiStreamSynchronize(stream));
+      check(ncclAllReduce(in, out, count, ncclFloat, ncclSum, comm, stream));
     } else {
       check(ncclAllReduce(in, out, count, ncclFloat, ncclSum, row, NULL));
       if (column != NULL) check(ncclAllReduce(in, out, count, ncclFloat, ncclSum, column, NULL));

@@ -165,6 +165,9 @@ ncclResult_t tuttiCommGetStatistics(ncclComm_t comm, tuttiStatistics_t* rows, in
 const char* tuttiGetThreadError(int* culprit);
 /* TUTTI_TIMEOUT for this rank of this communicator. The shorter of the two holds, and 0 is none. */
 ncclResult_t tuttiCommSetTimeout(ncclComm_t comm, double seconds);
+/* For a binding that makes blocking calls on a thread of its own. The program did other work for
+ * `seconds` of the last call, so `tutti status` does not count that time as lost to a straggler. */
+ncclResult_t tuttiCommNoteOverlap(ncclComm_t comm, double seconds);
 /* As config.commName, for `tutti status` and the log's faults and stalls. 256 bytes of it count. */
 ncclResult_t tuttiCommSetName(ncclComm_t comm, const char* name);
 /* While the process's main thread waits in a collective, a transfer, tuttiCommSynchronize or

@@ -14,7 +14,7 @@ namespace tutti::python {
   X(ncclAlltoAll) X(ncclGather) X(ncclScatter) X(ncclSend) X(ncclRecv) X(tuttiBarrier)          \
   X(tuttiAllGatherv) X(tuttiReduceScatterv) X(tuttiAlltoAllv) X(ncclGroupStart) X(ncclGroupEnd) \
   X(ncclCommDestroy) X(tuttiCommSetTimeout) X(tuttiGetThreadError) X(tuttiMessageSend)          \
-  X(tuttiMessageRecv) X(tuttiMessageWait) X(tuttiMessageCancel)
+  X(tuttiMessageRecv) X(tuttiMessageWait) X(tuttiMessageCancel) X(tuttiCommNoteOverlap)
 // clang-format on
 
 struct Library {

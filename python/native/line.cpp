@@ -91,6 +91,16 @@ void Line::execute(Job& job) noexcept {
   if (job.timeout > 0 && !has_ended) library.tuttiCommSetTimeout(comm, timeout);
 }
 
+void Line::note_awaited(uint64_t number) noexcept {
+  if (awaited_ < started_ && started_ <= number) awaited_since_ = Clock::now();
+  awaited_ = std::max(awaited_, number);
+}
+
+void Line::note_overlap(uint64_t number, Clock::time_point started) noexcept {
+  const Seconds overlap = (number > awaited_ ? Clock::now() : awaited_since_) - started;
+  if (!has_ended) library.tuttiCommNoteOverlap(comm, overlap.count());
+}
+
 void Line::catch_up(Lock& lock) noexcept {
   if (is_in_function_) return;  // Its calls are steps of the job that is running.
   run_through(lock, unannounced_.empty() ? posted_ : unannounced_.front()->last_before_callback);
@@ -101,9 +111,12 @@ void Line::run_through(Lock& lock, uint64_t number) noexcept {
     Job& job = *queue_.front();
     queue_.pop_front();
     job.state = State::Running;
+    started_ = job.number;
+    const auto overlaps_since = job.number > awaited_ ? std::optional(Clock::now()) : std::nullopt;
     lock.unlock();
     execute(job);
     lock.lock();
+    if (overlaps_since) note_overlap(job.number, *overlaps_since);
     if (!job.callback.is_valid()) {
       retire(job);
       continue;
@@ -154,6 +167,7 @@ void Line::run(Job& job) {
   {
     const WithoutGil released;
     Lock lock(mutex_);
+    note_awaited(posted_);
     if (take_turn(lock)) {
       catch_up(lock);
       lock.unlock();
@@ -182,6 +196,7 @@ void Line::run_together(std::span<Job* const> jobs) {
     size_t taken = 0;
     for (Line* line : lines) {
       Lock lock(line->mutex_);
+      line->note_awaited(line->posted_);
       if (!line->take_turn(lock)) break;
       line->catch_up(lock);
       ++taken;
@@ -228,6 +243,7 @@ void Line::post(Job& job, nb::handle job_object) {
   queue_.push_back(&job);
   job.state = State::Posted;
   job.number = job.last_before_callback = ++posted_;
+  if (job.callback.is_valid()) note_awaited(job.number);
   job.callback.is_valid() ? standby_.wake() : standby_.note_work();
   if (std::exchange(has_worker_, true)) return;
   lock.unlock();
@@ -254,8 +270,9 @@ bool Line::wait_in_line(Job& job, double seconds, bool may_run) {
   bool is_done = false;
   {
     const WithoutGil released;
-    const auto deadline = std::chrono::steady_clock::now() + Seconds(seconds);
+    const auto deadline = Clock::now() + Seconds(seconds);
     Lock lock(mutex_);
+    note_awaited(job.number);
     const auto can_go_on = [&] { return job.state == State::Done || (may_run && turns_ == 0); };
     if (!has_turn() && !can_go_on() && seconds > 0) {
       if (turns_ == 0) standby_.wake();
@@ -277,6 +294,7 @@ bool Line::set_callback(Job& job, nb::object callback) {
   if (job.state >= State::Finished) return false;
   if (!job.callback.is_valid()) job.callback = std::move(callback);
   job.last_before_callback = posted_;
+  note_awaited(job.number);  // A wait for its future cannot be seen from here.
   if (job.state == State::Posted) standby_.wake();  // Its future's waiter cannot run it.
   return true;
 }
@@ -305,6 +323,7 @@ void Line::serve() {
 bool Line::wait_until_idle(double seconds) {
   const WithoutGil released;
   Lock lock(mutex_);
+  note_awaited(posted_);
   const auto is_idle = [this] { return queue_.empty() && (turns_ == 0 || has_turn()); };
   return changed_.wait_for(lock, Seconds(seconds), is_idle);
 }

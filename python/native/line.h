@@ -58,6 +58,7 @@ class Line {
   uint64_t calls_made = 0;       // PyTorch's sequence number. The GIL guards it.
 
  private:
+  using Clock = std::chrono::steady_clock;
   using Lock = std::unique_lock<std::mutex>;
   class Call;
 
@@ -73,6 +74,8 @@ class Line {
   bool has_turn() const noexcept { return owner_ == std::this_thread::get_id(); }
   bool take_turn(Lock& lock) noexcept;  // False after an interrupt.
   void give_turn() noexcept;
+  void note_awaited(uint64_t number) noexcept;
+  void note_overlap(uint64_t number, Clock::time_point started) noexcept;
   void catch_up(Lock& lock) noexcept;
   void run_through(Lock& lock, uint64_t number) noexcept;
   void announce(Lock& lock) noexcept;
@@ -94,7 +97,10 @@ class Line {
   std::thread::id owner_;      // Whose turn it is.
   int turns_ = 0;              // It may take them within each other.
   bool is_in_function_ = false;
-  uint64_t posted_ = 0;
+  uint64_t posted_ = 0, started_ = 0;
+  // The program has asked for the jobs up to this one. Later ones overlap its other work.
+  uint64_t awaited_ = 0;
+  Clock::time_point awaited_since_;  // For the job that started last.
   std::deque<Job*> queue_;
   std::deque<Job*> unannounced_;  // The first one's callback is running.
   std::vector<Job*> retired_;     // Their references need the GIL to go.

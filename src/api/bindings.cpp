@@ -61,6 +61,14 @@ ncclResult_t tuttiCommSetTimeout(ncclComm_t handle, double seconds) {
   });
 }
 
+ncclResult_t tuttiCommNoteOverlap(ncclComm_t handle, double seconds) {
+  return with_own_rank(__func__, handle, [&](comm::Communicator& own) {
+    if (!(seconds >= 0 && seconds <= 1e9))
+      own.refuse(ncclInvalidArgument, "seconds is {}; give 0 to 1e9", seconds);
+    own.executor().statistics().add_overlap(Nanoseconds(seconds * kSecond));
+  });
+}
+
 ncclResult_t tuttiCommSetName(ncclComm_t handle, const char* name) {
   return with_own_rank(__func__, handle, [&](comm::Communicator& own) {
     own.session().set_name({name, strnlen(&required(name, "name"), comm::kMaxNameLength)});

@@ -44,7 +44,8 @@ struct CallFigures {
 
 struct Period {
   Nanoseconds length = 0;
-  Nanoseconds in_calls = 0;  // On a GPU, only what the CPU sees of that.
+  // Less the time that calls overlapped the program's work. On a GPU, only what the CPU sees.
+  Nanoseconds in_calls = 0;
   uint64_t calls = 0;
 };
 

@@ -50,6 +50,10 @@ class Statistics {
     in_calls_.fetch_add(time, std::memory_order_relaxed);
   }
   Nanoseconds time_in_calls() const noexcept { return in_calls_.load(std::memory_order_relaxed); }
+  // Of the time in calls, this much passed while the program did other work, and so was not lost.
+  void add_overlap(Nanoseconds time) noexcept {
+    overlapped_.fetch_add(time, std::memory_order_relaxed);
+  }
   // Tagged messages run beside the calls, so they have counters of their own.
   void count_message(Collective kind, size_t bytes) noexcept;
   void add_time_in_messages(Nanoseconds time) noexcept {
@@ -99,7 +103,7 @@ class Statistics {
 
   std::array<Row, kRows> rows_;
   std::array<MessageCount, kRows - kFirstMessageRow> messages_;
-  std::atomic<Nanoseconds> in_calls_{0}, in_messages_{0};
+  std::atomic<Nanoseconds> in_calls_{0}, overlapped_{0}, in_messages_{0};
   std::atomic<uint64_t> calls_seen_running_{0};
 
   Marks each_tick_, each_second_;

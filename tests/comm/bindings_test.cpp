@@ -41,6 +41,7 @@ TEST(Notes, ArriveInOrderAndEndWithAFarewell) {
 TEST(Bindings, ATimeoutGivesItsCulpritToTheThreadThatMetIt) {
   Ranks ranks(2);
   EXPECT_REFUSED(tuttiCommSetTimeout(ranks[0], -1), ncclInvalidArgument, "seconds is -1");
+  EXPECT_REFUSED(tuttiCommNoteOverlap(ranks[0], -1), ncclInvalidArgument, "seconds is -1");
   EXPECT_OK(tuttiCommSetTimeout(ranks[0], 0.1));
   int value = 0;
   EXPECT_EQ(sum_one(value, ranks[0]), ncclTimeout);

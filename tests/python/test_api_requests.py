@@ -2,8 +2,11 @@
 
 import array
 import gc
+import json
 import os
 import random
+import subprocess
+import sys
 import time
 import unittest
 import weakref
@@ -194,6 +197,26 @@ class Requests(unittest.TestCase):
             else:
                 with raises(tutti.RemoteError, "rank 0", rank=0):
                     comm.recv(bytearray(1), 0)
+
+        run_communicators(2, body)
+
+    def test_a_wait_behind_other_work_is_no_lost_time(self) -> None:
+        def seconds_lost() -> float:
+            command = [sys.executable, "-m", "tutti", "status", str(os.getpid()), "--json"]
+            job = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)["jobs"][0]
+            longest = job["communicators"][0]["ranks"][0]["recent"][-1]
+            return float(longest["seconds"] * longest["share_in_calls"])
+
+        def body(comm: tutti.Communicator) -> None:
+            for overlaps in (True, False):
+                comm.barrier()
+                time.sleep(0.2 + comm.rank)
+                request = comm.ibarrier()
+                time.sleep(0.05 if comm.rank == 1 or not overlaps else 2)
+                request.wait()
+                if comm.rank == 0:
+                    check.assertEqual(seconds_lost() < 0.4, overlaps)
+            comm.barrier()
 
         run_communicators(2, body)
 

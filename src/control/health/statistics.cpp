@@ -49,7 +49,7 @@ void Statistics::count_message(Collective kind, size_t bytes) noexcept {
 }
 
 Statistics::Mark Statistics::present_mark(uint64_t calls, Nanoseconds now) const noexcept {
-  return {now, in_calls_ + in_messages_, calls, calls_seen_running_};
+  return {now, in_calls_ - overlapped_ + in_messages_, calls, calls_seen_running_};
 }
 
 bool Statistics::take_tick(uint64_t calls, Nanoseconds now) noexcept {

@@ -26,6 +26,7 @@ void log_terms(const Context& context) {
 
 HostExecutor::HostExecutor(Session& session, const Settings& settings, const Connect& connect)
     : lane_(session, settings, connect, statistics()) {
+  line_.statistics = &statistics();
   lane_.one_sided().attach(messenger_);
   lane_.context().session.set_observer(this);
 }

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <ranges>
 #include <set>
 #include <thread>
 
@@ -42,6 +43,7 @@ struct Work {
   std::vector<Stream*> streams;
   Stream* runner = nullptr;  // Null where the submitting thread runs it.
   uint64_t serial = 0;
+  std::optional<Nanoseconds> awaited_since;  // Until then, the program had other work.
   bool started = false;
   bool was_given_up = false;  // The program itself aborted or revoked the communicator that failed.
   Executor* failed = nullptr;
@@ -126,6 +128,21 @@ void wake_runner(const Work& work) noexcept {
   if (work.runner != nullptr) work.runner->wake.notify_one();
 }
 
+// The program waits for the line's work, or asks whether it is done.
+void note_awaited(const Line& line) noexcept {
+  for (const std::shared_ptr<Work>& work : line.entries | std::views::reverse) {
+    if (work->awaited_since) return;
+    work->awaited_since = nanoseconds_now();
+  }
+}
+
+void note_overlap(const Work& work, Nanoseconds started) noexcept {
+  const Nanoseconds overlap = work.awaited_since.value_or(nanoseconds_now()) - started;
+  for (const Line* line : work.lines) {
+    if (line->statistics != nullptr && overlap > 0) line->statistics->add_overlap(overlap);
+  }
+}
+
 void join_lines(const std::shared_ptr<Work>& work) {
   decltype(Line::entries) places(work->lines.size(), work);  // So that nothing below can throw.
   work->serial = streams().next_serial++;
@@ -185,6 +202,7 @@ void run_work(Work& work, Lock& lock) noexcept {
   Group group(work.tasks);  // Under the lock, so that stop() finds each task queued or running.
   const bool has_fault = work.runner != nullptr && work.runner->fault;
   const ncclResult_t status = has_fault ? work.runner->fault->code : ncclSuccess;
+  const Nanoseconds started = nanoseconds_now();
   lock.unlock();
 
   std::optional<Fault> fault;
@@ -197,6 +215,7 @@ void run_work(Work& work, Lock& lock) noexcept {
 
   lock.lock();
   if (failed != nullptr) note_failure(work, *failed, std::move(fault));
+  note_overlap(work, started);
   leave_lines(work);
 }
 
@@ -221,6 +240,7 @@ Stream& wait_for_stream(const void* handle, Lock& lock) {
     fail(ncclInvalidUsage, "a callback cannot wait for its own stream; do so from another thread");
   }
   refuse_to_wait_behind_callback(find_stream(handle).line);
+  note_awaited(find_stream(handle).line);
   streams().changed.wait(lock, [&] { return find_stream(handle).line.is_empty(); });
   return find_stream(handle);
 }
@@ -256,8 +276,12 @@ Executor* enqueue(std::span<const Task> tasks) {
   }
   for (Stream* stream : work->streams) work->lines.push_back(&stream->line);
   if (!blocks) work->runner = work->streams.front();
-  for (const Line* line : work->lines) {
-    if (blocks) refuse_to_wait_behind_callback(*line);
+  if (blocks) {
+    work->awaited_since = 0;
+    for (const Line* line : work->lines) {
+      refuse_to_wait_behind_callback(*line);
+      note_awaited(*line);
+    }
   }
   join_lines(work);
   record_calls(tasks);
@@ -275,6 +299,7 @@ void wait_until_empty_or_failed(HostExecutor& executor) {
   Lock lock(streams().mutex);
   while (!executor.line().is_empty() && !executor.session().failed()) {
     refuse_to_wait_behind_callback(executor.line());
+    note_awaited(executor.line());
     streams().changed.wait_for(lock, kLookInterval);
   }
 }
@@ -374,6 +399,7 @@ void synchronize_stream(void* stream) {
 bool stream_is_idle(void* stream) {
   const Lock lock(streams().mutex);
   Stream& found = find_stream(stream);
+  note_awaited(found.line);
   if (!found.line.is_empty()) return false;
   report_fault(found);
   return true;
@@ -387,6 +413,7 @@ void add_stream_callback(void* stream, void (*callback)(ncclResult_t, void*), vo
   work->runner = &find_stream(stream);
   work->lines.push_back(&work->runner->line);
   join_lines(work);
+  note_awaited(work->runner->line);  // The program may be waiting for the callback.
 }
 
 }  // namespace tutti::host

@@ -19,7 +19,8 @@ struct Line {
   bool is_empty() const noexcept { return length.load(std::memory_order_acquire) == 0; }
 
   std::list<std::shared_ptr<Work>> entries;
-  std::atomic<size_t> length{0};  // For those who do not hold the lock.
+  std::atomic<size_t> length{0};     // For those who do not hold the lock.
+  Statistics* statistics = nullptr;  // Of an executor's line.
 };
 
 // Programs written for CUDA pass 1 and 2, its two default streams, where they might pass null.
