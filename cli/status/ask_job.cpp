@@ -153,6 +153,13 @@ std::optional<Evidence> ask_job_again(int pid, double timeout_seconds,
   return std::nullopt;
 }
 
+bool is_running(int pid) try {
+  std::vector<std::string> warnings;
+  return !find_notices(pid, warnings).empty();
+} catch (const InputError&) {
+  return false;
+}
+
 Evidence ask_own_processes(double timeout_seconds) {
   Evidence evidence;
   evidence.is_live = true;

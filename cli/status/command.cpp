@@ -79,14 +79,12 @@ class StatusCommand final : public Command {
       return Exit::Clean;
     }
     if (address_) return serve();
-    std::optional<View> view = look(true);
-    for (; view && watches_; view = look(false)) {
+    for (std::optional<View> view = look(true); view; view = look(false)) {
       show(*view);
+      if (!watches_) return view->exit;
       std::this_thread::sleep_for(std::chrono::duration<double>(interval_.value_or(1)));
     }
-    if (!view) return note_end();
-    show(*view);
-    return view->exit;
+    return note_end();
   }
 
  private:
@@ -114,11 +112,12 @@ class StatusCommand final : public Command {
 
   Exit serve() {
     prometheus_ = true;
-    const Socket listener = Socket::listen_on(*address_);  // Before entering the job's network.
+    const Socket listener = open_metrics_port(*address_);  // Before entering the job's network.
     look(true);
     fmt::print("Serving http://{}/metrics\n", to_string(*address_));
     std::fflush(stdout);
-    serve_metrics(listener, [this] {
+    const auto goes_on = [this] { return !pid_ || is_running(*pid_); };
+    serve_metrics(listener, goes_on, [this] {
       const std::optional<View> view = look(false);
       return view ? std::optional(view->text) : std::nullopt;
     });
@@ -157,9 +156,16 @@ class StatusCommand final : public Command {
     return view;
   }
 
+  void check_rank(const Job& job) const {
+    if (!options_.rank || job.communicators.empty()) return;
+    const int size = std::ranges::max(job.communicators, {}, &Communicator::size).size;
+    if (*options_.rank >= size) refuse("--rank: this job has ranks 0 to {}", size - 1);
+  }
+
   View explain(const Evidence& evidence) const {
     const std::vector<Job> jobs = assemble_jobs(evidence);
     if (prometheus_) return {to_prometheus(jobs), evidence.warnings};
+    if (pid_) check_rank(jobs.front());
     std::vector<Verdict> verdicts;
     std::transform(jobs.begin(), jobs.end(), std::back_inserter(verdicts), examine);
     View view{"", evidence.warnings,

@@ -36,6 +36,8 @@ Evidence ask_job(int pid, double timeout_seconds, const wire::AskStatus& questio
 // The same, but it gives nothing where the job has ended since.
 std::optional<Evidence> ask_job_again(int pid, double timeout_seconds,
                                       const wire::AskStatus& question = {});
+// Without asking any process.
+bool is_running(int pid);
 // Asks the user's processes on this host, whatever their jobs, and no others.
 Evidence ask_own_processes(double timeout_seconds);
 // A folder of dumps, or one of them.

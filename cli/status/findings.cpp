@@ -1,6 +1,7 @@
 #include "status/findings.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "control/health/wait_graph.h"
 #include "control/messages/wording.h"
@@ -13,6 +14,23 @@ namespace {
 constexpr uint32_t kLongWaitMilliseconds = 1000;
 constexpr size_t kMaxWaitsDiagnosed = 64;
 constexpr size_t kMaxDetails = 3;
+
+// Buffers let a sender run far ahead, and it then waits while a slower rank works through them.
+bool is_catching_up(const Communicator& communicator, int rank, const CallRecord& awaited,
+                    const std::vector<int>& waiters) {
+  const RankReport report = communicator.report_on(rank);
+  const auto activity = communicator.activity.find(rank);
+  if (report.wait || activity == communicator.activity.end() ||
+      activity->second.windows.front().back().calls == 0) {
+    return false;
+  }
+  if (awaited.is_collective())
+    return report.tally.last_call.is_collective() && report.tally.collectives < awaited.number;
+  return awaited.kind == Collective::Send &&
+         std::ranges::any_of(report.calls, [&](const CallRecord& call) {
+           return call.kind == Collective::Recv && std::ranges::binary_search(waiters, call.peer);
+         });
+}
 
 class Examiner {
  public:
@@ -144,8 +162,10 @@ class Examiner {
   void explain_wait(const Communicator& communicator, const RankReport& longest,
                     const Diagnosis& diagnosis, const std::vector<int>& waiters) {
     const WaitReport& wait = *longest.wait;
+    const bool is_long = wait.milliseconds >= kLongWaitMilliseconds &&
+                         !is_catching_up(communicator, diagnosis.root_cause, wait.call, waiters);
     Finding finding{diagnosis.cycle.empty() ? "wait" : "deadlock",
-                    wait.milliseconds >= kLongWaitMilliseconds || !job_.is_live,
+                    is_long || !job_.is_live,
                     communicator.id,
                     "",
                     {},
@@ -265,6 +285,17 @@ bool has_final_suspect(const Finding& finding) {
                      [](const Suspect& each) { return !each.waits_itself; });
 }
 
+// Users know a rank by its number in the whole job, and not in a group of a few.
+Suspect in_largest_communicator(const Job& job, Suspect suspect) {
+  const auto seats = job.seats.find(suspect.process.process_key);
+  if (seats == job.seats.end()) return suspect;
+  const auto [index, rank] = std::ranges::max(
+      seats->second, {}, [&](const auto& seat) { return job.communicators[seat.first].size; });
+  // With several ranks in a process, it is unknown which of them is the same.
+  if (std::ranges::count(std::views::keys(seats->second), index) > 1) return suspect;
+  return {job.communicators[index].id, rank, suspect.process};
+}
+
 }  // namespace
 
 bool Verdict::is_healthy() const {
@@ -297,7 +328,7 @@ Verdict examine(const Job& job) {
       if (!finding.is_problem && !finding.delay) continue;
       if (each.waits_itself && waits_end && !is_fault) continue;
       if (each.process.pid == 0 || named.insert(each.process.process_key).second) {
-        verdict.look_at.push_back(each);
+        verdict.look_at.push_back(finding.delay ? in_largest_communicator(job, each) : each);
       }
     }
   }

@@ -13,6 +13,7 @@ constexpr size_t kMostRequestBytes = 16 << 10;
 // A caller that stalls holds the next one up for no longer.
 constexpr Nanoseconds kTimeToAsk = 2 * kSecond;
 constexpr Nanoseconds kTimeToRead = 10 * kSecond;
+constexpr Nanoseconds kLookForEndEvery = 2 * kSecond;
 
 bool becomes_ready(const Socket& socket, short events, Nanoseconds deadline) {
   pollfd entry{socket.fd(), events, 0};
@@ -62,10 +63,18 @@ SocketAddress parse_listen_address(std::string_view text) {
   }
 }
 
-void serve_metrics(const Socket& listener,
+Socket open_metrics_port(const SocketAddress& address) try {
+  return Socket::listen_on(address);
+} catch (const Error& error) {
+  refuse("{}; give --listen a free port, on an address of this host", error.what());
+}
+
+void serve_metrics(const Socket& listener, const std::function<bool()>& goes_on,
                    const std::function<std::optional<std::string>()>& metrics) {
   for (;;) {
-    if (!becomes_ready(listener, POLLIN, nanoseconds_now() + kTimeToRead)) continue;
+    while (!becomes_ready(listener, POLLIN, nanoseconds_now() + kLookForEndEvery)) {
+      if (!goes_on()) return;
+    }
     const Socket caller = listener.accept();
     const std::optional<std::string> request = caller ? read_request(caller) : std::nullopt;
     if (!request) continue;

@@ -147,8 +147,9 @@ std::vector<Notice> find_notices(int pid, std::vector<std::string>& warnings) {
     refuse("the kernel hides the descriptors of process {}; ask another rank of its job", pid);
   }
   refuse(
-      "neither process {} nor any that it started has a communicator of Tutti's; pass the pid of a "
-      "rank or its launcher, or a TUTTI_DUMP_DIR for a job that has ended",
+      "neither process {} nor any that it started has a communicator of Tutti's; if the job is "
+      "starting, ask again; otherwise pass the pid of a rank or its launcher, or a TUTTI_DUMP_DIR "
+      "for a job that has ended",
       pid);
 }
 

@@ -13,7 +13,10 @@ constexpr size_t kMaxBytesOfDumps = size_t{2} << 30;
 
 std::vector<std::string> list_dumps(const std::string& path) {
   struct stat facts {};
-  if (stat(path.c_str(), &facts) != 0) refuse("cannot read '{}': {}", path, std::strerror(errno));
+  if (stat(path.c_str(), &facts) != 0) {
+    refuse("cannot read '{}': {}; give one pid or a folder of dumps, or nothing to list your jobs",
+           path, std::strerror(errno));
+  }
   if (!S_ISDIR(facts.st_mode)) return {path};
   std::vector<std::string> paths = list_folder(path);
   if (paths.empty() && errno != 0) refuse("cannot read '{}': {}", path, std::strerror(errno));

@@ -12,6 +12,7 @@ namespace {
 
 constexpr Nanoseconds kShortestWindow = kSecond / 2;
 constexpr uint64_t kFewestCallsInPeriod = 2;
+constexpr double kMostSpeedup = 1.5;
 
 // The part of their time that the others must lose. Chance evens out over a longer window.
 double least_loss(Nanoseconds window) { return window < 10 * kSecond ? 0.2 : 0.1; }
@@ -29,10 +30,13 @@ class LateRanks {
     for (size_t part = 0; part < TimeWindow().size(); ++part) {
       const auto share = [&](int rank) { return share_in_calls(window_of(rank)[part]); };
       const int typical = median_by(ranks, share);
-      const double least = share(std::ranges::min(ranks, {}, share));
+      const int latest = std::ranges::min(ranks, {}, share);
+      const double least = share(latest);
       const double gap = share(typical) - least;
-      if (window_of(typical)[part].calls < kFewestCallsInPeriod ||
-          gap < least_loss(total_of(typical).length)) {
+      uint64_t calls = window_of(typical)[part].calls;
+      if (calls == 0)
+        calls = window_of(latest)[part].calls;  // A full buffer may take long to drain.
+      if (calls < kFewestCallsInPeriod || gap < least_loss(total_of(typical).length)) {
         return std::nullopt;
       }
       std::erase_if(late, [&](int rank) { return share(rank) > least + gap / 3; });
@@ -48,6 +52,10 @@ class LateRanks {
       return share_elsewhere(rank) - share_elsewhere(typical) >= (share(typical) - share(rank)) / 2;
     });
     if (late.empty()) return std::nullopt;
+    // One that is filling an empty buffer waits for nobody either, but is quicker than usual.
+    const auto speedup = [&](int rank) { return speedup_of(rank); };
+    const double steadiest = speedup(std::ranges::min(late, {}, speedup));
+    std::erase_if(late, [&](int rank) { return speedup(rank) > kMostSpeedup * steadiest; });
     return describe(late, typical);
   }
 
@@ -56,6 +64,14 @@ class LateRanks {
     return communicator_.activity.at(rank).windows[window_];
   }
   Period total_of(int rank) const { return sum_of(window_of(rank)); }
+
+  // Its rate of calls in this window, over that in the longest.
+  double speedup_of(int rank) const {
+    const Period now = total_of(rank);
+    const Period usual = sum_of(communicator_.activity.at(rank).windows.back());
+    if (now.calls == 0 || usual.calls == 0) return 1;
+    return double(now.calls) / double(now.length) / (double(usual.calls) / double(usual.length));
+  }
 
   bool is_timed(int rank) const {
     return std::ranges::any_of(communicator_.activity.at(rank).figures,
@@ -69,8 +85,8 @@ class LateRanks {
     });
     std::vector<int> ranks;
     for (const auto& [rank, activity] : communicator_.activity) {
-      const bool keeps_calling =
-          std::ranges::all_of(window_of(rank), [](const Period& part) { return part.calls > 0; });
+      const bool keeps_calling = std::ranges::all_of(
+          window_of(rank), [](const Period& part) { return part.calls > 0 || part.in_calls > 0; });
       if (total_of(rank).length >= kShortestWindow && (keeps_calling || may_replay)) {
         ranks.push_back(rank);
       }
@@ -96,7 +112,8 @@ class LateRanks {
   }
 
   Finding describe(const std::vector<int>& late, int typical) const {
-    const Period others = total_of(typical);
+    Period others = total_of(typical);
+    if (others.calls == 0) others.calls = total_of(late.front()).calls;  // It is in one long wait.
     const double own = share_in_calls(total_of(late.front()));
     const Delay delay = delay_of("late", share_in_calls(others) - own, others);
     Finding finding{"straggler", false, communicator_.id, "", {}, {}, delay};

@@ -81,8 +81,10 @@ class Timeline {
   }
 
   void print_summary(const std::string& path) const {
+    int ranks = 0;  // A rank has a track in each of its communicators.
+    for (const auto& [key, track] : tracks_) ranks = std::max(ranks, track.ranks);
     fmt::print("Wrote {} of {} to {}; open it at https://ui.perfetto.dev\n",
-               counted(events_, "event"), counted(tracks_.size(), "rank"), path);
+               counted(events_, "event"), counted(size_t(ranks), "rank"), path);
     if (dropped_ != 0) {
       print_error("status", fmt::format("the timeline has gaps: {} came too quickly to be kept",
                                         counted(dropped_, "more event")));

@@ -87,7 +87,7 @@ TEST(Dump, SaysWhatIsWrongWithIt) {
     return bytes;
   };
   EXPECT_EQ(complaint(file), "");
-  EXPECT_THAT(complaint({}), HasSubstr("not written by Tutti"));
+  EXPECT_THAT(complaint({}), HasSubstr("not one of Tutti's dumps"));
   EXPECT_THAT(complaint({file.begin(), file.end() - 1}), HasSubstr("cut short"));
   EXPECT_THAT(complaint(flipped(8)), HasSubstr("has format 3"));
   for (size_t place = 0; place < file.size(); ++place) EXPECT_NE(complaint(flipped(place)), "");

@@ -149,6 +149,46 @@ TEST(Stragglers, AreFollowedThroughOtherCommunicators) {
   }
 }
 
+TEST(Stragglers, GoByTheirNumberInTheWholeJob) {
+  Simulation job(4, {{0, 1}, {2, 3}, {0, 1, 2, 3}});
+  job.run(3 * kSecond, paced({4, 4, 4, 12}));
+  const Verdict verdict = examine(assemble_jobs(job.evidence()).at(0));
+  ASSERT_THAT(verdict.look_at, testing::SizeIs(1));
+  EXPECT_EQ(verdict.look_at[0].rank, 3);
+  EXPECT_EQ(verdict.look_at[0].communicator, 1002U);
+}
+
+// In a pipeline whose rank 2 is slow, rank 1 has waited for 3 s for its buffer to drain, and rank 0
+// is filling its own.
+Evidence buffered_pipeline() {
+  Simulation job(4, {{0, 1, 2, 3}});
+  job.run(30 * kSecond, paced({4, 4, 12, 4}));
+  Evidence evidence = job.evidence();
+  for (Period& part : evidence.activity[0].windows[0]) part = {part.length, 0, 3 * part.calls};
+  for (Period& part : evidence.activity[1].windows[0]) part = {part.length, part.length, 0};
+  const auto report = [&](size_t rank) -> RankReport& {
+    return evidence.testimonies[rank].report.communicators[0].ranks[0];
+  };
+  report(1).wait = {{900, Collective::Send, 2}, 3000, 1, {2}};
+  report(2).calls = {{700, Collective::Recv, 1}, {700, Collective::Send, 3}};
+  return evidence;
+}
+
+TEST(Stragglers, AreFoundBehindFullBuffers) {
+  const Evidence evidence = buffered_pipeline();
+  EXPECT_TRUE(examine(assemble_jobs(evidence).at(0)).is_healthy());
+  EXPECT_THAT(named_in(evidence), ElementsAre(2));
+}
+
+TEST(Stragglers, DoNotExcuseAWaitThatWillNotEnd) {
+  Evidence stuck = buffered_pipeline();
+  stuck.activity[2].windows[0].back().calls = 0;
+  EXPECT_FALSE(examine(assemble_jobs(stuck).at(0)).is_healthy());
+  Evidence busy_with_others = buffered_pipeline();
+  busy_with_others.testimonies[2].report.communicators[0].ranks[0].calls[0].peer = 3;
+  EXPECT_FALSE(examine(assemble_jobs(busy_with_others).at(0)).is_healthy());
+}
+
 // Each rank sends 1 MB a call to each other one, and spends most of its time on that.
 Evidence with_links(const std::function<void(int, LinkFigures&)>& spoil) {
   Simulation job(4, {{0, 1, 2, 3}});

@@ -20,7 +20,13 @@ def free_port() -> int:
 
 
 class SlowJobs(StatusCase):
-    def start_paced(self, *microseconds: int, hosts: int = 1, skews_clocks: bool = False) -> None:
+    def start_paced(
+        self,
+        *microseconds: int,
+        call: str = "allreduce",
+        hosts: int = 1,
+        skews_clocks: bool = False,
+    ) -> None:
         """Starts a rank for each time, which is its work before each AllReduce of 4 KiB."""
         port = free_port()
         self.ranks: list[Any] = []
@@ -33,7 +39,7 @@ class SlowJobs(StatusCase):
                 "NCCL_HOSTID": f"node{rank % hosts}",
                 "TUTTI_SECRET": self.folder.name,
             }
-            command = [BUILD / "bin/paced_job", "allreduce", 4096, 0, 0, *microseconds]
+            command = [BUILD / "bin/paced_job", call, 4096, 0, 0, *microseconds]
             skew = ["unshare", "--time", f"--monotonic={1000 * rank}", "--kill-child"]
             process = subprocess.Popen(
                 [*(skew if skews_clocks else []), *map(str, command)],
@@ -76,6 +82,18 @@ class SlowJobs(StatusCase):
             self.assertEqual(result.returncode, 0)
             self.assertRegex(result.stdout, r"AllReduce +4 KiB +\d+")
             self.end_job()
+
+    def test_counts_only_the_waits_that_work_does_not_hide(self) -> None:
+        def has_hidden_its_waits(job: Any) -> bool:
+            rank = job["communicators"][0]["ranks"][1]
+            waited = sum(row["waiting_seconds"] for row in rank["statistics"])
+            return waited > 1 and rank["recent"][0]["share_in_calls"] < 0.1 and not job["look_at"]
+
+        self.start_paced(200_000, 200_000, call="overlap")
+        self.await_job(self.pids[0], has_hidden_its_waits)
+        self.end_job()
+        self.start_paced(4000, 40000, call="overlap")
+        self.await_suspects(self.pids[0], 1)
 
     def test_watches_until_the_job_ends(self) -> None:
         self.start_paced(1000, 1000)
@@ -148,10 +166,9 @@ class SlowJobs(StatusCase):
             self.assertIn(b'call="AllReduce",size="4096"}', page.read())
         with self.assertRaisesRegex(urllib.error.HTTPError, "404"):
             fetch(url + "/other")
+        self.assertIn("a free port", self.status(self.pids[0], "--listen", str(port)).stderr)
+        self.assertIn("ranks 0 to 1", self.status(self.pids[0], "--rank", "2").stderr)
         self.end_job()
-        self.ranks[0].wait()
-        with self.assertRaisesRegex(urllib.error.HTTPError, "503"):
-            fetch(url)
         self.assertEqual(server.wait(60), 0)
 
     def test_refuses_options_that_do_not_fit(self) -> None:
@@ -162,6 +179,7 @@ class SlowJobs(StatusCase):
             ([str(self.folder), "--watch"], "running job"),
             (["--prometheus", "--json"], "not both"),
             (["--listen", "http"], "--listen"),
+            (["python3"], "give one pid"),
         ]:
             result = self.status(*arguments)
             self.assertEqual(result.returncode, 2)

@@ -141,7 +141,7 @@ class Dumps(StatusCase):
         result = self.status(self.folder)
         self.assertIn("of 2 jobs", result.stdout)
         self.assertIn("rank 3 made call 2 (AllReduce of 199 float32", result.stdout)
-        self.assertIn("stray.dump': it was not written by Tutti", result.stderr)
+        self.assertIn("stray.dump': it is not one of Tutti's dumps", result.stderr)
 
     def test_come_from_every_rank_on_a_stall(self) -> None:
         self.start(4, "skip", TUTTI_DUMP_DIR=str(self.folder), TUTTI_STALL_REPORT="0.5")

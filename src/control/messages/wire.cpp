@@ -37,7 +37,7 @@ Content unseal(const std::array<char, 8>& magic, uint32_t version,
                std::span<const std::byte> bytes) {
   Seal header{};
   if (!Reader(bytes).get(header) || header.magic != magic) {
-    fail(ncclInvalidArgument, "it was not written by Tutti");
+    fail(ncclInvalidArgument, "it is not one of Tutti's dumps");
   }
   if (header.version != version) {
     fail(ncclInvalidArgument,
