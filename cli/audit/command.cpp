@@ -145,6 +145,7 @@ class AuditCommand final : public Command {
       if (is_same_file(html_path_, file.path))
         refuse("--html {} would overwrite a report; choose another name", html_path_);
     }
+    require_room_for_page(html_path_);
     AuditSummary summary;
     summary.has_link_rate = options_.link_rate.has_value();
     for (const ReportFile& file : files)

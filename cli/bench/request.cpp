@@ -8,9 +8,11 @@
 
 #include "base/call.h"
 #include "base/log.h"
+#include "common/output.h"
 #include "common/units.h"
 #include "control/messages/secret.h"
 #include "driver/vendor.h"
+#include "html/page.h"
 #include "plugin/conf_file.h"
 
 namespace tutti::cli::bench {
@@ -242,6 +244,8 @@ Plan make_plan(const Request& request) {
   if (!plan.layout.launcher || plan.layout.launcher->process == 0) {
     require_writable(plan.output.json_path);
     require_writable(plan.output.html_path);
+    require_replaceable(plan.output.json_path, "JSON", "{");
+    require_room_for_page(plan.output.html_path);
   }
   if (request.pretends_gpus && plan.device == DeviceChoice::Host) refuse("--gpu-each needs a GPU");
   plan.device = plan_device(request.pretends_gpus ? DeviceChoice::Gpu : plan.device);

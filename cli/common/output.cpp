@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <fstream>
 #include <system_error>
 
+#include "base/settings_forms.h"
 #include "common/input_error.h"
 
 namespace tutti::cli {
@@ -34,6 +36,18 @@ void print_error(std::string_view subcommand, std::string_view message) {
   const std::string line =
       fmt::format("tutti{}{}: {}\n", subcommand.empty() ? "" : " ", subcommand, one_line(message));
   std::fputs(line.c_str(), stderr);
+}
+
+void require_replaceable(const std::string& path, std::string_view kind, std::string_view start) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) return;
+  std::string head(start.size(), '\0');
+  (std::ifstream(path) >> std::ws).read(head.data(), std::ssize(head));
+  if (upper_case(head) == upper_case(start)) return;
+  refuse(
+      "will not overwrite {}, which is not {}; name another file for the output, or remove that "
+      "one",
+      path, kind);
 }
 
 void write_file(const std::string& path, std::string_view contents) {

@@ -116,6 +116,10 @@ std::string render_page(const Page& page) {
   return html + "</body></html>\n";
 }
 
+void require_room_for_page(const std::string& path) {
+  require_replaceable(path, "an HTML page", "<!doctype html");
+}
+
 void write_page(const Page& page, const std::string& path) { write_file(path, render_page(page)); }
 
 }  // namespace tutti::cli

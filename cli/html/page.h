@@ -33,6 +33,9 @@ struct Page {
 
 std::string render_page(const Page& page);
 
+// Throws if a page there would replace a file of another kind.
+void require_room_for_page(const std::string& path);
+
 // Throws, naming the path and the cause, if the file cannot be written.
 void write_page(const Page& page, const std::string& path);
 

@@ -108,6 +108,16 @@ TEST(Commands, UnusableInputGetsOneLineAndStatusTwo) {
   }
 }
 
+TEST(Audit, APageReplacesOnlyAPage) {
+  const ScratchFile before(write_report({})), after(write_report({})), page("");
+  const Outcome outcome = run_tutti("audit --html " + before.path + " " + after.path);
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("will not overwrite " + before.path));
+  EXPECT_EQ(before.text(), write_report({}));
+  for (const std::string& path : {page.path, page.path, std::string("/dev/null")})
+    EXPECT_EQ(run_tutti("audit --html " + path + " " + after.path).status, 0);
+}
+
 TEST(Audit, LeadsWithWrongResultsAndEndsWithItsBlindSpots) {
   const ScratchFile report(replaced(write_report({}), "16384     float", "16385     float") +
                            replaced(write_report({}), "0.02       0", "0.02       7"));

@@ -126,6 +126,16 @@ TEST(Bench, ComparesLibrariesAndWritesFiles) {
   EXPECT_NEAR(ratio_to(1) * time_of(0) / row_of(0)["copy_time"].number().value(), 1, 1e-9);
 }
 
+TEST(Bench, ReplacesOnlyFilesOfTheKindThatItWrites) {
+  const Outcome outcome = run_script(R"(echo kept >log; ln -s log link
+      for option in -J --html; do
+        for file in log link out$option out$option; do
+          tutti bench --sizes 8 -n 1 $option $file >/dev/null; printf $?
+        done
+      done; cat log)");
+  EXPECT_EQ(outcome.output, "22002200kept\n") << outcome.errors;
+}
+
 TEST(Bench, CountsAWrongLibrarysElements) {
   const std::pair<const char*, double> faults[] = {
       {"bit", 1}, {"unwritten", 1}, {"misplaced", 4096}};
