@@ -37,16 +37,12 @@ std::optional<std::string> as_nccl_means_it(std::string_view name, const std::st
     constexpr const char* kNumberedLevels[] = {"LOC", "PIX", "PXB", "PHB", "SYS"};
     return kNumberedLevels[std::min<int64_t>(number, std::ssize(kNumberedLevels) - 1)];
   }
-  if (is("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE")) return number == 1 ? "1" : "0";
-  if (is("NCCL_IB_DISABLE")) return number != 0 ? "1" : "0";
-  if (is("NCCL_NET_GDR_C2C", "NCCL_NET_FORCE_FLUSH", "NCCL_NVTX_DISABLE", "NCCL_DMABUF_ENABLE")) {
-    return number != 0 ? "1" : "0";
+  if (is("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_SPLIT_DATA_ON_QPS")) {
+    return number == 1 ? "1" : "0";
   }
+  if (is("NCCL_IB_PCI_RELAXED_ORDERING")) return number == 1 || number == 2 ? "1" : "0";
+  if (is("NCCL_IB_ADAPTIVE_ROUTING") && number == kNcclUnset) return std::nullopt;
   if (is("NCCL_CROSS_NIC")) return unless_unset(number < 0 || number > 2, number);
-  if (is("NCCL_IB_MERGE_NICS", "NCCL_IB_SPLIT_DATA_ON_QPS", "NCCL_IB_ADAPTIVE_ROUTING",
-         "NCCL_IB_PCI_RELAXED_ORDERING")) {
-    return unless_unset(number == kNcclUnset, number != 0 ? 1 : 0);
-  }
   if (is("NCCL_IB_GID_INDEX", "NCCL_IB_TC", "NCCL_IB_SL")) return unless_unset(number < 0, number);
   if (is("NCCL_IB_TIMEOUT", "NCCL_IB_RETRY_CNT", "NCCL_IB_QPS_PER_CONNECTION",
          "NCCL_IB_AR_THRESHOLD")) {
@@ -54,6 +50,9 @@ std::optional<std::string> as_nccl_means_it(std::string_view name, const std::st
   }
   if (is("NCCL_COMM_BLOCKING", "NCCL_GRAPH_MIXING_SUPPORT")) {
     return unless_unset(number != 0 && number != 1, number);
+  }
+  if (row->form.type == SettingForm::Type::Flag && name.starts_with("NCCL_")) {
+    return number != 0 ? "1" : "0";
   }
   if (is("NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_MIN_NCHANNELS", "NCCL_MIN_NRINGS")) {
     return unless_unset(number <= 0, clamped);

@@ -114,16 +114,32 @@ TEST_F(SettingsTable, NumbersMeanWhatTheyMeanInNccl) {
   const struct {
     const char *name, *text;
     const char* meaning;  // Null for "as if unset".
-  } cases[] = {{"NCCL_NET_GDR_LEVEL", "10", "SYS"},  {"NCCL_NET_GDR_LEVEL", "0", "LOC"},
-               {"NCCL_P2P_LEVEL", "0x2", "PXB"},     {"NCCL_P2P_LEVEL", "P2C", "P2C"},
-               {"NCCL_P2P_DISABLE", "01", "1"},      {"NCCL_SHM_DISABLE", "2", "0"},
-               {"NCCL_IB_DISABLE", "2", "1"},        {"NCCL_COMM_BLOCKING", "-1", nullptr},
-               {"NCCL_MIN_NCHANNELS", "0", nullptr}, {"NCCL_MAX_CTAS", "0", nullptr},
-               {"NCCL_MAX_NCHANNELS", "0", "1"},     {"NCCL_MAX_NCHANNELS", "-2", nullptr},
-               {"NCCL_MIN_NRINGS", "4", "4"},        {"NCCL_SOCKET_NTHREADS", "32", "16"},
-               {"NCCL_IB_GID_INDEX", "-1", nullptr}, {"NCCL_IB_PCI_RELAXED_ORDERING", "2", "1"},
-               {"NCCL_IB_RETRY_CNT", "13", "7"},     {"NCCL_IB_TC", "106", "106"},
-               {"NCCL_BUFFSIZE", "-2", nullptr},     {"NCCL_BUFFSIZE", "2000000000", "1G"}};
+  } cases[] = {{"NCCL_NET_GDR_LEVEL", "10", "SYS"},
+               {"NCCL_NET_GDR_LEVEL", "0", "LOC"},
+               {"NCCL_P2P_LEVEL", "0x2", "PXB"},
+               {"NCCL_P2P_LEVEL", "P2C", "P2C"},
+               {"NCCL_P2P_DISABLE", "01", "1"},
+               {"NCCL_SHM_DISABLE", "2", "0"},
+               {"NCCL_IB_DISABLE", "2", "1"},
+               {"NCCL_COMM_BLOCKING", "-1", nullptr},
+               {"NCCL_MIN_NCHANNELS", "0", nullptr},
+               {"NCCL_MAX_CTAS", "0", nullptr},
+               {"NCCL_MAX_NCHANNELS", "0", "1"},
+               {"NCCL_MAX_NCHANNELS", "-2", nullptr},
+               {"NCCL_MIN_NRINGS", "4", "4"},
+               {"NCCL_SOCKET_NTHREADS", "32", "16"},
+               {"NCCL_IB_GID_INDEX", "-1", nullptr},
+               {"NCCL_IB_PCI_RELAXED_ORDERING", "2", "1"},
+               {"NCCL_IB_RETRY_CNT", "13", "7"},
+               {"NCCL_IB_TC", "106", "106"},
+               {"NCCL_GRAPH_REGISTER", "2", "1"},
+               {"NCCL_WIN_ENABLE", "-1", "1"},
+               {"NCCL_IB_SPLIT_DATA_ON_QPS", "2", "0"},
+               {"NCCL_IB_PCI_RELAXED_ORDERING", "3", "0"},
+               {"NCCL_IB_ADAPTIVE_ROUTING", "-2", nullptr},
+               {"NCCL_IB_MERGE_NICS", "2", "1"},
+               {"NCCL_BUFFSIZE", "-2", nullptr},
+               {"NCCL_BUFFSIZE", "2000000000", "1G"}};
   for (const auto& entry : cases) {
     const auto output = in_child({{entry.name, entry.text}}, [&] {
       read_settings();
@@ -134,6 +150,15 @@ TEST_F(SettingsTable, NumbersMeanWhatTheyMeanInNccl) {
     });
     EXPECT_THAT(output.err, IsEmpty());
   }
+}
+
+TEST_F(SettingsTable, EverySwitchOfNcclsTakesAnyNumber) {
+  ChildEnvironment environment;
+  for (const SettingRow& row : settings_table()) {
+    if (row.form.type == SettingForm::Type::Flag) environment[row.name] = "7";
+  }
+  EXPECT_THAT(in_child(environment, read_settings).err,
+              AllOf(HasSubstr("TUTTI_ENCRYPT=7 is not valid"), Not(HasSubstr("WARN NCCL_"))));
 }
 
 TEST_F(SettingsTable, MistakeWarnsOnceAndKeepsTheDefault) {
