@@ -78,6 +78,36 @@ std::string setting_with_same_words(std::string_view name) {
   return "";
 }
 
+// NCCL_IB_DISABLE for NCCL_IB_ENABLE, and the other way round. Empty if there is none.
+std::string opposite_switch(std::string_view name) {
+  const size_t last = name.rfind('_') + 1;
+  const std::string_view verb = name.substr(last);
+  if (verb != "ENABLE" && verb != "DISABLE") return "";
+  const std::string opposite =
+      fmt::format("{}{}", name.substr(0, last), verb == "ENABLE" ? "DISABLE" : "ENABLE");
+  const auto others = names_without_effect();
+  if (std::find(others.begin(), others.end(), opposite) != others.end()) return opposite;
+  return setting_with_same_words(opposite);
+}
+
+// NCCL_DEBUG for NCCL_DEBUG_LEVEL, which says what the setting takes. Empty if there is none.
+std::string setting_that_takes_a_level(std::string_view name) {
+  if (!name.ends_with("_LEVEL")) return "";
+  const SettingRow* row = find_setting(setting_with_same_words(name.substr(0, name.rfind('_'))));
+  return row != nullptr && row->form.type == SettingForm::Type::Choice ? row->name : "";
+}
+
+// Two edits are few in a long name, but they make another word of a short one: NVLS is not NVTX.
+bool is_a_slip_for(std::string_view name, std::string_view meant) {
+  const auto ours = split_list(name, '_'), theirs = split_list(meant, '_');
+  size_t allowed = 0;
+  for (const std::string_view word : theirs) {
+    if (std::find(ours.begin(), ours.end(), word) == ours.end())
+      allowed += edits_allowed_in(word.size());
+  }
+  return allowed == 0 || edit_distance(name, meant) <= allowed;
+}
+
 bool has_our_prefix(std::string_view name) {
   return name.starts_with("NCCL_") || name.starts_with("TUTTI_");
 }
@@ -101,12 +131,15 @@ std::string nearest_setting_name(std::string_view name) {
   const auto names = names_in_table();
   if (!has_our_prefix(upper)) return nearest_within(name, names, 1);
   if (auto same = setting_with_same_words(upper); !same.empty()) return same;
+  if (auto opposite = opposite_switch(upper); !opposite.empty()) return opposite;
+  if (auto shorter = setting_that_takes_a_level(upper); !shorter.empty()) return shorter;
   // Scripts and plugins make up NCCL_ names freely, so only a near miss counts as a mistake.
   const size_t most_edits = std::min<size_t>(edits_allowed_in(name.size() - name.find('_') - 1),
                                              upper.starts_with("NCCL_") ? 2 : 3);
   if (auto near = nearest_within(name, names, 1); !near.empty()) return near;
   if (auto near = nearest_within(name, names_without_effect(), 1); !near.empty()) return near;
-  return nearest_within(name, names, most_edits);
+  const std::string near = nearest_within(name, names, most_edits);
+  return is_a_slip_for(upper, near) ? near : "";
 }
 
 NameKind classify_name(std::string_view name) {
@@ -144,7 +177,11 @@ std::string describe_bad_value(const SettingRow& row, std::string_view name,
 }
 
 std::string describe_bad_name(std::string_view name, std::string_view text) {
-  const std::string nearest = nearest_setting_name(name);
+  std::string nearest = nearest_setting_name(name);
+  const auto flag = parse_setting({SettingForm::Type::Flag}, text);
+  if (flag && !nearest.empty() && nearest == opposite_switch(upper_case(name))) {
+    nearest += flag->number == 0 ? "=1" : "=0";
+  }
   return fmt::format(
       "{}={} is not a known setting; {}", name, printable_value(name, text),
       nearest.empty() ? "`tutti config` lists them all" : fmt::format("did you mean {}?", nearest));

@@ -171,6 +171,12 @@ TEST_F(SettingsTable, MistakeWarnsOnceAndKeepsTheDefault) {
                {"NCCL_SOKET_IFNAME", "eth0", "NCCL_SOCKET_IFNAME?"},
                {"NCCL_IB_DISABEL", "1", "NCCL_IB_DISABLE?"},
                {"NCCL_DISABLE_P2P", "1", "NCCL_P2P_DISABLE?"},
+               {"NCCL_NVLS_DISABLE", "1", "mean NCCL_NVLS_ENABLE=0?"},
+               {"NCCL_IB_ENABLE", "0", "mean NCCL_IB_DISABLE=1?"},
+               {"NCCL_P2P_ENABLE", "maybe", "mean NCCL_P2P_DISABLE?"},
+               {"NCCL_DEBUG_LEVEL", "INFO", "mean NCCL_DEBUG?"},
+               {"NCCL_SOCKET_NAME", "eth0", "mean NCCL_SOCKET_IFNAME?"},
+               {"NCCL_SOKET_IFNAM", "eth0", "mean NCCL_SOCKET_IFNAME?"},
                {"NCLL_DEBUG", "INFO", "NCCL_DEBUG?"},
                {"nccl_debug", "INFO", "NCCL_DEBUG?"},
                {"TUTTI_FRUTTI", "1", "tutti config"}};
@@ -184,6 +190,11 @@ TEST_F(SettingsTable, MistakeWarnsOnceAndKeepsTheDefault) {
     EXPECT_THAT(output.err,
                 AllOf(HasSubstr(entry.name + '=' + entry.text), HasSubstr(entry.advice)));
   }
+}
+
+TEST(SettingNames, AnotherShortWordIsNoSlip) {
+  for (const char* name : {"NCCL_NET_DISABLE", "NCCL_NIC_ENABLE"})
+    EXPECT_EQ(nearest_setting_name(name), "") << name;
 }
 
 TEST_F(SettingsTable, OtherProgramsVariablesAreListedWithoutWarning) {
