@@ -35,6 +35,20 @@ bool looks_like_toml(const TextFile& file) {
   });
 }
 
+// A script of nothing but plain assignments can be checked like nccl.conf.
+bool needs_a_shell(const TextFile& file) {
+  if (file.path.ends_with(".toml") || file.path.ends_with(".conf")) return false;
+  const auto lines = split_list(file.text, '\n');
+  const bool is_script = file.text.starts_with("#!") || file.path.ends_with(".sh");
+  if (looks_like_toml(file)) {
+    return is_script || std::any_of(lines.begin(), lines.end(),
+                                    [](auto line) { return line.starts_with("export "); });
+  }
+  config::Problems problems;
+  parse_conf_file(file, problems);
+  return is_script && !problems.empty();
+}
+
 config::Problems check_conf_file(const TextFile& file) {
   config::Problems problems;
   std::map<std::string, Assignment> firsts;
@@ -61,6 +75,10 @@ CheckedFile check_config_file(const std::string& path) {
   if (!file.error.empty()) refuse("{} {}", path, file.error);
   if (trim_blanks(file.text).starts_with('<')) {
     refuse("{} is XML; to check a topology file, use: tutti topo FILE", path);
+  }
+  if (needs_a_shell(file)) {
+    refuse("{} is a shell script; source the part that sets variables, and then run `tutti config`",
+           path);
   }
   if (!looks_like_toml(file)) return {path, false, check_conf_file(file)};
   return {path, true, config::check_all_sections(file, config::context_of_process())};

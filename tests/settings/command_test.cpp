@@ -62,6 +62,10 @@ TEST_F(ConfigCommand, CheckExitsByWhatItFinds) {
       {write("bad.toml", "[profile.a]\nNCCL_DEBUG = 'INOF'"), 1, "bad.toml:2: error: "},
       {write("twice.conf", "NCCL_ALGO=ring\nNCCL_ALGO=tree"), 0, "twice.conf:2: warning: "},
       {write("typo", "export NCCL_SOKET_IFNAME=eth0"), 1, "typo:1: error: "},
+      {write("job", "#!/bin/sh\nset -e\nNCCL_DEBUG=INFO"), 2, "source the part"},
+      {write("job.sh", "NCCL_DEBUG=${LEVEL:-INFO}"), 2, "run `tutti config`"},
+      {write("env", "export NCCL_DEBUG=${LEVEL:-INFO}"), 2, "is a shell script"},
+      {write("plain.sh", "#!/bin/sh\nexport NCCL_DEBUG=INFO"), 0, "0 errors"},
       {write("big.toml", std::string(2 << 20, '\n')), 2, "big.toml is larger"},
       {path("absent.toml"), 2, "absent.toml cannot be read"}};
   for (const auto& entry : cases) {
