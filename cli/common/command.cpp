@@ -5,6 +5,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <cctype>
 #include <cstdio>
 
 #include "base/settings_forms.h"
@@ -62,14 +63,28 @@ CLI::Option* add_to_parser(CLI::App& parser, const Option& option) {
   return added->take_all();
 }
 
-void apply_values(const Option& option, const CLI::Option& parsed) {
+// mpirun's -np, like any long name after one dash, reads as a short option and its value.
+std::string advice_on_one_dash(const Option& option, const std::string& value,
+                               const std::vector<std::string>& words) {
+  const std::string name = option.names.substr(0, 2);
+  if (std::isalpha(static_cast<unsigned char>(value[0])) == 0 ||
+      std::find(words.begin(), words.end(), name + value) == words.end())
+    return "";
+  return fmt::format("; {0}{1} is read as `{0} {1}`, so write `{0} {2}`", name, value,
+                     option.value_name);
+}
+
+void apply_values(const Option& option, const CLI::Option& parsed,
+                  const std::vector<std::string>& words) {
   std::vector<std::string> values = parsed.results();
   // As with getopt, the last of several values wins.
   if (!option.is_repeatable && values.size() > 1) values.erase(values.begin(), values.end() - 1);
-  try {
-    for (const std::string& value : values) option.apply(value);
-  } catch (const InputError& error) {
-    refuse("{}: {}", parsed.get_name(), error.what());
+  for (const std::string& value : values) {
+    try {
+      option.apply(value);
+    } catch (const InputError& error) {
+      refuse("{}: {}{}", parsed.get_name(), error.what(), advice_on_one_dash(option, value, words));
+    }
   }
 }
 
@@ -110,9 +125,20 @@ Exit run_subcommand(const Subcommand& subcommand, const std::vector<std::string>
   } catch (const CLI::ParseError& error) {
     refuse("{}; `tutti {} --help` has examples", error.what(), subcommand.name);
   }
-  for (size_t i = 0; i < parsed.size(); ++i) apply_values(usage.options[i], *parsed[i]);
+  for (size_t i = 0; i < parsed.size(); ++i) apply_values(usage.options[i], *parsed[i], words);
   if (usage.trailing_words != nullptr) *usage.trailing_words = trailing_words_of(parser);
   return command->run(json ? Format::Json : Format::Text);
+}
+
+// For a name that is cut short (stat), spelt out (benchmark) or mistyped. Empty if there is none.
+std::string subcommand_meant_by(std::string_view word, const std::vector<Subcommand>& subcommands) {
+  std::vector<std::string_view> names;
+  for (const Subcommand& subcommand : subcommands) {
+    const std::string_view name = names.emplace_back(subcommand.name);
+    if (word.size() > 1 && (name.starts_with(word) || word.starts_with(name)))
+      return subcommand.name;
+  }
+  return nearest_word(word, names);
 }
 
 Exit run_overview(const std::vector<Subcommand>& subcommands,
@@ -128,9 +154,7 @@ Exit run_overview(const std::vector<Subcommand>& subcommands,
   } else if (words[0].starts_with('-')) {
     refuse("name a subcommand before {}; `tutti --help` lists them", words[0]);
   } else {
-    std::vector<std::string_view> names;
-    for (const Subcommand& subcommand : subcommands) names.emplace_back(subcommand.name);
-    const std::string nearest = nearest_word(words[0], names);
+    const std::string nearest = subcommand_meant_by(words[0], subcommands);
     refuse("unknown subcommand '{}'; {}", words[0],
            nearest.empty() ? "`tutti --help` lists them" : "did you mean " + nearest + "?");
   }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -54,6 +55,19 @@ void rename_to_keeper() {
   if (length <= kName.size() || words.front() != program_invocation_name) return;
   std::memset(program_invocation_name, 0, length);  // That is argv[0], and the others follow it.
   kName.copy(program_invocation_name, kName.size());
+}
+
+std::string advice_on_starting(const std::string& program) {
+  struct stat status {};
+  const bool exists = stat(program.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+  if (program.ends_with(".py")) {  // torchrun takes a script where this takes a program.
+    return fmt::format("{}name its interpreter, as in `python {}`",
+                       exists ? "" : "check its path, and ", program);
+  }
+  if (!exists) return "name a program on PATH, or give a program's path";
+  if (access(program.c_str(), X_OK) != 0) return "make it executable, or name its interpreter";
+  if (program.find('/') == program.npos) return fmt::format("write ./{}", program);
+  return "check that its interpreter is installed";
 }
 
 }  // namespace
@@ -120,10 +134,7 @@ pid_t start_program(const std::vector<std::string>& words, const std::function<v
   }
   inlet.reset();
   if (read(outlet.get(), &error, sizeof(error)) > 0) {
-    // torchrun takes a script where this takes a program.
-    const bool is_script = words[0].ends_with(".py") && access(words[0].c_str(), F_OK) == 0;
-    refuse("cannot run {}: {}", words[0],
-           is_script ? "name its interpreter, as in python " + words[0] : std::strerror(error));
+    refuse("cannot run {}: {}; {}", words[0], std::strerror(error), advice_on_starting(words[0]));
   }
   return child;
 }

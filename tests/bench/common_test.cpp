@@ -86,6 +86,9 @@ TEST(CommandLine, UnusableInputGetsOneLineNamingTheCause) {
   const std::pair<const char*, const char*> cases[] = {
       {"", "subcommand"},
       {"bnech", "bnech"},
+      {"stat", "did you mean status?"},
+      {"topology", "did you mean topo?"},
+      {"run -np 2 true", "write `-n N`"},
       {"bench --nope", "--nope"},
       {"bench all_reduse", "all_reduse"},
       {"bench -b 8Q", "--minbytes"},

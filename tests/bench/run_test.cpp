@@ -29,6 +29,23 @@ TEST_F(TuttiRun, PreloadsAnotherLibraryFromAnAwkwardPath) {
   EXPECT_EQ(outcome.status, 0) << outcome.errors;
 }
 
+TEST_F(TuttiRun, SaysHowToStartWhatItCannot) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"train.py", "; name its interpreter, as in `python train.py`"},
+      {"absent.py", "; check its path, and name its interpreter, as in `python absent.py`"},
+      {"./plain", "make it executable"},
+      {"local-job", "write ./local-job"},
+      {"./local-job", "its interpreter is installed"},
+      {"absent", "on PATH"}};
+  for (const auto& [program, advice] : cases) {
+    const Outcome outcome = run_script(
+        "touch train.py plain; echo '#!/absent' >local-job; chmod +x local-job; tutti run " +
+        std::string(program));
+    EXPECT_EQ(outcome.status, 2) << program;
+    EXPECT_THAT(outcome.errors, testing::HasSubstr(advice));
+  }
+}
+
 TEST_F(TuttiRun, GivesEachRankItsVariablesAndLabelsWholeLines) {
   const Outcome outcome = run_script(R"(tutti run -n 2 sh -c '
       printf "$RANK $LOCAL_RANK "; sleep 0.05; echo $WORLD_SIZE $MASTER_ADDR $((MASTER_PORT > 0))
