@@ -29,6 +29,12 @@ void Sighting::add(uint64_t at, std::string_view what) {
   text = excerpt_of(what);
 }
 
+void Sighting::merge(const Sighting& other) {
+  const uint64_t total = count + other.count;
+  if (count == 0 || (other.count > 0 && other.line < line)) *this = other;
+  count = total;
+}
+
 void RunFacts::add_host(std::string_view host) {
   constexpr size_t kMostRunHosts = 4096;
   if (!host.empty() && hosts.size() < kMostRunHosts) hosts.insert(excerpt_of(host));

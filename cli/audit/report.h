@@ -4,6 +4,7 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -67,6 +68,13 @@ struct Sighting {
   std::string text;
 
   void add(uint64_t at, std::string_view what);
+  void merge(const Sighting& other);
+};
+
+// The values of one unknown column or key, over the rows of a run.
+struct FieldTally {
+  uint64_t values = 0, zeros = 0, passes = 0;  // A pass is a word such as "ok".
+  Sighting counts, other_words;                // A count is a whole number other than 0.
 };
 
 struct SizeRange {
@@ -96,6 +104,7 @@ struct RunFacts {
   std::set<std::string> hosts;
   std::set<std::string> unknown_fields;  // Columns and keys that the audit has no use for.
   Sighting possible_errors;              // Their values that may stand for wrong results.
+  std::map<std::string, FieldTally, std::less<>> tallies;  // Of their other values, by name.
 
   void add_host(std::string_view host);
 };

@@ -1,5 +1,7 @@
 #include "audit/rows.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -37,9 +39,10 @@ std::optional<std::string_view> before_log(std::string_view word, const HostName
   return word;
 }
 
-void take_numbers(Words words, const HostNames& hosts, std::vector<Number>& numbers) {
-  for (const Word& word : words) {
-    if (numbers.size() >= kMostRowNumbers) return;
+// Returns the words after them, unless the last number touches what follows it.
+Words take_numbers(Words words, const HostNames& hosts, std::vector<Number>& numbers) {
+  for (; !words.empty() && numbers.size() < kMostRowNumbers; words = words.subspan(1)) {
+    const Word& word = words[0];
     if (const auto number = read_number(word.text)) {
       numbers.push_back(*number);
       continue;
@@ -49,9 +52,11 @@ void take_numbers(Words words, const HostNames& hosts, std::vector<Number>& numb
     const auto number = take_number(rest);
     // rccl-tests leaves no blank before an algorithm's name of eight letters or more.
     const bool touches_name = rest.size() >= 8 && rest[0] >= 'A' && rest[0] <= 'Z';
-    if (number && (before || touches_name)) numbers.push_back(*number);
-    return;
+    if (!number || !(before || touches_name)) break;
+    numbers.push_back(*number);
+    return {};
   }
+  return words;
 }
 
 std::optional<Redop> redop_starting(std::string_view word) {
@@ -132,7 +137,7 @@ std::optional<TypedRow> TypedRow::find(Words words, const HostNames& hosts, cons
       found.row_.redop = *redop;
       rest = rest.subspan(find_redop(rest[0].text) ? 1 : rest.size());
     }
-    take_numbers(rest, hosts, found.numbers_);
+    found.last_words_ = values_before_log(take_numbers(rest, hosts, found.numbers_));
     const auto bytes =
         at < 2 ? std::nullopt : amount_of(read_number(after_prefix(words[at - 2].text)));
     found.row_.count = amount_of(read_number(words[at - 1].text));
@@ -167,11 +172,12 @@ bool TypedRow::extend(Words words, const HostNames& hosts) {
   words = words.subspan(prefix_words_);
   if (!read_number(words[0].text)) return false;
   std::vector<Number> more;
-  take_numbers(words, hosts, more);
+  const Words rest = take_numbers(words, hosts, more);
   // Numbers that lead into a sentence are no part of a row.
   const bool leads_into_words = more.size() < words.size() && more.size() < 4;
   if (leads_into_words || numbers_.size() + more.size() > kMostRowNumbers) return false;
   numbers_.insert(numbers_.end(), more.begin(), more.end());
+  last_words_ = values_before_log(rest);
   return true;
 }
 
@@ -194,6 +200,28 @@ std::optional<Row> TypedRow::read(const Columns& columns) const {
   Row row = row_;
   row.halves = *halves;
   return row;
+}
+
+std::vector<std::string> TypedRow::values_past(const Columns& columns) const {
+  std::vector<std::string> values;
+  for (size_t at = columns.measures.size(); at < numbers_.size(); ++at) {
+    const Number& number = numbers_[at];
+    values.push_back(number.is_missing ? "N/A" : fmt::format("{}", number.figure.value));
+  }
+  values.insert(values.end(), last_words_.begin(), last_words_.end());
+  return values;
+}
+
+std::vector<std::string> values_before_log(Words words) {
+  std::vector<std::string> values;
+  for (const Word& word : words.first(std::min(words.size(), kMostRowNumbers))) {
+    const std::string_view text = word.text;
+    if (text.find(':') != text.npos && text.find_first_not_of("0123456789:.") == text.npos)
+      continue;  // The second half of a date and time.
+    if (text.find_first_of(":[") < text.size() - 1) break;
+    values.emplace_back(text);
+  }
+  return values;
 }
 
 std::optional<Row> read_plain_row(Words words, const Columns& columns) {

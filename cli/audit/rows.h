@@ -26,6 +26,8 @@ class TypedRow {
   bool fits(const Columns* columns) const;
   // Empty if the row is damaged or cut off.
   std::optional<Row> read(const Columns& columns) const;
+  // What the row holds after the last of the columns.
+  std::vector<std::string> values_past(const Columns& columns) const;
 
   std::span<const Number> numbers() const { return numbers_; }
 
@@ -34,9 +36,13 @@ class TypedRow {
 
   Row row_;
   std::vector<Number> numbers_;
+  std::vector<std::string> last_words_;  // After the numbers.
   size_t prefix_words_ = 0;
   bool has_size_ = false;
 };
+
+// The words that end a row, up to a log message that shares its line.
+std::vector<std::string> values_before_log(Words words);
 
 // A row of any other table, which ends its line and has a value under each column of its header.
 std::optional<Row> read_plain_row(Words words, const Columns& columns);

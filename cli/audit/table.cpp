@@ -34,7 +34,8 @@ const Columns* TableReader::known_columns() const {
 }
 
 bool TableReader::read(const Line& line, Words words) {
-  if (!unknown_columns_ || !unknown_columns_->split(words, known_words_, unknown_values_)) {
+  if (!unknown_columns_ ||
+      !unknown_columns_->split(words, known_words_, unknown_values_, unnamed_words_)) {
     if (!unknown_columns_ || !unknown_columns_->is_damaged_row(words))
       return read_known_columns(line, words);
     return listener_.on_unreadable_row(line.number, line.text), true;
@@ -44,6 +45,7 @@ bool TableReader::read(const Line& line, Words words) {
   if (!read_known_columns(line, known_words_)) listener_.on_unreadable_row(line.number, line.text);
   for (const UnknownColumns::Value& value : unknown_values_)
     listener_.on_unknown_value(line.number, value);
+  deliver_unnamed(values_before_log(unnamed_words_), line.number);
   return true;
 }
 
@@ -92,6 +94,12 @@ void TableReader::flush() {
     return listener_.on_unreadable_row(waiting_line_, waiting_text_);
   most_halves_ = halves;
   deliver(*row, waiting_line_);
+  deliver_unnamed(typed.values_past(*columns), waiting_line_);
+}
+
+void TableReader::deliver_unnamed(const std::vector<std::string>& values, uint64_t line) const {
+  for (size_t at = 0; at < values.size(); ++at)
+    listener_.on_unknown_value(line, {"unnamed column " + std::to_string(at + 1), values[at]});
 }
 
 void TableReader::deliver(Row row, uint64_t line) {

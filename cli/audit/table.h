@@ -36,12 +36,13 @@ class TableReader {
   bool read_known_columns(const Line& line, Words words);
   const Columns* known_columns() const;
   void deliver(Row row, uint64_t line);
+  void deliver_unnamed(const std::vector<std::string>& values, uint64_t line) const;
 
   Listener listener_;
   HostNames hosts_;
   std::optional<Columns> header_, guessed_;
   std::optional<UnknownColumns> unknown_columns_;
-  std::vector<Word> known_words_;
+  std::vector<Word> known_words_, unnamed_words_;
   std::vector<UnknownColumns::Value> unknown_values_;
   uint64_t lined_up_line_ = 0;  // The latest whose unknown values were found.
   bool is_in_place_only_ = false;

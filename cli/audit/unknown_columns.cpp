@@ -184,9 +184,11 @@ std::optional<int> UnknownColumns::find_size_position(Words row) const {
   return std::nullopt;
 }
 
-bool UnknownColumns::split(Words row, std::vector<Word>& known, std::vector<Value>& unknown) const {
+bool UnknownColumns::split(Words row, std::vector<Word>& known, std::vector<Value>& unknown,
+                           std::vector<Word>& unnamed) const {
   known.clear();
   unknown.clear();
+  unnamed.clear();
   const auto size_position = find_size_position(row);
   if (!size_position) return false;
   for (const Field& field : fields_) {
@@ -201,6 +203,12 @@ bool UnknownColumns::split(Words row, std::vector<Word>& known, std::vector<Valu
                             [&](auto& word) { return word.text == field.name; })) {
       unknown.push_back({field.name, text_of(words)});
     }
+  }
+  for (size_t at = 0; at < row.size(); ++at) {
+    const int position = (size_cell_ ? row[at].cell : int(at)) - *size_position;
+    const auto is_there = [&](const Field& field) { return field.position == position; };
+    if (position > 0 && std::none_of(fields_.begin(), fields_.end(), is_there))
+      unnamed.push_back(row[at]);
   }
   return true;
 }

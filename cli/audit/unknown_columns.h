@@ -21,8 +21,9 @@ class UnknownColumns {
 
   const Columns& known_columns() const { return known_columns_; }
 
-  // Sorts a row's words into the two. False if they do not line up with the header.
-  bool split(Words row, std::vector<Word>& known, std::vector<Value>& unknown) const;
+  // Sorts a row's words into the three. False if they do not line up with the header.
+  bool split(Words row, std::vector<Word>& known, std::vector<Value>& unknown,
+             std::vector<Word>& unnamed) const;
   // For words that do not line up: whether most of their cells are still those of a row. A row
   // with a type is left to its own reader, which can mend it.
   bool is_damaged_row(Words words) const;

@@ -21,4 +21,7 @@ void screen_unknown_field(RunFacts& facts, uint64_t line, std::string_view name,
 void add_unknown_field(RunFacts& facts, uint64_t line, std::string_view name,
                        std::string_view value);
 
+// Those, and the values that stand out in a field of zeros or of passes, whatever its name.
+Sighting possible_errors_in(const RunFacts& facts);
+
 }  // namespace tutti::cli

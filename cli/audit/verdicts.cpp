@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "audit/unknown_fields.h"
 #include "common/units.h"
 
 namespace tutti::cli {
@@ -56,7 +57,7 @@ void judge_results(const RunFacts& facts, const RowTotals& totals, RunAudit& aud
 }
 
 void judge_unknown_fields(const RunFacts& facts, RunAudit& audit) {
-  if (const Sighting& possible = facts.possible_errors; possible.count > 0) {
+  if (const Sighting possible = possible_errors_in(facts); possible.count > 0) {
     audit.findings.push_back(
         {FindingKind::PossibleErrors, possible.line,
          fmt::format("{}, which may mean wrong results ({} in all); look up what the program that "

@@ -156,6 +156,12 @@ TEST(Formats, ACountOfErrorsIsSeenUnderAnyKey) {
       {R"("check": {"errors": [0, 2]})", {"possible_errors"}},
       {R"("status": "FAILED")", {"possible_errors"}},
       {R"("correct": false)", {"possible_errors"}},
+      {R"("is_valid": 0)", {"possible_errors"}},
+      {R"("errTotal": 2)", {"possible_errors"}},
+      {R"("errno": 5)", {"possible_errors"}},
+      {R"("faults": 1)", {"possible_errors"}},
+      {R"("nan_count": 1)", {"possible_errors"}},
+      {R"("default": 1, "nanos": 5, "tokens": 0, "passed": 1)", {}},
       {R"("errors": 0, "stdErr": 0.3, "cpusPerRank": 8)", {}}};
   for (const auto& [members, kinds] : cases) {
     for (const std::string& json : {replaced(kRcclRecord, "MORE", members),
@@ -221,6 +227,39 @@ TEST(Formats, UnknownColumnsLoseNoRowWhereverTheyStand) {
     EXPECT_THAT(finding_kinds(audit_text(with_column(write_report({}), after, "errors", "3"))),
                 ElementsAre("possible_errors"))
         << after;
+  }
+}
+
+// Ends the header in the name, the fourth row in the odd value, and the others in the usual one.
+std::string with_odd_row(const std::string& report, const char* name, const char* usual,
+                         const char* odd) {
+  int row = 0;
+  return map_lines(report, [&](const std::string& line) {
+    if (line.find("algbw") != line.npos) return line + "  " + name;
+    return line[0] == '#' ? line : line + "  " + (++row == 4 ? odd : usual);
+  });
+}
+
+TEST(Formats, AValueThatStandsOutIsSeenUnderAnyHeadingOrNone) {
+  const struct {
+    const char *name, *usual, *odd;
+    bool is_finding;
+  } cases[] = {{"sdc", "0", "3", true},       {"", "0", "3", true},
+               {"", "", "FAILED", true},      {"", "ok", "NOK", true},
+               {"result", "ok", "NOK", true}, {"passed", "1", "0", true},
+               {"", "0", "0", false},         {"iters", "20", "0", false},
+               {"skew", "0", "0.5", false},   {"result", "ok", "N/A", false}};
+  const std::string plain = write_report({});
+  for (const auto& [name, usual, odd, is_finding] : cases) {
+    for (const std::string& report : {plain, with_odd_row(plain, "algo", "RING", "TREE")}) {
+      for (const Disguise& disguise : disguises()) {
+        const std::string text = disguise.apply(with_odd_row(report, name, usual, odd));
+        const auto runs = audit_text(text);
+        ASSERT_EQ(finding_kinds(runs), std::vector<std::string>(is_finding, "possible_errors"))
+            << text;
+        ASSERT_THAT(runs[0].notes, testing::Contains(HasSubstr("not used"))) << text;
+      }
+    }
   }
 }
 
