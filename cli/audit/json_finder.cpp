@@ -31,9 +31,9 @@ bool JsonFinder::read(const Line& line) {
     }
     // Until its first key, an object could be any brace that ends a line.
     if (depth_ > 0) return !awaits_key_;
-    if (!is_report()) continue;
-    found_report = true;
-    receive_(object_, first_line_);
+    const bool ends_report = is_report();
+    found_report |= ends_report;
+    receive_(object_, first_line_, ends_report);
   }
   return found_report || continues;
 }

@@ -11,8 +11,8 @@ namespace tutti::cli {
 
 class JsonFinder {
  public:
-  // Receives only the objects that have a key of some report's.
-  using Receiver = std::function<void(std::string_view object, uint64_t line)>;
+  // An object is a report if it has a key of some report's.
+  using Receiver = std::function<void(std::string_view object, uint64_t line, bool is_report)>;
 
   explicit JsonFinder(Receiver receive) : receive_(std::move(receive)) {}
 

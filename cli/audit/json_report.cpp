@@ -118,12 +118,13 @@ void read_nccl_tests_json(const Json& object, uint64_t line, ReportSink& sink) {
 
 }  // namespace
 
-void read_json_report(const Json& object, uint64_t line, ReportSink& sink, RecordJoiner& records) {
-  if (!object["busBw"].is_null()) return records.add(object, line);
+bool read_json_report(const Json& object, uint64_t line, ReportSink& sink, RecordJoiner& records) {
+  if (!object["busBw"].is_null()) return records.add(object, line), true;
+  const bool is_bench = !object["runs"].is_null();
+  if (!is_bench && object["results"].is_null() && object["config"].is_null()) return false;
   records.end_run();
-  if (!object["runs"].is_null()) return read_bench_json(object, line, sink);
-  if (!object["results"].is_null() || !object["config"].is_null())
-    read_nccl_tests_json(object, line, sink);
+  is_bench ? read_bench_json(object, line, sink) : read_nccl_tests_json(object, line, sink);
+  return true;
 }
 
 }  // namespace tutti::cli

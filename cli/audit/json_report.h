@@ -7,6 +7,7 @@
 namespace tutti::cli {
 
 // Throws InputError for an object that is one of these only in part.
-void read_json_report(const Json& object, uint64_t line, ReportSink& sink, RecordJoiner& records);
+// False if the object is of no kind that the audit knows.
+bool read_json_report(const Json& object, uint64_t line, ReportSink& sink, RecordJoiner& records);
 
 }  // namespace tutti::cli

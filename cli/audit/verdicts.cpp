@@ -83,7 +83,7 @@ void judge_completion(const RunFacts& facts, const RowTotals& totals, RunAudit& 
                                      : "after its row of " + format_size(totals.last_bytes),
                      failures.text)});
   } else if (audit.rows == 0 && unreadable.count == 0 && !facts.checks_failed &&
-             !facts.average_failed) {
+             !facts.average_failed && facts.possible_errors.count == 0) {
     audit.findings.push_back({FindingKind::Aborted, facts.line,
                               "the run has a header and no rows: it hung, died or was cut off"});
   } else if (facts.checks_line == 0 && audit.rows < rows_per_sweep(facts)) {

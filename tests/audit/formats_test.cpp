@@ -178,6 +178,23 @@ TEST(Formats, ACountOfErrorsIsSeenUnderAnyKey) {
               ElementsAre("failed_footer"));
 }
 
+TEST(Formats, ASummaryBesideTheRowsIsScreenedToo) {
+  const std::string record = replaced(kRcclRecord, "MORE", R"("wrong": 0)");
+  const std::string failed = R"({"errors": 3, "status": "FAILED"})";
+  for (const std::string& report : {record, nccl_tests_json(), bench_json(), write_report({})}) {
+    for (const std::string& summary : {failed, std::string(R"({"bus_bw": 9, "errors": 3})")}) {
+      EXPECT_THAT(finding_kinds(audit_text(report + '\n' + summary)),
+                  ElementsAre("possible_errors"))
+          << report;
+    }
+    EXPECT_EQ(digest_of(audit_text(report + R"({"errors": 0} {"a": tt})")),
+              digest_of(audit_text(report)));
+  }
+  EXPECT_THAT(finding_kinds(audit_text(failed + '\n' + record)), ElementsAre("possible_errors"));
+  EXPECT_THAT(finding_kinds(audit_text(failed + '\n' + write_report({}))), IsEmpty());
+  EXPECT_THAT(refusal_of(failed), HasSubstr("no rows"));
+}
+
 TEST(Formats, CsvOfRcclTestsGoesByItsHeader) {
   const std::string csv =
       "collective,extra,size,gpus,type,inplace,time,busbw,#wrong,failures\n"
