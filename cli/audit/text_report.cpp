@@ -31,6 +31,21 @@ bool is_failure_message(Words words) {
          (words[1].text == "failure" || words[1].text == "timeout" || words[2].text == "failure");
 }
 
+// How Open MPI, Slurm and MPICH say that a job was killed.
+bool is_death_notice(Words words) {
+  return starts_with_words(words, {"exited", "on", "signal"}) ||
+         starts_with_words(words, {"CANCELLED", "AT"}) ||
+         starts_with_words(words, {"BAD", "TERMINATION"});
+}
+
+// Healthy logs have such words too, so they count only in a run that never reaches its footer.
+bool may_tell_of_a_death(Words words) {
+  return is_one_of(words[0].text, {"signal", "killed", "aborted", "terminated", "dumped)",
+                                   "non-zero", "(exitcode:"}) ||
+         starts_with_words(words, {"srun", "error"}) ||
+         starts_with_words(words, {"slurmstepd", "error"});
+}
+
 // Such a line holds nothing of a report after its "host:pid:tid", and a debug log is little else.
 std::string_view before_log_message(std::string_view text) {
   for (size_t at = text.find("CCL "); at != text.npos; at = text.find("CCL ", at + 1)) {
@@ -95,9 +110,10 @@ void TextReportReader::enter(Part part) {
 }
 
 void TextReportReader::end_run() {
-  const RunFacts& facts = run_.facts;
+  RunFacts& facts = run_.facts;
   if (run_.rows > 0 || run_.was_announced || facts.checks_failed || facts.average_failed ||
       facts.failures.count + facts.unreadable_rows.count > 0) {
+    if (run_.part != Part::Footer && facts.failures.count == 0) facts.failures = run_.deaths;
     records_.end_run();
     sink_.end_run(facts);
   }
@@ -134,10 +150,12 @@ bool TextReportReader::read_statement(Words words) {
     run_.facts.last_warning = excerpt_of(text_of(words.subspan(1)));
     return true;
   }
-  for (; !words.empty(); words = words.subspan(1)) {
+  for (const Words line = words; !words.empty(); words = words.subspan(1)) {
+    if (run_.part != Part::None && may_tell_of_a_death(words))
+      run_.deaths.add(line_, text_of(line));
     if (!is_letter(words[0].text[0])) continue;
-    if (is_failure_message(words)) {
-      add_failure(words);
+    if (const bool is_death = is_death_notice(words); is_death || is_failure_message(words)) {
+      add_failure(is_death ? line : words);
       return true;
     }
     if (read_name(words) || read_parameters(words) || read_rank_line(words) || read_footer(words)) {

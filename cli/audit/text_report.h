@@ -29,6 +29,7 @@ class TextReportReader {
     Part part = Part::None;
     bool was_announced = false;
     uint64_t rows = 0;
+    Sighting deaths;  // Failures, unless a footer follows.
     Row first_row;
     double last_bytes = 0;
     std::optional<int> first_group;

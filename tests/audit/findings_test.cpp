@@ -148,6 +148,27 @@ TEST(Findings, EachFaultHasItsKind) {
               ElementsAre("wrong_results"));
 }
 
+TEST(Findings, ARunThatALauncherOrAShellSawDieIsAborted) {
+  const std::string report = write_report({});
+  const std::string cut = report.substr(0, report.find("     1048576"));
+  const std::pair<std::string, bool> messages[] = {
+      {"mpirun noticed that process rank 3 with PID 0 on node a exited on signal 9 (Killed).",
+       true},
+      {"slurmstepd: error: *** STEP 1.0 ON a CANCELLED AT 2026-01-01 DUE TO TIME LIMIT ***", true},
+      {"=   BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES", true},
+      {"mpirun detected that one or more processes exited with non-zero status", false},
+      {"srun: error: a: task 3: Out Of Memory", false},
+      {"job.sh: line 4: 311 Killed ./all_reduce_perf", false},
+      {"Bus error (core dumped)", false}};
+  for (const auto& [message, is_certain] : messages) {
+    const auto runs = audit_text(cut + message);
+    ASSERT_THAT(finding_kinds(runs), ElementsAre("aborted")) << message;
+    EXPECT_THAT(runs[0].findings[0].message, HasSubstr(message.substr(4, 10)));
+    const std::string finished = replaced(report, "# Out of", message + "\n# Out of");
+    EXPECT_EQ(finding_kinds(audit_text(finished)).size(), is_certain) << message;
+  }
+}
+
 TEST(Findings, TrimmedRowsExcuseTheFootersAverage) {
   const std::string report = write_report({});
   const RunAudit run = audit_text(replaced(report, lines_of(report)[11], "..."))[0];
