@@ -156,6 +156,7 @@ class AuditCommand final : public Command {
                                                   : "; " + sentence_of(summary.unread_files[0]));
     }
     summary.host_comparisons = compare_hosts(summary.reports, host_tolerance_);
+    summary.uncompared_runs = describe_uncompared_runs(summary);
     if (summary.reports.size() == 2) {
       summary.comparisons = compare_runs(summary.reports[0].runs_with_curves(),
                                          summary.reports[1].runs_with_curves());

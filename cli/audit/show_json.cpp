@@ -101,6 +101,7 @@ void print_audit_json(const AuditSummary& summary) {
                                   {"unread_files", unread_files},
                                   {"comparisons", comparisons},
                                   {"host_comparisons", host_comparisons},
+                                  {"uncompared_runs", summary.uncompared_runs},
                                   {"cannot_tell", blind_spots_of(summary)}});
   fmt::print("]");
   for (const auto& [key, value] : rest.members()) fmt::print(",\n\"{}\": {}", key, value.dump());

@@ -100,6 +100,8 @@ Page page_of(const AuditSummary& summary) {
     if (page.sections.size() < kMostPageRuns)
       page.sections.push_back(section_of(summary, comparison));
   }
+  if (!summary.uncompared_runs.empty())
+    page.sections.push_back({kUncomparedTitle, {}, {}, summary.uncompared_runs});
   for (const Comparison& comparison : summary.comparisons) {
     if (page.sections.size() < kMostPageRuns)
       page.sections.push_back(section_of(summary, comparison));

@@ -79,6 +79,8 @@ void print_audit_text(const AuditSummary& summary) {
     fmt::print("\n{}\n", title_of(summary, comparison));
     print_indented(describe_comparison(summary, comparison));
   }
+  if (!summary.uncompared_runs.empty()) fmt::print("\n{}\n", kUncomparedTitle);
+  print_indented(summary.uncompared_runs);
   for (const AuditedReport& report : summary.reports) {
     for (const RunAudit& run : report.runs) print_run(report, run);
   }

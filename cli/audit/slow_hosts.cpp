@@ -23,6 +23,12 @@ auto test_of(const RunAudit& run) {
                     row.redop);
 }
 
+using Place = std::vector<std::string>;
+
+Place place_of(const AuditedReport& report, const RunAudit& run) {
+  return run.hosts.empty() ? Place{report.name} : run.hosts;
+}
+
 class HostComparer {
  public:
   HostComparer(std::vector<AuditedReport>& reports, double tolerance)
@@ -30,11 +36,9 @@ class HostComparer {
 
   std::optional<HostComparison> compare(const std::vector<RankedRun>& runs) {
     HostComparison comparison{ranked(runs)};
-    std::set<std::vector<std::string>> places;
-    for (const RankedRun& each : comparison.runs) {
-      const auto& hosts = run_of(each).hosts;
-      places.insert(hosts.empty() ? std::vector{reports_[each.report].name} : hosts);
-    }
+    std::set<Place> places;
+    for (const RankedRun& each : comparison.runs)
+      places.insert(place_of(reports_[each.report], run_of(each)));
     if (places.size() < kFewestComparedRuns) return std::nullopt;
     blame(comparison);
     return comparison;
@@ -44,9 +48,23 @@ class HostComparer {
   RunAudit& run_of(const RankedRun& each) const { return reports_[each.report].runs[each.run]; }
   bool is_slow(const RankedRun& each) const { return each.speed < 1 - tolerance_; }
 
+  // A host that is in every run cannot make one stand out.
+  size_t fewest_runs_without_a_host(const std::vector<RankedRun>& runs) const {
+    std::map<std::string, size_t> runs_of_host;
+    for (const RankedRun& each : runs) {
+      for (const std::string& host : run_of(each).hosts) ++runs_of_host[host];
+    }
+    size_t fewest = runs.size();
+    for (const auto& [host, count] : runs_of_host) {
+      if (count < runs.size()) fewest = std::min(fewest, runs.size() - count);
+    }
+    return fewest;
+  }
+
   // One bad host of four slows half of all pairs, so the median run may be no healthy one. The
-  // upper quartile of speed is the reference instead.
+  // upper quartile of speed is the reference instead, or a faster run if one host could slow that.
   std::map<uint64_t, double> healthy_times(const std::vector<RankedRun>& runs) const {
+    const size_t surely_healthy = fewest_runs_without_a_host(runs);
     std::map<uint64_t, std::vector<double>> times;
     for (const RankedRun& each : runs) {
       for (const SweepPoint& point : run_of(each).analysis().points) {
@@ -57,7 +75,7 @@ class HostComparer {
     for (auto& [bytes, all] : times) {
       if (all.size() < kFewestComparedRuns) continue;
       std::sort(all.begin(), all.end());
-      healthy[bytes] = all[(all.size() + 1) / 4];
+      healthy[bytes] = all[std::min((all.size() + 1) / 4, surely_healthy - 1)];
     }
     return healthy;
   }
@@ -134,8 +152,10 @@ class HostComparer {
     return fmt::format("The run {} {} reaches {:.0f}% of a healthy run's speed, but {}.",
                        run.hosts.empty() ? "in" : "on",
                        hosts_text(run.hosts, reports_[each.report].name), 100 * each.speed,
-                       run.hosts.empty()
-                           ? "its report names no host"
+                       run.hosts.empty() ? "its report names no host"
+                       : run.hosts.size() == 1
+                           ? "that host is healthy in another. Repeat it, and check what else "
+                             "the host was doing"
                            : "each of its hosts is healthy in another. Repeat it, and check the "
                              "links between them");
   }
@@ -143,6 +163,44 @@ class HostComparer {
   std::vector<AuditedReport>& reports_;
   double tolerance_;
 };
+
+// The runs of one test.
+struct TestRuns {
+  const RunAudit* first = nullptr;
+  std::set<Place> places;
+  size_t count = 0;
+};
+using RunsByTest = std::map<decltype(test_of({})), TestRuns>;
+
+const char* difference_between(const RunAudit& a, const RunAudit& b) {
+  if (a.identity.collective != b.identity.collective ||
+      a.identity.candidates != b.identity.candidates)
+    return "collective";
+  if (a.hosts.size() != b.hosts.size()) return "number of hosts";
+  if (a.identity.ranks != b.identity.ranks) return "number of ranks";
+  if (a.library != b.library) return "library";
+  return a.first_row->redop != b.first_row->redop ? "operator" : "element size";
+}
+
+std::string why_uncompared(const RunAudit& run, const RunsByTest& tests) {
+  if (!run.first_row || run.analysis().points.empty()) return "no row has a right result";
+  const TestRuns& own = tests.at(test_of(run));
+  if (own.places.size() >= kFewestComparedRuns) return "fewer than three hosts ran the same sizes";
+  const TestRuns* usual = &own;
+  for (const auto& [test, other] : tests) {
+    if (other.first->identity.collective == run.identity.collective &&
+        other.places.size() > usual->places.size())
+      usual = &other;
+  }
+  if (usual != &own) {
+    return fmt::format("{} differs in its {} from the {} of {}", title_of(run),
+                       difference_between(run, *usual->first), counted(usual->count, "run"),
+                       title_of(*usual->first));
+  }
+  if (own.count < kFewestComparedRuns) return "the same test ran fewer than three times";
+  return "the same test ran on fewer than three sets of hosts; if these are different machines, "
+         "give each a host name of its own";
+}
 
 }  // namespace
 
@@ -164,6 +222,45 @@ std::vector<HostComparison> compare_hosts(std::vector<AuditedReport>& reports, d
       comparisons.push_back(std::move(*found));
   }
   return comparisons;
+}
+
+std::vector<std::string> describe_uncompared_runs(const AuditSummary& summary) {
+  const std::vector<AuditedReport>& reports = summary.reports;
+  RunsByTest tests;
+  std::set<Place> places;
+  for (const AuditedReport& report : reports) {
+    for (const RunAudit& run : report.runs_with_curves()) {
+      places.insert(place_of(report, run));
+      if (!run.first_row) continue;
+      TestRuns& test = tests.try_emplace(test_of(run), TestRuns{&run, {}}).first->second;
+      test.places.insert(place_of(report, run));
+      ++test.count;
+    }
+  }
+  if (std::max(reports.size(), places.size()) < kFewestComparedRuns) return {};
+  std::set<std::pair<size_t, size_t>> compared;
+  for (const HostComparison& comparison : summary.host_comparisons) {
+    for (const RankedRun& each : comparison.runs) compared.emplace(each.report, each.run);
+  }
+  std::map<std::string, std::vector<std::string>> runs_by_reason;
+  std::vector<std::string> lines;
+  for (size_t at = 0; at < reports.size(); ++at) {
+    const AuditedReport& report = reports[at];
+    for (size_t index = 0; index < report.curves_kept; ++index) {
+      if (compared.contains({at, index})) continue;
+      const RunAudit& run = report.runs[index];
+      runs_by_reason[why_uncompared(run, tests)].push_back(
+          fmt::format("{}:{} ({})", report.name, run.line, hosts_text(run.hosts, "no host named")));
+    }
+    if (const uint64_t past = report.runs.size() + report.unlisted_runs - report.curves_kept) {
+      lines.push_back(
+          fmt::format("The last {} of {}: only its first {} are compared; split the file.",
+                      counted(past, "run"), report.name, report.curves_kept));
+    }
+  }
+  for (const auto& [reason, runs] : runs_by_reason)
+    lines.push_back(fmt::format("{}: {}.", hosts_text(runs, ""), reason));
+  return lines;
 }
 
 std::string hosts_text(const std::vector<std::string>& hosts, const std::string& file) {

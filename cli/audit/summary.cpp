@@ -128,7 +128,9 @@ std::vector<std::string> describe_comparison(const AuditSummary& summary,
   if (!comparison.slow_hosts.empty()) {
     lines.insert(lines.begin(), fmt::format("Look at {}.", hosts_text(comparison.slow_hosts, "")));
   } else if (lines.empty()) {
-    lines.emplace_back("No run is slow.");
+    lines.emplace_back(summary.uncompared_runs.empty()
+                           ? "No run is slow."
+                           : "None of these is slow, but other runs were left out.");
   }
   lines.emplace_back(
       "Speed at the largest sizes, as a share of a healthy run's, the slowest first:");

@@ -33,6 +33,7 @@ struct AuditSummary {
   std::vector<AuditedReport> reports;
   std::vector<Comparison> comparisons;  // Only where there are two reports.
   std::vector<HostComparison> host_comparisons = {};
+  std::vector<std::string> uncompared_runs = {};  // In sentences.
   std::vector<UnreadFile> unread_files = {};
   bool has_link_rate = false;
 
@@ -49,6 +50,7 @@ std::string sentence_of(const UnreadFile& file);
 std::string title_of(const AuditSummary& summary, const HostComparison& comparison);
 std::vector<std::string> describe_comparison(const AuditSummary& summary,
                                              const HostComparison& comparison);
+inline constexpr const char* kUncomparedTitle = "Left out of the comparison of hosts";
 inline constexpr const char* kBlindSpotsTitle = "What an audit cannot tell";
 std::vector<std::string> blind_spots_of(const AuditSummary& summary);
 

@@ -212,6 +212,38 @@ TEST(Audit, BlamesNoMoreThanTheRunsShow) {
   EXPECT_THAT(run_tutti("audit " + link.path).out, HasSubstr("healthy in another"));
 }
 
+TEST(Audit, ThreeRunsSuffice) {
+  const ScratchFile pairs(report_on({0, 1}, 100) + report_on({0, 2}, 53) + report_on({1, 2}, 53)),
+      one_fast(report_on({0}, 100) + report_on({1}, 100) + report_on({2}, 120));
+  EXPECT_EQ(slow_hosts_in(run_tutti("audit --json " + pairs.path)), "node2");
+  EXPECT_EQ(slow_hosts_in(run_tutti("audit --json " + one_fast.path)), "");
+}
+
+TEST(Audit, SaysWhichRunsItDidNotCompareAndWhy) {
+  const std::string three = report_on({0}, 100) + report_on({1}, 100) + report_on({2}, 100);
+  const std::string report = write_report({});
+  std::string many;
+  for (int i = 0; i < 334; ++i) many += three;
+  const std::pair<std::string, const char*> cases[] = {
+      {three + write_report({.ranks = 7}), "differs in its number of ranks from the 3 runs"},
+      {three + report_on({3, 4}, 100), "its number of hosts"},
+      {three + report.substr(0, report.find("         256")), "no row has a right result"},
+      {many, "The last 2 runs of"}};
+  for (const auto& [text, reason] : cases) {
+    const ScratchFile file(text);
+    EXPECT_THAT(run_tutti("audit " + file.path).out,
+                testing::AllOf(HasSubstr(reason), Not(HasSubstr("No run is slow"))));
+  }
+  const ScratchFolder folder;
+  for (const char* name : {"a", "b", "c"}) folder.add(name, report);
+  EXPECT_THAT(Json::parse(run_tutti("audit --json " + folder.path).out)["uncompared_runs"].dump(),
+              HasSubstr("a host name of its own"));
+  const ScratchFile rerun(three + report_on({2}, 50));
+  EXPECT_THAT(
+      run_tutti("audit " + rerun.path).out,
+      testing::AllOf(HasSubstr("that host is healthy in another"), Not(HasSubstr("Left out"))));
+}
+
 TEST(Audit, OneBadFileInAFolderHidesNeitherItselfNorTheOthers) {
   const ScratchFolder folder;
   for (int host = 0; host < 3; ++host) folder.add(std::to_string(host), report_on({host}, 100));
