@@ -42,7 +42,7 @@ bool needs_a_shell(const TextFile& file) {
   const bool is_script = file.text.starts_with("#!") || file.path.ends_with(".sh");
   if (looks_like_toml(file)) {
     return is_script || std::any_of(lines.begin(), lines.end(),
-                                    [](auto line) { return line.starts_with("export "); });
+                                    [](auto& line) { return line.starts_with("export "); });
   }
   config::Problems problems;
   parse_conf_file(file, problems);

@@ -83,7 +83,7 @@ std::string opposite_switch(std::string_view name) {
   const size_t last = name.rfind('_') + 1;
   const std::string_view verb = name.substr(last);
   if (verb != "ENABLE" && verb != "DISABLE") return "";
-  const std::string opposite =
+  std::string opposite =
       fmt::format("{}{}", name.substr(0, last), verb == "ENABLE" ? "DISABLE" : "ENABLE");
   const auto others = names_without_effect();
   if (std::find(others.begin(), others.end(), opposite) != others.end()) return opposite;

@@ -183,7 +183,7 @@ TEST(Formats, ASummaryBesideTheRowsIsScreenedToo) {
   const std::string failed = R"({"errors": 3, "status": "FAILED"})";
   for (const std::string& report : {record, nccl_tests_json(), bench_json(), write_report({})}) {
     for (const std::string& summary : {failed, std::string(R"({"bus_bw": 9, "errors": 3})")}) {
-      EXPECT_THAT(finding_kinds(audit_text(report + '\n' + summary)),
+      EXPECT_THAT(finding_kinds(audit_text(fmt::format("{}\n{}", report, summary))),
                   ElementsAre("possible_errors"))
           << report;
     }
