@@ -244,7 +244,7 @@ Plan make_plan(const Request& request) {
   if (!plan.layout.launcher || plan.layout.launcher->process == 0) {
     require_writable(plan.output.json_path);
     require_writable(plan.output.html_path);
-    require_replaceable(plan.output.json_path, "JSON", "{");
+    require_replaceable(plan.output.json_path, "JSON", {"{"});
     require_room_for_page(plan.output.html_path);
   }
   if (request.pretends_gpus && plan.device == DeviceChoice::Host) refuse("--gpu-each needs a GPU");

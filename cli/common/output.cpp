@@ -38,12 +38,15 @@ void print_error(std::string_view subcommand, std::string_view message) {
   std::fputs(line.c_str(), stderr);
 }
 
-void require_replaceable(const std::string& path, std::string_view kind, std::string_view start) {
+void require_replaceable(const std::string& path, std::string_view kind,
+                         std::initializer_list<std::string_view> starts) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) return;
-  std::string head(start.size(), '\0');
-  (std::ifstream(path) >> std::ws).read(head.data(), std::ssize(head));
-  if (upper_case(head) == upper_case(start)) return;
+  for (const std::string_view start : starts) {
+    std::string head(start.size(), '\0');
+    (std::ifstream(path) >> std::ws).read(head.data(), std::ssize(head));
+    if (upper_case(head) == upper_case(start)) return;
+  }
   refuse(
       "will not overwrite {}, which is not {}; name another file for the output, or remove that "
       "one",

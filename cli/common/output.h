@@ -12,8 +12,9 @@ std::string one_line(std::string_view text);
 void print_error(std::string_view subcommand, std::string_view message);
 
 // Throws InputError if the path holds something other than the kind of file that is to be written,
-// as after a forgotten name in `--html *.log`. That kind begins with `start`, in either case.
-void require_replaceable(const std::string& path, std::string_view kind, std::string_view start);
+// as after a forgotten name in `--html *.log`. That kind has one of `starts`, in either case.
+void require_replaceable(const std::string& path, std::string_view kind,
+                         std::initializer_list<std::string_view> starts);
 
 // Writes a whole file, or throws InputError. A failure leaves an earlier regular file as it was.
 void write_file(const std::string& path, std::string_view contents);

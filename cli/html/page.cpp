@@ -117,7 +117,7 @@ std::string render_page(const Page& page) {
 }
 
 void require_room_for_page(const std::string& path) {
-  require_replaceable(path, "an HTML page", "<!doctype html");
+  require_replaceable(path, "an HTML page", {"<!doctype html"});
 }
 
 void write_page(const Page& page, const std::string& path) { write_file(path, render_page(page)); }

@@ -108,6 +108,11 @@ class StatusCommand final : public Command {
           "--trace writes its own file; drop --watch, --output, --json, --prometheus and --listen");
     if (address_ && (watches_ || output_ || is_json))
       refuse("--listen answers each request afresh; drop --watch, --output and --json");
+    if (trace_) require_replaceable(*trace_, "JSON", {"{"});
+    if (output_) {
+      require_replaceable(*output_, "an output of `tutti status`",
+                          {"{", "# HELP", "Job of", "The dumps are", "PID", "You have no job"});
+    }
   }
 
   Exit serve() {

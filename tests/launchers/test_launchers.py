@@ -121,7 +121,7 @@ class TuttiRun(LaunchCase):
     def test_a_newcomers_mistakes_are_explained(self) -> None:
         for command, status, words in (
             ("tutti help run", 0, "tutti run [OPTIONS] PROGRAM"),
-            ("tutti run -n 2 dlopen.py", 2, "as in python dlopen.py"),
+            ("tutti run -n 2 dlopen.py", 2, "as in `python dlopen.py`"),
             ("tutti run --nproc-per-node 2 true", 2, "`tutti run --help` lists"),
             ("tutti --json run", 2, "name a subcommand before --json"),
             ("tutti config buffsize", 2, "did you mean NCCL_BUFFSIZE?"),

@@ -171,8 +171,18 @@ class SlowJobs(StatusCase):
         self.end_job()
         self.assertEqual(server.wait(60), 0)
 
+    def test_replaces_its_own_output(self) -> None:
+        self.start_paced(1000, 1000)
+        for options in ([], ["--json"], ["--prometheus"], []):
+            result = self.status(self.pids[0], "--output", str(self.folder / "out"), *options)
+            self.assertEqual(result.stderr, "")
+
     def test_refuses_options_that_do_not_fit(self) -> None:
+        script = self.folder / "train.py"
+        script.write_text("import torch\n")
         for arguments, words in [
+            (["1", "--trace", str(script)], "will not overwrite"),
+            (["1", "--output", str(script)], "will not overwrite"),
             (["--trace", "x"], "needs the pid"),
             (["1", "--duration", "1s"], "goes with --trace"),
             (["1", "--trace", f"{self.folder}/absent/x"], "cannot write"),
