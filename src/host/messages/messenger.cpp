@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kMessageReportInterval{50};
 constexpr std::chrono::seconds kLongestGapInAWait{1};
-constexpr size_t kAlwaysTimedBytes = 4096;
+constexpr size_t kAlwaysTimedBytes = 128 << 10;
 constexpr uint32_t kSamplePeriod = 61;  // A prime, so that it falls on each message of a loop.
 
 constexpr Collective kind_of(const MessageRequest& message) noexcept {
