@@ -30,7 +30,7 @@ inline constexpr const char* kTuttiSymbols[] = {
     "AllGatherv", "ReduceScatterv", "AlltoAllv", "Barrier", "StreamCreate", "StreamDestroy",
     "StreamSynchronize", "StreamQuery", "StreamAddCallback", "CommGetFailedRanks", "CommSynchronize",
     "GetThreadError", "CommSetTimeout", "CommSetInterruptCheck", "CommPostNote", "CommTakeNote",
-    "CommInitFromEnv", "CommGetStatistics", "CommSetName",
+    "CommInitFromEnv", "CommGetStatistics", "CommSetName", "CommNoteOverlap",
     "MessageSend", "MessageRecv", "MessageWait", "MessageCancel",};
 // clang-format on
 
