@@ -234,6 +234,15 @@ void Proxy::open_gates() noexcept {
     write_board(boards[*lead].gates[gate].open, 1);
 }
 
+bool Proxy::has_closed_gate() const noexcept {
+  for (int rank = 0; rank < island_.size(); ++rank) {
+    if (contains(setup_.crew, rank) &&
+        read_board(setup_.board->ranks[rank].gates[kRoundGate].open) == 0)
+      return true;
+  }
+  return false;
+}
+
 void Proxy::report_wait(Clock::time_point since) {
   wait_.wait.reset();
   wait_.peers.clear();
@@ -258,7 +267,10 @@ void Proxy::report_wait(Clock::time_point since) {
 }
 
 void Proxy::rest(Clock::duration idle_for) {
-  const bool may_have_work = !failed_ && (is_busy_ || expected_ > 0 || setup_.has_graphs());
+  // A kernel can park for a peer on its own host after the call's last network message.
+  const bool may_open_gate = setup_.gated && (idle_for < kProxyTick || has_closed_gate());
+  const bool may_have_work =
+      !failed_ && (is_busy_ || expected_ > 0 || may_open_gate || setup_.has_graphs());
   if (idle_for < (may_have_work && !setup_.gated ? kProxySpin : kGatedProxySpin))
     return std::this_thread::yield();
   const microseconds nap = std::clamp(

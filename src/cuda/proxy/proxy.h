@@ -65,6 +65,7 @@ class Proxy {
   void count(Collective kind, const Announcement& call) noexcept;
   void stop_timing_if_over() noexcept;
   void open_gates() noexcept;
+  bool has_closed_gate() const noexcept;
   void report_wait(Clock::time_point since);
   void rest(Clock::duration idle_for);
 
