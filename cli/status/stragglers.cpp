@@ -44,8 +44,13 @@ class LateRanks {
     const auto share = [&](int rank) { return share_in_calls(total_of(rank)); };
     const int typical = median_by(ranks, share);
     // A proxy times whole calls, and sampling finds only the waits in them.
+    double most_waiting = 0;
+    for (const int rank : ranks)
+      most_waiting = std::max(most_waiting, share(rank) * part_waiting(rank));
     std::erase_if(late, [&](int rank) {
-      return is_timed(typical) && !is_timed(rank) && share(rank) > share(typical) / 3;
+      return is_timed(typical) && !is_timed(rank) &&
+             (share(rank) > share(typical) / 3 ||
+              most_waiting - share(rank) < least_loss(total_of(typical).length));
     });
     // One that is held up in another communicator only passes a delay on.
     std::erase_if(late, [&](int rank) {
@@ -76,6 +81,16 @@ class LateRanks {
   bool is_timed(int rank) const {
     return std::ranges::any_of(communicator_.activity.at(rank).figures,
                                [](const CallFigures& each) { return each.moving.has_value(); });
+  }
+
+  // Of its time in calls since the start.
+  double part_waiting(int rank) const {
+    Nanoseconds waiting = 0, moving = 0;
+    for (const CallFigures& each : communicator_.activity.at(rank).figures) {
+      waiting += each.waiting;
+      moving += each.moving.value_or(0);
+    }
+    return moving == 0 ? 1 : double(waiting) / double(waiting + moving);
   }
 
   std::vector<int> ranks_at_work() const {

@@ -149,6 +149,31 @@ TEST(Stragglers, AreFollowedThroughOtherCommunicators) {
   }
 }
 
+// On GPUs across hosts, proxies time the whole calls of ranks 0 and 1. Of the others only waits
+// show.
+TEST(Stragglers, AreNotThoseWhoseCallsAreOnlySampled) {
+  const auto named_at = [](std::array<int, 4> percent_in_calls, int percent_moving) {
+    Simulation job(4, {{0, 1, 2, 3}});
+    job.run(3 * kSecond, paced({4, 4, 4, 4}));
+    Evidence evidence = job.evidence();
+    for (RankActivity& activity : evidence.activity) {
+      const int percent = percent_in_calls[size_t(activity.rank)];
+      for (TimeWindow& window : activity.windows) {
+        for (Period& part : window) part.in_calls = part.length * percent / 100;
+      }
+      CallFigures& figures = activity.figures.emplace_back();
+      figures.waiting = percent * kSecond;
+      if (activity.rank >= 2) continue;
+      figures.moving = percent_moving * kSecond;
+      figures.waiting -= *figures.moving;
+    }
+    return named_in(evidence);
+  };
+  EXPECT_THAT(named_at({26, 26, 3, 6}, 12), IsEmpty());
+  EXPECT_THAT(named_at({66, 66, 0, 61}, 7), ElementsAre(2));
+  EXPECT_THAT(named_at({66, 66, 0, 0}, 7), ElementsAre(2, 3));
+}
+
 TEST(Stragglers, GoByTheirNumberInTheWholeJob) {
   Simulation job(4, {{0, 1}, {2, 3}, {0, 1, 2, 3}});
   job.run(3 * kSecond, paced({4, 4, 4, 12}));
