@@ -42,10 +42,10 @@ void require_replaceable(const std::string& path, std::string_view kind,
                          std::initializer_list<std::string_view> starts) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) return;
+  std::string head(std::ranges::max(starts, {}, &std::string_view::size).size(), '\0');
+  (std::ifstream(path) >> std::ws).read(head.data(), std::ssize(head));
   for (const std::string_view start : starts) {
-    std::string head(start.size(), '\0');
-    (std::ifstream(path) >> std::ws).read(head.data(), std::ssize(head));
-    if (upper_case(head) == upper_case(start)) return;
+    if (upper_case(head).starts_with(upper_case(start))) return;
   }
   refuse(
       "will not overwrite {}, which is not {}; name another file for the output, or remove that "

@@ -163,7 +163,7 @@ class StatusCommand final : public Command {
 
   void check_rank(const Job& job) const {
     if (!options_.rank || job.communicators.empty()) return;
-    const int size = std::ranges::max(job.communicators, {}, &Communicator::size).size;
+    const int size = std::ranges::max_element(job.communicators, {}, &Communicator::size)->size;
     if (*options_.rank >= size) refuse("--rank: this job has ranks 0 to {}", size - 1);
   }
 

@@ -137,9 +137,10 @@ void note_awaited(const Line& line) noexcept {
 }
 
 void note_overlap(const Work& work, Nanoseconds started) noexcept {
-  const Nanoseconds overlap = work.awaited_since.value_or(nanoseconds_now()) - started;
+  const Nanoseconds overlap =
+      (work.awaited_since ? *work.awaited_since : nanoseconds_now()) - started;
   for (const Line* line : work.lines) {
-    if (line->statistics != nullptr && overlap > 0) line->statistics->add_overlap(overlap);
+    if (line->statistics != nullptr) line->statistics->add_overlap(overlap);
   }
 }
 
@@ -202,7 +203,7 @@ void run_work(Work& work, Lock& lock) noexcept {
   Group group(work.tasks);  // Under the lock, so that stop() finds each task queued or running.
   const bool has_fault = work.runner != nullptr && work.runner->fault;
   const ncclResult_t status = has_fault ? work.runner->fault->code : ncclSuccess;
-  const Nanoseconds started = nanoseconds_now();
+  const auto overlaps_since = work.awaited_since ? std::nullopt : std::optional(nanoseconds_now());
   lock.unlock();
 
   std::optional<Fault> fault;
@@ -215,7 +216,7 @@ void run_work(Work& work, Lock& lock) noexcept {
 
   lock.lock();
   if (failed != nullptr) note_failure(work, *failed, std::move(fault));
-  note_overlap(work, started);
+  if (overlaps_since) note_overlap(work, *overlaps_since);
   leave_lines(work);
 }
 
