@@ -1,5 +1,6 @@
 """`tutti status` on real jobs that run, but slowly."""
 
+import http.client
 import json
 import signal
 import socket
@@ -169,6 +170,21 @@ class SlowJobs(StatusCase):
         self.assertIn("a free port", self.status(self.pids[0], "--listen", str(port)).stderr)
         self.assertIn("ranks 0 to 1", self.status(self.pids[0], "--rank", "2").stderr)
         self.end_job()
+        self.assertEqual(server.wait(60), 0)
+
+    def test_tells_a_scrape_that_the_job_has_ended(self) -> None:
+        self.start_paced(1000, 1000)
+        port = free_port()
+        server = self.start_status(self.pids[0], "--listen", port)
+        self.assertIn("Serving", server.stdout.readline())
+        server.send_signal(signal.SIGSTOP)  # Or it could see the end before the request.
+        self.end_job()
+        self.ranks[0].wait()
+        scrape = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+        self.addCleanup(scrape.close)
+        scrape.request("GET", "/metrics")
+        server.send_signal(signal.SIGCONT)
+        self.assertEqual(scrape.getresponse().status, 503)
         self.assertEqual(server.wait(60), 0)
 
     def test_replaces_its_own_output(self) -> None:
